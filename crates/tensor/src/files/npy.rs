@@ -1,0 +1,101 @@
+//! NumPy's `.npy` format.
+
+use std::io::{self, Read, Write};
+
+use half::f16;
+use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriterBuilder};
+
+use super::invalid;
+use crate::scalar::{self, ReadScalars};
+use crate::shape::{self, Offsets};
+use crate::{Element, ElementType, Tensor, TensorView};
+
+/// Reads one array, in either byte order and either axis order.
+pub fn read(mut reader: impl Read) -> io::Result<Tensor> {
+    let header = NpyHeader::from_reader(&mut reader)
+        .map_err(|error| invalid(format!("not a valid .npy file: {error}")))?;
+    let (element, endianness) = element_type(&header.dtype()).ok_or_else(|| {
+        invalid(format!("expected numbers or bools, found dtype {}", header.dtype().descr()))
+    })?;
+    let mut shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
+    let is_fortran = header.order() == Order::Fortran;
+    if is_fortran {
+        shape.reverse();
+    }
+
+    let mut tensor = Tensor::zeros(element, &shape).map_err(invalid)?;
+    let bytes = tensor.view_mut().bytes;
+    reader.read_exact(bytes).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => invalid(format!(
+            "the file is cut short: its header promises {element}{:?}",
+            header.shape()
+        )),
+        _ => error,
+    })?;
+    if endianness == Endianness::Big {
+        bytes.chunks_exact_mut(element.bytes()).for_each(<[u8]>::reverse);
+    }
+    if is_fortran { reverse_axes(tensor.view()) } else { Ok(tensor) }
+}
+
+/// Writes one array. NumPy has no `bf16`, so that is widened to `f32`, which loses nothing.
+pub fn write(writer: impl Write, tensor: TensorView<'_>) -> io::Result<()> {
+    match tensor.element {
+        ElementType::F32 => write_as::<f32>(writer, tensor),
+        ElementType::F64 => write_as::<f64>(writer, tensor),
+        ElementType::F16 => write_as::<f16>(writer, tensor),
+        ElementType::I8 => write_as::<i8>(writer, tensor),
+        ElementType::I16 => write_as::<i16>(writer, tensor),
+        ElementType::I32 => write_as::<i32>(writer, tensor),
+        ElementType::I64 => write_as::<i64>(writer, tensor),
+        ElementType::U8 => write_as::<u8>(writer, tensor),
+        ElementType::U16 => write_as::<u16>(writer, tensor),
+        ElementType::U32 => write_as::<u32>(writer, tensor),
+        ElementType::U64 => write_as::<u64>(writer, tensor),
+        ElementType::Bool => write_as::<bool>(writer, tensor),
+        ElementType::BF16 => {
+            let values = (0..tensor.len()).map(|index| tensor.get(index));
+            let wide = scalar::collect(ElementType::F32, &tensor.shape, values).map_err(invalid)?;
+            write_as::<f32>(writer, wide.view())
+        }
+    }
+}
+
+fn write_as<T: Element + AutoSerialize>(
+    writer: impl Write,
+    tensor: TensorView<'_>,
+) -> io::Result<()> {
+    let shape: Vec<u64> = tensor.shape.iter().map(|&len| len as u64).collect();
+    let options = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape);
+    let mut writer = options.writer(writer).begin_nd()?;
+    writer.extend(tensor.as_slice::<T>().map_err(invalid)?.iter().copied())?;
+    writer.finish()
+}
+
+fn element_type(dtype: &DType) -> Option<(ElementType, Endianness)> {
+    let DType::Plain(plain) = dtype else { return None };
+    let element = match (plain.type_char(), plain.size_field()) {
+        (TypeChar::Float, 2) => ElementType::F16,
+        (TypeChar::Float, 4) => ElementType::F32,
+        (TypeChar::Float, 8) => ElementType::F64,
+        (TypeChar::Int, 1) => ElementType::I8,
+        (TypeChar::Int, 2) => ElementType::I16,
+        (TypeChar::Int, 4) => ElementType::I32,
+        (TypeChar::Int, 8) => ElementType::I64,
+        (TypeChar::Uint, 1) => ElementType::U8,
+        (TypeChar::Uint, 2) => ElementType::U16,
+        (TypeChar::Uint, 4) => ElementType::U32,
+        (TypeChar::Uint, 8) => ElementType::U64,
+        (TypeChar::Bool, 1) => ElementType::Bool,
+        _ => return None,
+    };
+    Some((element, plain.endianness()))
+}
+
+fn reverse_axes(tensor: TensorView<'_>) -> io::Result<Tensor> {
+    let (mut shape, mut strides) = (tensor.shape, shape::strides(&tensor.shape));
+    shape.reverse();
+    strides.reverse();
+    let values = Offsets::new(&shape, &strides, 0).map(|offset| tensor.get(offset));
+    scalar::collect(tensor.element, &shape, values).map_err(invalid)
+}

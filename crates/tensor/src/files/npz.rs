@@ -1,0 +1,45 @@
+//! NumPy's `.npz` format: a zip archive of `.npy` files.
+
+use std::io::{self, BufWriter, Read, Seek, Write};
+
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use super::{invalid, npy};
+use crate::{Tensor, TensorView};
+
+/// Reads every array, with its key.
+pub fn read(reader: impl Read + Seek) -> io::Result<Vec<(String, Tensor)>> {
+    let mut archive = ZipArchive::new(reader)
+        .map_err(|error| invalid(format!("not a valid .npz file: {error}")))?;
+    (0..archive.len())
+        .map(|index| {
+            let mut entry = archive.by_index(index)?;
+            let name = String::from_utf8_lossy(entry.name_raw());
+            let key = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
+            let in_array = |error| invalid(format!("array `{key}`: {error}"));
+            let tensor = npy::read(&mut entry).map_err(in_array)?;
+            // The checksum is tested only at the entry's end.
+            io::copy(&mut entry, &mut io::sink()).map_err(in_array)?;
+            Ok((key, tensor))
+        })
+        .collect()
+}
+
+/// Writes the arrays without compression, as `numpy.savez` does.
+pub fn write<'a>(
+    writer: impl Write + Seek,
+    tensors: impl IntoIterator<Item = (impl AsRef<str>, TensorView<'a>)>,
+) -> io::Result<()> {
+    let options =
+        SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    let mut archive = ZipWriter::new(writer);
+    for (key, tensor) in tensors {
+        archive.start_file(format!("{}.npy", key.as_ref()), options)?;
+        let mut entry = BufWriter::new(&mut archive);
+        npy::write(&mut entry, tensor)?;
+        entry.flush()?;
+    }
+    archive.finish()?;
+    Ok(())
+}

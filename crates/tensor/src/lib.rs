@@ -1,0 +1,19 @@
+//! Element types, tensors, views and tensor files.
+//!
+//! This crate is internal to bayplan. Only what the `bayplan` crate re-exports is stable.
+
+mod element;
+mod error;
+pub mod files;
+pub mod scalar;
+pub mod shape;
+mod tensor;
+mod view;
+
+pub use element::{Element, ElementType, Number};
+pub use error::TensorError;
+pub use tensor::Tensor;
+pub use view::{TensorView, TensorViewMut};
+
+#[cfg(target_endian = "big")]
+compile_error!("bayplan uses little-endian files in place, so it needs a little-endian target");
