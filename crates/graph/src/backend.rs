@@ -1,0 +1,79 @@
+//! The life cycle that every back end shares.
+//!
+//! ```text
+//! setup_runs  ( before_run  execute  after_run )*  tear_down_runs
+//! ```
+//!
+//! The `bayplan` crate drives it, and ends whatever it began: `after_run` follows `before_run`, and
+//! `tear_down_runs` follows `setup_runs`, even if something failed. Only `execute` is ever skipped.
+
+use bayplan_tensor::{TensorView, TensorViewMut};
+
+use crate::size::SizeValues;
+use crate::{Origin, RunError};
+
+/// A graph compiled for one target, shared by all callers. It never sees a caller's memory.
+pub trait Backend: Send + Sync {
+    /// Packs or uploads the constants.
+    fn setup_runs(&mut self) -> Result<(), RunError>;
+
+    /// Makes one caller's state. Every runner is dropped before `tear_down_runs`.
+    fn runner(&self) -> Box<dyn Runner>;
+
+    /// Releases what `setup_runs` took.
+    fn tear_down_runs(&mut self);
+
+    /// What a run with these sizes would need, or `None` if the back end does not plan memory.
+    fn plan(&self, _sizes: &SizeValues) -> Result<Option<MemoryReport>, RunError> {
+        Ok(None)
+    }
+}
+
+/// One caller's state in a back end. A failed run leaves it usable.
+pub trait Runner: Send + Sync {
+    /// Lays memory out for the call's sizes, and brings the inputs to where they are needed.
+    fn before_run(&mut self, call: &Call<'_, '_, '_>) -> Result<(), RunError>;
+
+    fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError>;
+
+    /// Brings the outputs back to the caller if `succeeded`, and lets go of the call.
+    fn after_run(&mut self, call: &mut Call<'_, '_, '_>, succeeded: bool) -> Result<(), RunError>;
+}
+
+/// The caller's memory for one run, in the graph's order and already checked against its types.
+#[derive(Debug)]
+pub struct Call<'a, 'input, 'output> {
+    pub sizes: &'a SizeValues,
+    pub inputs: &'a [TensorView<'input>],
+    pub outputs: &'a mut [TensorViewMut<'output>],
+}
+
+/// Where the bytes of one run go.
+#[derive(Clone, Debug)]
+pub struct MemoryReport {
+    pub constants_bytes: usize,
+    pub arena_bytes: usize,
+    pub live_peak_bytes: usize,
+    pub steps: Vec<StepReport>,
+}
+
+#[derive(Clone, Debug)]
+pub struct StepReport {
+    pub origin: Origin,
+    pub kernel: String,
+    /// The result's type, as text.
+    pub result: String,
+    /// Where the result is in the arena, unless it goes straight to the caller.
+    pub offset: Option<usize>,
+    pub in_place: bool,
+    pub scratch_bytes: usize,
+    pub live_bytes: usize,
+}
+
+/// Empties `items` and reuses its allocation for a type of the same layout.
+///
+/// This is how a list of views, whose lifetime differs in each run, is kept between runs.
+pub fn recycle<T, U>(mut items: Vec<T>) -> Vec<U> {
+    items.clear();
+    items.into_iter().map(|_| unreachable!("the list is empty")).collect()
+}

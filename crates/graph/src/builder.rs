@@ -1,0 +1,212 @@
+//! Adds nodes to a graph, typing and folding each as it comes.
+
+use std::collections::HashSet;
+use std::ops::Deref;
+
+use bayplan_tensor::scalar::{self, Scalar};
+use bayplan_tensor::shape::permute;
+use bayplan_tensor::{ElementType, Tensor};
+
+use crate::ops::{Binary, Cast, Reshape, Transpose, Typing, Unary};
+use crate::size::{Relation, SizeValues, Sizes, Symbol};
+use crate::{
+    Constant, Definition, Graph, Invalid, Node, Op, Origin, Size, TensorType, ValueId, ensure,
+    shape_folding,
+};
+
+/// Constants up to this many elements fold at once, since types can depend on them. Larger ones wait
+/// for the folding pass, so that a weight is not transposed only to be packed again.
+const EAGER_FOLD_ELEMENTS: usize = 4096;
+
+/// An axis of a graph input.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InputAxis {
+    Fixed(usize),
+    /// Any length. The name is for display only: equal names do not make equal lengths.
+    Free(Option<String>),
+}
+
+/// A graph under construction, which can be read through `Deref`.
+#[derive(Debug, Default)]
+pub struct Builder {
+    pub(crate) graph: Graph,
+    origin: Origin,
+    required: HashSet<(Size, Relation, Size)>,
+}
+
+impl Deref for Builder {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.graph
+    }
+}
+
+impl Builder {
+    /// Sets the origin of the nodes that follow.
+    pub fn set_origin(&mut self, origin: Origin) {
+        self.origin = origin;
+    }
+
+    pub fn sizes(&mut self) -> &mut Sizes {
+        &mut self.graph.sizes
+    }
+
+    pub fn input(
+        &mut self,
+        name: &str,
+        element: ElementType,
+        axes: &[InputAxis],
+    ) -> Result<ValueId, Invalid> {
+        let input = self.graph.inputs.len();
+        let shape = axes.iter().enumerate().map(|(axis, length)| match length {
+            InputAxis::Fixed(len) => Size::from(*len),
+            InputAxis::Free(name) => {
+                self.graph.sizes.new_symbol(Symbol { input, axis, name: name.clone() })
+            }
+        });
+        let ty = TensorType { element, shape: shape.collect() };
+        ty.check_limits()?;
+        let value = self.push(Definition::Input(input), ty);
+        self.graph.inputs.push((name.to_owned(), value));
+        Ok(value)
+    }
+
+    pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
+        let constant = constant.into();
+        let ty = constant.ty();
+        self.push(Definition::Constant(constant), ty)
+    }
+
+    /// Adds a node, or the constant or sizes that it folds to.
+    pub fn add(&mut self, op: impl Into<Op>, operands: &[ValueId]) -> Result<ValueId, Invalid> {
+        let op = op.into();
+        let Graph { nodes, sizes, .. } = &mut self.graph;
+        let types: Vec<_> = operands.iter().map(|operand| &nodes[operand.0].ty).collect();
+        let mut typing = Typing::new(sizes, &self.origin);
+        let ty = op.infer(&types, &mut typing)?;
+        for needed in typing.into_requirements() {
+            self.require(needed.subject, needed.left, needed.relation, needed.right)?;
+        }
+
+        let is_small = ty.fixed_len().is_some_and(|len| len <= EAGER_FOLD_ELEMENTS);
+        if (is_small || matches!(op, Op::Reshape(_)))
+            && let Some(constant) = self.evaluate(&op, operands, &ty)?
+        {
+            return Ok(self.constant(constant));
+        }
+        if let Some(sizes) = shape_folding::fold(self, &op, operands, &ty) {
+            return self.add(sizes, &[]);
+        }
+        Ok(self.push(Definition::Op(op, operands.to_vec()), ty))
+    }
+
+    /// Fails now if `left` and `right` cannot be so related, or else each run in which they are not.
+    pub fn require(
+        &mut self,
+        subject: &'static str,
+        left: Size,
+        relation: Relation,
+        right: Size,
+    ) -> Result<(), Invalid> {
+        let mut typing = Typing::new(&mut self.graph.sizes, &self.origin);
+        typing.require(subject, left, relation, right)?;
+        if self.required.insert((left, relation, right)) {
+            self.graph.requirements.extend(typing.into_requirements());
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self, outputs: Vec<(String, ValueId)>) -> Graph {
+        self.graph.outputs = outputs;
+        self.graph
+    }
+
+    pub(crate) fn push(&mut self, definition: Definition, ty: TensorType) -> ValueId {
+        self.graph.nodes.push(Node { definition, ty, origin: self.origin.clone() });
+        ValueId(self.graph.nodes.len() - 1)
+    }
+
+    /// The node's result, if nothing about it is left to run time.
+    pub(crate) fn evaluate(
+        &self,
+        op: &Op,
+        operands: &[ValueId],
+        ty: &TensorType,
+    ) -> Result<Option<Constant>, Invalid> {
+        let constants: Option<Vec<_>> = operands.iter().map(|&v| self.as_constant(v)).collect();
+        let (Some(constants), Some(shape)) = (constants, ty.fixed_shape()) else { return Ok(None) };
+        if let Op::Reshape(_) = op {
+            return constants[0].reshaped(shape).map(Some);
+        }
+        if !op.free_sizes().is_empty() {
+            return Ok(None);
+        }
+        let aligned: Vec<_> = constants.iter().map(|c| c.aligned()).collect::<Result<_, _>>()?;
+        let views: Vec<_> = aligned.iter().map(Constant::view).collect::<Result<_, _>>()?;
+        let mut result = Tensor::zeros(ty.element, &shape)?;
+        op.reference(&views, result.view_mut(), &SizeValues::default())?;
+        Ok(Some(result.into()))
+    }
+}
+
+/// Shorthands for the commonest nodes. Each adds nothing where it would change nothing.
+impl Builder {
+    /// A constant with no axes.
+    pub fn scalar(
+        &mut self,
+        element: ElementType,
+        value: impl Into<Scalar>,
+    ) -> Result<ValueId, Invalid> {
+        Ok(self.constant(scalar::collect(element, &[], [value.into()])?))
+    }
+
+    pub fn unary(&mut self, function: Unary, x: ValueId) -> Result<ValueId, Invalid> {
+        self.add(function, &[x])
+    }
+
+    pub fn binary(&mut self, function: Binary, a: ValueId, b: ValueId) -> Result<ValueId, Invalid> {
+        self.add(function, &[a, b])
+    }
+
+    /// Applies `function` to `a` and a number of the same element type.
+    pub fn binary_scalar(
+        &mut self,
+        function: Binary,
+        a: ValueId,
+        b: impl Into<Scalar>,
+    ) -> Result<ValueId, Invalid> {
+        let b = self.scalar(self.ty(a).element, b)?;
+        self.binary(function, a, b)
+    }
+
+    pub fn cast(&mut self, x: ValueId, to: ElementType) -> Result<ValueId, Invalid> {
+        if self.ty(x).element == to { Ok(x) } else { self.add(Cast { to }, &[x]) }
+    }
+
+    /// Reshapes `x`, or what `x` is itself a reshape of.
+    pub fn reshape(&mut self, x: ValueId, shape: Vec<Size>) -> Result<ValueId, Invalid> {
+        let source = match self.producer(x) {
+            Some((Op::Reshape(_), &[source])) if self.ty(x).shape != shape => source,
+            _ => x,
+        };
+        if self.ty(source).shape == shape {
+            Ok(source)
+        } else {
+            self.add(Reshape { shape }, &[source])
+        }
+    }
+
+    /// Transposes `x`, or what `x` is itself a transpose of.
+    pub fn transpose(&mut self, x: ValueId, axes: &[usize]) -> Result<ValueId, Invalid> {
+        let rank = self.ty(x).rank();
+        ensure!(Transpose::is_permutation(axes, rank), "{axes:?} is no order of {rank} axes");
+        let (source, axes) = match self.producer(x) {
+            Some((Op::Transpose(first), &[source])) => {
+                (source, permute(&first.axes, axes).to_vec())
+            }
+            _ => (x, axes.to_vec()),
+        };
+        if axes.is_sorted() { Ok(source) } else { self.add(Transpose { axes }, &[source]) }
+    }
+}

@@ -1,0 +1,109 @@
+//! Nodes, and the graph that holds them.
+
+use std::sync::Arc;
+
+use bayplan_tensor::scalar::Scalar;
+
+use crate::size::{Requirement, Sizes};
+use crate::{Constant, Op, TensorType};
+
+/// The node of the model that a node came from, as messages name it. No pass looks at it.
+pub type Origin = Arc<str>;
+
+/// A node's position in its graph, and the value that the node defines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ValueId(pub(crate) usize);
+
+impl ValueId {
+    /// The position, for side tables.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Definition {
+    /// The graph input at this position.
+    Input(usize),
+    Constant(Constant),
+    /// An operator and its operands, which are earlier values.
+    Op(Op, Vec<ValueId>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub definition: Definition,
+    pub ty: TensorType,
+    pub origin: Origin,
+}
+
+impl Node {
+    pub fn operands(&self) -> &[ValueId] {
+        match &self.definition {
+            Definition::Op(_, operands) => operands,
+            _ => &[],
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) inputs: Vec<(String, ValueId)>,
+    pub(crate) outputs: Vec<(String, ValueId)>,
+    pub(crate) sizes: Sizes,
+    pub(crate) requirements: Vec<Requirement>,
+}
+
+impl Graph {
+    /// Every node, in running order.
+    pub fn nodes(&self) -> impl DoubleEndedIterator<Item = (ValueId, &Node)> + ExactSizeIterator {
+        self.nodes.iter().enumerate().map(|(index, node)| (ValueId(index), node))
+    }
+
+    pub fn node(&self, value: ValueId) -> &Node {
+        &self.nodes[value.0]
+    }
+
+    pub fn inputs(&self) -> &[(String, ValueId)] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[(String, ValueId)] {
+        &self.outputs
+    }
+
+    pub fn ty(&self, value: ValueId) -> &TensorType {
+        &self.node(value).ty
+    }
+
+    /// The operator that computes `value`, and its operands.
+    pub fn producer(&self, value: ValueId) -> Option<(&Op, &[ValueId])> {
+        match &self.node(value).definition {
+            Definition::Op(op, operands) => Some((op, operands)),
+            _ => None,
+        }
+    }
+
+    pub fn as_constant(&self, value: ValueId) -> Option<&Constant> {
+        match &self.node(value).definition {
+            Definition::Constant(constant) => Some(constant),
+            _ => None,
+        }
+    }
+
+    /// The element of a constant that has exactly one.
+    pub fn as_scalar(&self, value: ValueId) -> Option<Scalar> {
+        self.as_constant(value)?.as_scalar()
+    }
+
+    /// For each value, how many operands and graph outputs refer to it.
+    pub fn reader_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        let outputs = self.outputs.iter().map(|(_, value)| value);
+        for value in self.nodes.iter().flat_map(Node::operands).chain(outputs) {
+            counts[value.0] += 1;
+        }
+        counts
+    }
+}

@@ -1,0 +1,33 @@
+//! The IR: symbolic sizes, primitives, passes, a verifier, a text form and the back-end traits.
+//!
+//! A [`Graph`] is a list of nodes in running order. Each node defines one value, whose type is known
+//! in terms of the inputs' free axes. Graphs are made only through a [`Builder`], which types and
+//! folds each node as it is added.
+//!
+//! This crate is internal to bayplan, and its API may change in any release.
+
+pub mod backend;
+mod builder;
+mod constant;
+mod error;
+mod graph;
+pub mod ops;
+pub mod passes;
+mod reference;
+mod shape_folding;
+mod signature;
+pub mod size;
+pub mod text;
+mod types;
+mod verifier;
+
+pub use builder::{Builder, InputAxis};
+pub use constant::{Constant, Storage};
+pub use error::{Invalid, RunError};
+pub use graph::{Definition, Graph, Node, Origin, ValueId};
+pub use ops::Op;
+pub use reference::ReferenceBackend;
+pub use signature::{Port, Signature};
+pub use size::Size;
+pub use types::TensorType;
+pub use verifier::verify;

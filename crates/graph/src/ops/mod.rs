@@ -1,0 +1,198 @@
+//! The primitives. Each has one home, with its attributes, type rule and reference implementation.
+//!
+//! To add one, implement [`Operator`] in a file of its own and add a line to the list below.
+
+mod arg_extreme;
+mod attributes;
+mod binary;
+mod cast;
+mod concat;
+mod conv;
+mod epilogue;
+mod gather;
+mod generators;
+mod matmul;
+mod normalize;
+mod pad;
+mod pool;
+mod reduce;
+mod select;
+mod softmax;
+mod strided;
+mod typing;
+mod unary;
+mod window;
+
+pub use arg_extreme::ArgExtreme;
+pub(crate) use attributes::{Attribute, Field, Visitor};
+use bayplan_tensor::{TensorView, TensorViewMut};
+pub use binary::Binary;
+pub use cast::Cast;
+pub use concat::Concat;
+pub use conv::Conv;
+pub use epilogue::Epilogue;
+pub use gather::Gather;
+pub use generators::{Iota, SizeList};
+pub use matmul::MatMul;
+pub use normalize::Normalize;
+pub use pad::{Pad, PadMode};
+pub use pool::{Pool, Pooling};
+pub use reduce::{Reduce, Reduction};
+pub use select::Select;
+pub use softmax::Softmax;
+pub use strided::{Expand, Reshape, Slice, Source, Transpose};
+pub(crate) use typing::Typing;
+pub use unary::Unary;
+pub use window::Window;
+
+use crate::size::SizeValues;
+use crate::{Invalid, Size, TensorType};
+
+trait Operator {
+    /// Shows each attribute to `visit`, which prints it or fills it in.
+    fn attributes(&mut self, _visit: &mut Visitor<'_>) {}
+
+    /// The result's type, or why the operands do not fit.
+    fn infer(&self, inputs: &[&TensorType], cx: &mut Typing<'_>) -> Result<TensorType, Invalid>;
+
+    /// The definition that every faster kernel is tested against.
+    ///
+    /// It sets all of `output`, which is not empty, and does not allocate unless it fails.
+    fn reference(
+        &self,
+        inputs: &[TensorView<'_>],
+        output: TensorViewMut<'_>,
+        sizes: &SizeValues,
+    ) -> Result<(), Invalid>;
+}
+
+macro_rules! primitives {
+    (families { $($family:ident,)* } singles { $($single:ident: $name:literal,)* }) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Op {
+            $($family($family),)*
+            $($single($single),)*
+        }
+
+        impl Op {
+            /// The name in the text form.
+            pub fn name(&self) -> &'static str {
+                match self {
+                    $(Self::$family(function) => function.into(),)*
+                    $(Self::$single(_) => $name,)*
+                }
+            }
+
+            /// The operator of that name, with default attributes.
+            pub(crate) fn from_name(name: &str) -> Option<Self> {
+                match name {
+                    $($name => Some(Self::$single(Default::default())),)*
+                    _ => None$(.or_else(|| name.parse().ok().map(Self::$family)))*,
+                }
+            }
+        }
+
+        primitives!(@all $($family)* $($single)*);
+    };
+    (@all $($op:ident)*) => {
+        impl Op {
+            fn operator(&self) -> &dyn Operator {
+                match self {
+                    $(Self::$op(op) => op,)*
+                }
+            }
+
+            pub(crate) fn visit_attributes(&mut self, visit: &mut Visitor<'_>) {
+                match self {
+                    $(Self::$op(op) => op.attributes(visit),)*
+                }
+            }
+        }
+
+        $(impl From<$op> for Op {
+            fn from(op: $op) -> Self {
+                Self::$op(op)
+            }
+        })*
+    };
+}
+
+primitives! {
+    families {
+        Binary,
+        Unary,
+    }
+    singles {
+        ArgExtreme: "arg_extreme",
+        Cast: "cast",
+        Concat: "concat",
+        Conv: "conv",
+        Expand: "expand",
+        Gather: "gather",
+        Iota: "iota",
+        MatMul: "matmul",
+        Normalize: "normalize",
+        Pad: "pad",
+        Pool: "pool",
+        Reduce: "reduce",
+        Reshape: "reshape",
+        Select: "select",
+        SizeList: "sizes",
+        Slice: "slice",
+        Softmax: "softmax",
+        Transpose: "transpose",
+    }
+}
+
+impl Op {
+    /// Whether each element of the result depends only on the same position of each operand.
+    pub fn is_element_wise(&self) -> bool {
+        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select(_) | Self::Cast(_))
+    }
+
+    /// What a product does to its sums before it stores them.
+    pub fn epilogue(&self) -> Option<&Epilogue> {
+        match self {
+            Self::MatMul(MatMul { epilogue, .. }) | Self::Conv(Conv { epilogue, .. }) => {
+                Some(epilogue)
+            }
+            _ => None,
+        }
+    }
+
+    /// Computes the result the plain way. The operands must fit the type rule.
+    pub fn reference(
+        &self,
+        inputs: &[TensorView<'_>],
+        output: TensorViewMut<'_>,
+        sizes: &SizeValues,
+    ) -> Result<(), Invalid> {
+        if output.view().is_empty() {
+            Ok(())
+        } else {
+            self.operator().reference(inputs, output, sizes)
+        }
+    }
+
+    pub(crate) fn infer(
+        &self,
+        inputs: &[&TensorType],
+        cx: &mut Typing<'_>,
+    ) -> Result<TensorType, Invalid> {
+        let ty = self.operator().infer(inputs, cx)?;
+        ty.check_limits()?;
+        Ok(ty)
+    }
+
+    pub(crate) fn attributes(&self) -> Vec<(&'static str, Attribute)> {
+        let mut attributes = Vec::new();
+        self.clone().visit_attributes(&mut |name, field| attributes.push((name, field.get())));
+        attributes
+    }
+
+    /// The sizes among the attributes that only a run can evaluate.
+    pub(crate) fn free_sizes(&self) -> Vec<Size> {
+        let attributes = self.attributes();
+        attributes.iter().flat_map(|(_, attribute)| attribute.free_sizes()).collect()
+    }
+}

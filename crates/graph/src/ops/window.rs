@@ -1,0 +1,134 @@
+//! The sliding window that convolutions and pools share.
+//!
+//! Their tensors are channels-last: `[batch, spatial axes..., channels]`.
+
+use bayplan_tensor::shape::{Dims, unravel};
+
+use super::{Typing, Visitor};
+use crate::size::{Relation, SizeValues};
+use crate::{Invalid, Size, TensorType, ensure};
+
+/// The limit on strides, dilations, padding and window lengths, which keeps positions from overflow.
+const MAX_EXTENT: usize = 1 << 24;
+
+/// Each list has one item for each spatial axis.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Window {
+    pub strides: Vec<usize>,
+    pub dilations: Vec<usize>,
+    pub before: Vec<Size>,
+    pub after: Vec<Size>,
+}
+
+/// What one position of a window falls on.
+#[derive(Clone, Copy)]
+pub(super) enum Tap {
+    /// The input's pixel at this row-major position, counting the batch axis.
+    Pixel(usize),
+    Padding,
+    /// Past the padding too, which only a pool that rounds its length up can reach.
+    Beyond,
+}
+
+impl Window {
+    /// The input length that a window of `kernel` taps spans along `axis`.
+    pub fn span(&self, axis: usize, kernel: usize) -> usize {
+        (kernel - 1) * self.dilations[axis] + 1
+    }
+
+    /// Checks everything but the padding, so that [`span`](Self::span) can be used to compute that.
+    pub fn check_steps(&self, kernel: &[usize]) -> Result<(), Invalid> {
+        let lists = [
+            ("strides", &self.strides[..]),
+            ("dilations", &self.dilations),
+            ("kernel lengths", kernel),
+        ];
+        for (what, list) in lists {
+            let axes = kernel.len();
+            ensure!(list.len() == axes, "the {what} {list:?} do not fit {axes} spatial axes");
+            ensure!(
+                list.iter().all(|len| (1..=MAX_EXTENT).contains(len)),
+                "the {what} {list:?} must be from 1 to {MAX_EXTENT}"
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn attributes(&mut self, visit: &mut Visitor<'_>) {
+        visit("strides", &mut self.strides);
+        visit("dilations", &mut self.dilations);
+        visit("before", &mut self.before);
+        visit("after", &mut self.after);
+    }
+
+    /// The shape of `x` with each spatial axis replaced by the number of windows along it.
+    pub(super) fn slide(
+        &self,
+        x: &TensorType,
+        kernel: &[usize],
+        round_up: bool,
+        cx: &mut Typing<'_>,
+    ) -> Result<Vec<Size>, Invalid> {
+        let axes = kernel.len();
+        ensure!(x.rank() == axes + 2, "{x} does not fit a window of {axes} axes");
+        ensure!(
+            [self.before.len(), self.after.len()] == [axes; 2],
+            "the pads do not fit {axes} axes"
+        );
+        self.check_steps(kernel)?;
+        for &pad in self.before.iter().chain(&self.after) {
+            cx.require("a pad", pad, Relation::AtLeast, Size::ZERO)?;
+            cx.require("the limit on pads", MAX_EXTENT.into(), Relation::AtLeast, pad)?;
+        }
+
+        let mut shape = x.shape.clone();
+        for (axis, len) in shape[1..=axes].iter_mut().enumerate() {
+            let (span, stride) = (self.span(axis, kernel[axis]).into(), self.strides[axis].into());
+            let up_to_end = cx.sizes.add(*len, self.before[axis]);
+            let padded = cx.sizes.add(up_to_end, self.after[axis]);
+            let room = cx.sizes.sub(padded, span);
+            let steps = if round_up {
+                cx.sizes.ceil_div(room, stride)
+            } else {
+                cx.sizes.floor_div(room, stride)
+            };
+            *len = cx.sizes.add(steps, Size::ONE);
+            if round_up {
+                // A window that would start in the far padding is dropped.
+                let starts = cx.sizes.ceil_div(up_to_end, stride);
+                *len = cx.sizes.min(*len, starts);
+                cx.require("the number of windows", *len, Relation::AtLeast, Size::ONE)?;
+            } else {
+                cx.require("the padded length of a spatial axis", padded, Relation::AtLeast, span)?;
+            }
+        }
+        Ok(shape)
+    }
+
+    /// The taps, in row-major order, of the window for the result's pixel at position `pixel`.
+    pub(super) fn taps(
+        &self,
+        pixel: usize,
+        kernel: &[usize],
+        input: &[usize],
+        result: &[usize],
+        sizes: &SizeValues,
+    ) -> impl Iterator<Item = Tap> {
+        let position: Dims = unravel(pixel, &result[..result.len() - 1]);
+        (0..kernel.iter().product()).map(move |tap| {
+            let mut found = Tap::Pixel(position[0]);
+            for (axis, tap) in unravel(tap, kernel).into_iter().enumerate() {
+                let padded = position[axis + 1] * self.strides[axis] + tap * self.dilations[axis];
+                let (at, len) = (padded as i64 - sizes.get(self.before[axis]), input[axis + 1]);
+                found = match found {
+                    _ if at >= len as i64 + sizes.get(self.after[axis]) => return Tap::Beyond,
+                    Tap::Pixel(outer) if (0..len as i64).contains(&at) => {
+                        Tap::Pixel(outer * len + at as usize)
+                    }
+                    _ => Tap::Padding,
+                };
+            }
+            found
+        })
+    }
+}

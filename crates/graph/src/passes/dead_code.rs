@@ -1,0 +1,31 @@
+//! Removes what no output needs.
+
+use crate::{Definition, Graph, ValueId};
+
+/// Inputs stay, even if nothing reads them, since callers still pass them.
+pub fn remove_dead_code(mut graph: Graph) -> Graph {
+    let mut needed = vec![false; graph.nodes.len()];
+    for (_, value) in graph.inputs.iter().chain(&graph.outputs) {
+        needed[value.0] = true;
+    }
+    for (value, node) in graph.nodes().rev() {
+        if needed[value.0] {
+            node.operands().iter().for_each(|operand| needed[operand.0] = true);
+        }
+    }
+
+    let mut moved_to = Vec::with_capacity(needed.len());
+    for (mut node, is_needed) in std::mem::take(&mut graph.nodes).into_iter().zip(needed) {
+        moved_to.push(ValueId(graph.nodes.len()));
+        if is_needed {
+            if let Definition::Op(_, operands) = &mut node.definition {
+                operands.iter_mut().for_each(|operand| *operand = moved_to[operand.0]);
+            }
+            graph.nodes.push(node);
+        }
+    }
+    for (_, value) in graph.inputs.iter_mut().chain(&mut graph.outputs) {
+        *value = moved_to[value.0];
+    }
+    graph
+}

@@ -1,0 +1,96 @@
+//! Fuses a product with the nodes around it.
+
+use super::patterns::both_orders;
+use super::rewrite::{Rewriter, rewrite};
+use crate::ops::{Binary, Conv, Epilogue, MatMul};
+use crate::{Graph, Op, ValueId};
+
+/// Gives each product the scale, bias, residual and activation that follow it.
+pub fn fuse_epilogues(graph: Graph) -> Graph {
+    rewrite(graph, |cx, node| match (node.op, node.operands) {
+        (Op::Unary(activation), &[x]) if activation.is_activation() => {
+            extend(cx, x, |_, epilogue, _| {
+                epilogue.then = Some(*activation);
+                Some(())
+            })
+        }
+        (Op::Binary(Binary::Add), &[a, b]) => {
+            // The later product is tried first: by then the other operand is there anyway.
+            let orders = both_orders([a.max(b), a.min(b)]);
+            orders
+                .into_iter()
+                .find_map(|(x, addend)| add(cx, x, addend).filter(|&sum| cx.ty(sum) == node.ty))
+        }
+        _ => {
+            let (x, factor) = cx.scaling(node.op, node.operands)?;
+            extend(cx, x, |_, epilogue, _| {
+                (!epilogue.bias && !epilogue.residual).then(|| scale(epilogue, factor))?
+            })
+        }
+    })
+}
+
+/// Lets matrix products read their operands through transposes and past scalings.
+pub fn fuse_product_operands(graph: Graph) -> Graph {
+    rewrite(graph, |cx, node| {
+        let Op::MatMul(mut matmul) = node.op.clone() else { return None };
+        let mut operands = node.operands.to_vec();
+        for (side, axes) in [&mut matmul.lhs_axes, &mut matmul.rhs_axes].into_iter().enumerate() {
+            let operand = &mut operands[side];
+            loop {
+                // Kernels read the left operand's rows in place, so its last axis must stay last.
+                if let Some((Op::Transpose(transpose), &[source])) = cx.producer(*operand)
+                    && axes.is_empty()
+                    && (side == 1 || transpose.axes.last() == Some(&(transpose.axes.len() - 1)))
+                {
+                    (*axes, *operand) = (transpose.axes.clone(), source);
+                } else if let Some((source, factor)) = cx.scaled(*operand)
+                    && cx.ty(source) == cx.ty(*operand)
+                    && scale(&mut matmul.epilogue, factor).is_some()
+                {
+                    *operand = source;
+                } else {
+                    break;
+                }
+            }
+        }
+        (operands != node.operands).then(|| cx.add(matmul, &operands).ok())?
+    })
+}
+
+fn add(cx: &mut Rewriter, x: ValueId, addend: ValueId) -> Option<ValueId> {
+    extend(cx, x, |cx, epilogue, operands| {
+        match cx.as_row_of(addend, x) {
+            Some(bias) if !epilogue.bias => {
+                epilogue.bias = true;
+                operands.insert(2, bias);
+            }
+            _ if !epilogue.residual => {
+                epilogue.residual = true;
+                operands.push(addend);
+            }
+            _ => return None,
+        }
+        Some(())
+    })
+}
+
+/// Refuses a scale so far from 1 that applying it elsewhere could overflow or underflow.
+fn scale(epilogue: &mut Epilogue, factor: f64) -> Option<()> {
+    let scale = epilogue.scale * factor;
+    (1e-6..=1e6).contains(&scale.abs()).then(|| epilogue.scale = scale)
+}
+
+/// A copy of the product `x` with its epilogue changed, unless that has an activation already.
+fn extend(
+    cx: &mut Rewriter,
+    x: ValueId,
+    change: impl FnOnce(&mut Rewriter, &mut Epilogue, &mut Vec<ValueId>) -> Option<()>,
+) -> Option<ValueId> {
+    let (mut op, mut operands) = cx.sole_producer(x)?;
+    let (Op::MatMul(MatMul { epilogue, .. }) | Op::Conv(Conv { epilogue, .. })) = &mut op else {
+        return None;
+    };
+    epilogue.then.is_none().then(|| change(cx, epilogue, &mut operands))??;
+    cx.add_in_place_of(x, op, &operands)
+}

@@ -1,0 +1,46 @@
+//! Passes: functions from a graph to one that computes the same outputs.
+
+mod compound;
+mod constants;
+mod dead_code;
+mod epilogues;
+mod patterns;
+mod rewrite;
+mod simplify;
+mod transposes;
+mod weight_scales;
+
+pub use compound::recognise_compounds;
+pub use constants::fold_constants;
+pub use dead_code::remove_dead_code;
+pub use epilogues::{fuse_epilogues, fuse_product_operands};
+pub use simplify::simplify;
+pub use transposes::{relax_transposes, sink_transposes};
+pub use weight_scales::fold_weight_scales;
+
+use crate::{Graph, verify};
+
+pub type Pass = fn(Graph) -> Graph;
+
+/// The passes that suit every target, in order.
+const PIPELINE: &[(&str, Pass)] = &[
+    ("remove_dead_code", remove_dead_code),
+    ("simplify", simplify),
+    ("sink_transposes", sink_transposes),
+    ("recognise_compounds", recognise_compounds),
+    // Before folding, so that a transposed weight is read through its strides and never copied.
+    ("fuse_product_operands", fuse_product_operands),
+    ("relax_transposes", relax_transposes),
+    ("fold_constants", fold_constants),
+    ("fold_weight_scales", fold_weight_scales),
+    ("fuse_epilogues", fuse_epilogues),
+];
+
+/// Runs every pass. Builds with debug assertions verify the graph after each.
+pub fn optimize(graph: Graph) -> Graph {
+    PIPELINE.iter().fold(graph, |graph, (name, pass)| {
+        let graph = pass(graph);
+        debug_assert_eq!(verify(&graph), Ok(()), "after {name}");
+        graph
+    })
+}

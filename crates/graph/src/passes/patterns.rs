@@ -1,0 +1,69 @@
+//! Questions that rules ask about values.
+
+use crate::ops::{Binary, Unary};
+use crate::{Builder, Graph, Op, Size, ValueId};
+
+/// Exporters round their constants to `f32`, so matching allows for that and little more.
+const TOLERANCE: f64 = 1e-6;
+
+pub(super) fn both_orders([a, b]: [ValueId; 2]) -> [(ValueId, ValueId); 2] {
+    [(a, b), (b, a)]
+}
+
+pub(super) fn is_near(value: f64, expected: f64) -> bool {
+    (value - expected).abs() <= TOLERANCE * expected.abs()
+}
+
+impl Graph {
+    pub(super) fn unary_operand(&self, value: ValueId, function: Unary) -> Option<ValueId> {
+        match self.producer(value)? {
+            (Op::Unary(own), &[x]) if *own == function => Some(x),
+            _ => None,
+        }
+    }
+
+    pub(super) fn binary_operands(&self, value: ValueId, function: Binary) -> Option<[ValueId; 2]> {
+        match self.producer(value)? {
+            (Op::Binary(own), &[a, b]) if *own == function => Some([a, b]),
+            _ => None,
+        }
+    }
+
+    /// The number in a float constant of one element.
+    pub(super) fn number(&self, value: ValueId) -> Option<f64> {
+        self.as_scalar(value).filter(|_| self.ty(value).element.is_float()).map(|x| x.to_f64())
+    }
+
+    /// `(x, c)` if `value` is `x + c`.
+    pub(super) fn shifted(&self, value: ValueId) -> Option<(ValueId, f64)> {
+        let orders = both_orders(self.binary_operands(value, Binary::Add)?);
+        orders.into_iter().find_map(|(x, constant)| Some((x, self.number(constant)?)))
+    }
+
+    /// `(x, c)` if `value` is `x * c` or `x / (1 / c)`.
+    pub(super) fn scaled(&self, value: ValueId) -> Option<(ValueId, f64)> {
+        let (op, operands) = self.producer(value)?;
+        self.scaling(op, operands)
+    }
+
+    /// The same as [`scaled`](Self::scaled), for a node that is not in the graph yet.
+    pub(super) fn scaling(&self, op: &Op, operands: &[ValueId]) -> Option<(ValueId, f64)> {
+        match (op, operands) {
+            (Op::Binary(Binary::Mul), &[a, b]) => both_orders([a, b])
+                .into_iter()
+                .find_map(|(x, constant)| Some((x, self.number(constant)?))),
+            (Op::Binary(Binary::Div), &[x, constant]) => Some((x, 1.0 / self.number(constant)?)),
+            _ => None,
+        }
+    }
+}
+
+impl Builder {
+    /// `value` as a vector, if it varies only along the last axis of `rows` and is as long as that.
+    pub(super) fn as_row_of(&mut self, value: ValueId, rows: ValueId) -> Option<ValueId> {
+        let (&len, outer) = self.ty(value).shape.split_last()?;
+        let is_row =
+            self.ty(rows).shape.last() == Some(&len) && outer.iter().all(|&n| n == Size::ONE);
+        is_row.then(|| self.reshape(value, vec![len]).ok())?
+    }
+}

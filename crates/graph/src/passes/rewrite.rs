@@ -1,0 +1,93 @@
+//! The driver that applies a rule to every node.
+//!
+//! It builds a new graph, node by node, and lets the rule offer another value for each. The driver
+//! protects the meaning, so that rules need not:
+//!
+//! - A rule only adds nodes. Whatever another reader or an output needs is still there.
+//! - An offer of another type, such as one that a broadcast has widened, is declined.
+//! - The run-time requirements stay exactly those of the original nodes.
+
+use std::ops::{Deref, DerefMut};
+
+use super::remove_dead_code;
+use crate::{Builder, Definition, Graph, Op, TensorType, ValueId};
+
+/// The new graph so far. A rule sees its node's operands there, already rewritten.
+pub(super) struct Rewriter {
+    builder: Builder,
+    readers: Vec<usize>,
+}
+
+/// The node that a rule may replace.
+pub(super) struct Candidate<'a> {
+    pub op: &'a Op,
+    pub operands: &'a [ValueId],
+    pub ty: &'a TensorType,
+}
+
+impl Rewriter {
+    /// The producer of `value`, if nothing else reads it: merging it in would not repeat its work.
+    pub fn sole_producer(&self, value: ValueId) -> Option<(Op, Vec<ValueId>)> {
+        let is_shared = self.readers.get(value.0).is_some_and(|&readers| readers > 1);
+        let (op, operands) = self.producer(value).filter(|_| !is_shared)?;
+        Some((op.clone(), operands.to_vec()))
+    }
+
+    /// Adds a node that takes over from `absorbed`, under that node's origin.
+    pub fn add_in_place_of(
+        &mut self,
+        absorbed: ValueId,
+        op: impl Into<Op>,
+        operands: &[ValueId],
+    ) -> Option<ValueId> {
+        let origin = self.node(absorbed).origin.clone();
+        self.set_origin(origin);
+        self.add(op, operands).ok()
+    }
+}
+
+impl Deref for Rewriter {
+    type Target = Builder;
+
+    fn deref(&self) -> &Builder {
+        &self.builder
+    }
+}
+
+impl DerefMut for Rewriter {
+    fn deref_mut(&mut self) -> &mut Builder {
+        &mut self.builder
+    }
+}
+
+pub(super) fn rewrite(
+    mut graph: Graph,
+    rule: impl Fn(&mut Rewriter, &Candidate<'_>) -> Option<ValueId>,
+) -> Graph {
+    let old_readers = graph.reader_counts();
+    let mut cx = Rewriter { builder: Builder::default(), readers: Vec::new() };
+    std::mem::swap(cx.sizes(), &mut graph.sizes);
+
+    let mut replaced_by: Vec<ValueId> = Vec::with_capacity(graph.nodes.len());
+    for (mut node, readers) in std::mem::take(&mut graph.nodes).into_iter().zip(old_readers) {
+        cx.set_origin(node.origin.clone());
+        let mut offer = None;
+        if let Definition::Op(op, operands) = &mut node.definition {
+            operands.iter_mut().for_each(|operand| *operand = replaced_by[operand.0]);
+            offer = rule(&mut cx, &Candidate { op, operands, ty: &node.ty });
+        }
+        let value = offer.filter(|&value| *cx.ty(value) == node.ty).unwrap_or_else(|| {
+            cx.set_origin(node.origin);
+            cx.push(node.definition, node.ty)
+        });
+        cx.readers.resize(cx.builder.nodes.len(), 0);
+        cx.readers[value.0] += readers;
+        replaced_by.push(value);
+    }
+
+    for (_, value) in graph.inputs.iter_mut().chain(&mut graph.outputs) {
+        *value = replaced_by[value.0];
+    }
+    let Graph { nodes, sizes, .. } = cx.builder.graph;
+    remove_dead_code(Graph { nodes, sizes, ..graph })
+}

@@ -1,0 +1,65 @@
+//! Folds constant scales and shifts per channel into the product before them. A batch norm is these.
+
+use bayplan_tensor::{ElementType, Tensor};
+
+use super::patterns::both_orders;
+use super::rewrite::{Rewriter, rewrite};
+use crate::ops::{Binary, Conv, MatMul};
+use crate::{Constant, Graph, Op, ValueId};
+
+pub fn fold_weight_scales(graph: Graph) -> Graph {
+    rewrite(graph, |cx, node| match (node.op, node.operands) {
+        (&Op::Binary(how @ (Binary::Mul | Binary::Add)), &[a, b]) => {
+            both_orders([a, b]).into_iter().find_map(|(x, constant)| fold(cx, how, x, constant))
+        }
+        (&Op::Binary(how @ (Binary::Div | Binary::Sub)), &[x, constant]) => {
+            fold(cx, how, x, constant)
+        }
+        _ => None,
+    })
+}
+
+/// The product `x` with `how` and `constant` applied to its weights and its bias.
+fn fold(cx: &mut Rewriter, how: Binary, x: ValueId, constant: ValueId) -> Option<ValueId> {
+    cx.as_constant(constant).filter(|constant| constant.element() == ElementType::F32)?;
+    let (mut op, mut operands) = cx.sole_producer(x)?;
+    let (channel_axis, epilogue) = match &mut op {
+        Op::Conv(Conv { epilogue, .. }) => (0, epilogue),
+        Op::MatMul(MatMul { rhs_axes, epilogue, .. }) => {
+            (rhs_axes.last().copied().unwrap_or(cx.ty(operands[1]).rank() - 1), epilogue)
+        }
+        _ => return None,
+    };
+    let is_foldable = !epilogue.residual
+        && epilogue.then.is_none()
+        && operands[1..].iter().all(|&operand| cx.as_constant(operand).is_some());
+    let row = cx.as_row_of(constant, x).filter(|_| is_foldable)?;
+
+    if let Binary::Mul | Binary::Div = how {
+        let weights =
+            scale_channels(cx.as_constant(operands[1])?, channel_axis, how, cx.as_constant(row)?)?;
+        operands[1] = cx.constant(weights);
+    } else if !std::mem::replace(&mut epilogue.bias, true) {
+        operands.push(cx.scalar(ElementType::F32, 0.0).ok()?);
+    }
+    if let Some(bias) = operands.get_mut(2) {
+        let (op, pair) = (Op::Binary(how), [*bias, row]);
+        let folded = cx.evaluate(&op, &pair, cx.ty(row)).ok()??;
+        *bias = cx.constant(folded);
+    }
+    cx.add_in_place_of(x, op, &operands)
+}
+
+/// Returns `None` if a scaled weight is not finite: times a zero it would give NaN.
+fn scale_channels(weights: &Constant, axis: usize, how: Binary, by: &Constant) -> Option<Tensor> {
+    let run: usize = weights.shape()[axis + 1..].iter().product();
+    let factors: Vec<f32> = by.scalars().map(|factor| factor.to_f64() as f32).collect();
+    let mut scaled = weights.to_tensor().ok()?;
+    let values = scaled.as_mut_slice::<f32>().ok()?;
+    for (channel, &factor) in values.chunks_mut(run.max(1)).zip(factors.iter().cycle()) {
+        for weight in channel {
+            *weight = if how == Binary::Mul { *weight * factor } else { *weight / factor };
+        }
+    }
+    values.iter().all(|weight| weight.is_finite()).then_some(scaled)
+}

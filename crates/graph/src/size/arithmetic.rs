@@ -1,0 +1,168 @@
+//! Arithmetic on sizes. None of it fails: an overflow or a division by zero fails the run instead.
+
+use super::{Bounds, Expr, Function, Polynomial, Size, Sizes};
+
+/// Broadcasts of more sizes than this nest, which keeps each one cheap to make.
+const MAX_BROADCAST_ARGUMENTS: usize = 32;
+
+impl Sizes {
+    pub fn add(&mut self, a: Size, b: Size) -> Size {
+        match self.polynomial(a).add(&self.polynomial(b)) {
+            Some(sum) => self.size_of(sum),
+            None => self.call(Function::Add, a, b),
+        }
+    }
+
+    pub fn sub(&mut self, a: Size, b: Size) -> Size {
+        match self.polynomial(a).sub(&self.polynomial(b)) {
+            Some(difference) => self.size_of(difference),
+            None => {
+                let negated = self.mul(b, Size::Fixed(-1));
+                self.call(Function::Add, a, negated)
+            }
+        }
+    }
+
+    pub fn mul(&mut self, a: Size, b: Size) -> Size {
+        match self.polynomial(a).mul(&self.polynomial(b)) {
+            Some(product) => self.size_of(product),
+            None => self.call(Function::Mul, a, b),
+        }
+    }
+
+    pub fn product(&mut self, sizes: &[Size]) -> Size {
+        sizes.iter().fold(Size::ONE, |product, &size| self.mul(product, size))
+    }
+
+    /// `a / b`, rounded down, for a positive `b`.
+    pub fn floor_div(&mut self, a: Size, b: Size) -> Size {
+        let dividend = self.polynomial(a);
+        if let Size::Fixed(by @ 1..) = b {
+            // Whole multiples move outside, so that `(n + 1) / 2` and `(n - 1) / 2 + 1` are equal.
+            let (quotient, remainder) = dividend.div_rem(by);
+            let (quotient, remainder) = (self.size_of(quotient), self.size_of(remainder));
+            let rest = match remainder {
+                Size::Fixed(_) => Size::ZERO,
+                Size::Free(_) => self.intern(Expr::Call(Function::FloorDiv, vec![remainder, b])),
+            };
+            return self.add(quotient, rest);
+        }
+        match dividend.div_exact(&self.polynomial(b)) {
+            _ if a == b && b != Size::ZERO => Size::ONE,
+            Some(quotient) => self.size_of(quotient),
+            None => self.intern(Expr::Call(Function::FloorDiv, vec![a, b])),
+        }
+    }
+
+    /// `a / b`, rounded up, for a positive `b`.
+    pub fn ceil_div(&mut self, a: Size, b: Size) -> Size {
+        let below = self.sub(a, Size::ONE);
+        let quotient = self.floor_div(below, b);
+        self.add(quotient, Size::ONE)
+    }
+
+    pub fn min(&mut self, a: Size, b: Size) -> Size {
+        match self.sorted(a, b) {
+            Some((smaller, _)) => smaller,
+            None => self.call(Function::Min, a, b),
+        }
+    }
+
+    pub fn max(&mut self, a: Size, b: Size) -> Size {
+        match self.sorted(a, b) {
+            Some((_, larger)) => larger,
+            None => self.call(Function::Max, a, b),
+        }
+    }
+
+    pub fn clamp(&mut self, size: Size, low: Size, high: Size) -> Size {
+        let raised = self.max(size, low);
+        self.min(raised, high)
+    }
+
+    /// 1 if `a < b`, else 0.
+    pub fn less(&mut self, a: Size, b: Size) -> Size {
+        if self.is_at_least(a, b) {
+            return Size::ZERO;
+        }
+        if self.bounds(a).high < self.bounds(b).low {
+            return Size::ONE;
+        }
+        let gap = self.sub(b, a);
+        self.clamp(gap, Size::ZERO, Size::ONE)
+    }
+
+    /// 1 if `a != b`, else 0.
+    pub fn differ(&mut self, a: Size, b: Size) -> Size {
+        let (below, above) = (self.less(a, b), self.less(b, a));
+        self.add(below, above)
+    }
+
+    /// `yes` where `condition` is 1, and `no` where it is 0.
+    pub fn select(&mut self, condition: Size, yes: Size, no: Size) -> Size {
+        let otherwise = self.sub(Size::ONE, condition);
+        let (yes, no) = (self.mul(condition, yes), self.mul(otherwise, no));
+        self.add(yes, no)
+    }
+
+    /// The length that two axes broadcast to, given that they do.
+    pub fn broadcast(&mut self, a: Size, b: Size) -> Size {
+        match (a, b) {
+            (Size::ONE, size) | (size, Size::ONE) => size,
+            (size @ Size::Fixed(_), _) | (_, size @ Size::Fixed(_)) => size,
+            _ => {
+                let mut all = [self.broadcast_arguments(a), self.broadcast_arguments(b)].concat();
+                all.sort_unstable();
+                all.dedup();
+                match all[..] {
+                    [only] => only,
+                    _ if all.len() > MAX_BROADCAST_ARGUMENTS => {
+                        self.call(Function::Broadcast, a, b)
+                    }
+                    _ => self.intern(Expr::Call(Function::Broadcast, all)),
+                }
+            }
+        }
+    }
+
+    /// Whether `a >= b` for all inputs.
+    pub fn is_at_least(&self, a: Size, b: Size) -> bool {
+        self.bounds(a).low >= self.bounds(b).high
+            || (self.polynomial(a).sub(&self.polynomial(b)))
+                .is_some_and(|gap| Bounds::of_polynomial(&gap, self).low >= 0)
+    }
+
+    fn sorted(&self, a: Size, b: Size) -> Option<(Size, Size)> {
+        [(a, b), (b, a)].into_iter().find(|&(low, high)| self.is_at_least(high, low))
+    }
+
+    fn broadcast_arguments(&self, size: Size) -> Vec<Size> {
+        match self.expr_of(size) {
+            Some(Expr::Call(Function::Broadcast, arguments)) => arguments.clone(),
+            _ => vec![size],
+        }
+    }
+
+    /// Calls a commutative function.
+    fn call(&mut self, function: Function, a: Size, b: Size) -> Size {
+        self.intern(Expr::Call(function, vec![a.min(b), a.max(b)]))
+    }
+
+    fn polynomial(&self, size: Size) -> Polynomial {
+        match size {
+            Size::Fixed(value) => Polynomial::term(Vec::new(), value),
+            Size::Free(id) => match self.expr(id) {
+                Expr::Polynomial(sum) => sum.clone(),
+                _ => Polynomial::term(vec![id], 1),
+            },
+        }
+    }
+
+    fn size_of(&mut self, sum: Polynomial) -> Size {
+        match sum.as_term() {
+            Some(([], value)) => Size::Fixed(value),
+            Some((&[factor], 1)) => Size::Free(factor),
+            _ => self.intern(Expr::Polynomial(sum)),
+        }
+    }
+}
