@@ -1,0 +1,22 @@
+//! ONNX files to graphs. This is the only crate that knows opsets.
+//!
+//! This crate is internal to bayplan, and its API may change in any release.
+
+mod decode;
+mod error;
+mod import;
+mod lower;
+mod mapping;
+mod model;
+mod node;
+mod order;
+pub mod proto;
+mod tensors;
+
+pub use error::{LoadError, Obstacle};
+pub use lower::operator_names;
+pub use model::{Declared, Model};
+pub use tensors::read_tensor;
+
+/// The versions of ONNX's default operator set whose meanings are known here.
+pub const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;

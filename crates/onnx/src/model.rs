@@ -1,0 +1,129 @@
+//! A decoded model, and what it says of itself.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+
+use bayplan_graph::{Graph, InputAxis, Invalid, invalid};
+use bayplan_tensor::ElementType;
+
+use crate::decode::decode;
+use crate::mapping::FileBytes;
+use crate::proto::{Dimension, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto};
+use crate::tensors::{TensorReader, element_type, external_location};
+use crate::{LoadError, Obstacle};
+
+/// A model that decodes. Whether it can be compiled is found out by [`import`](Self::import).
+#[derive(Debug)]
+pub struct Model {
+    header: ModelProto,
+    pub(crate) graph: GraphProto,
+    file: FileBytes,
+    folder: Option<PathBuf>,
+}
+
+/// An input or output as the file declares it.
+#[derive(Clone, Debug)]
+pub struct Declared {
+    pub name: String,
+    /// The element type, or why it is none that is supported.
+    pub element: Result<ElementType, Invalid>,
+    pub shape: Option<Vec<InputAxis>>,
+}
+
+impl Model {
+    /// Maps the file, which must not change while the model or a graph imported from it lives.
+    pub fn open(path: &Path) -> Result<Self, LoadError> {
+        // Absolute, as external data is opened later, when the working folder may have changed.
+        let folder = std::path::absolute(path)?.parent().map(Path::to_owned);
+        Self::new(FileBytes::map(path)?, folder)
+    }
+
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, LoadError> {
+        Self::new(FileBytes::from_heap(bytes), None)
+    }
+
+    fn new(file: FileBytes, folder: Option<PathBuf>) -> Result<Self, LoadError> {
+        let (header, graph) = decode(&file.bytes)?;
+        Ok(Self { header, graph, file, folder })
+    }
+
+    /// The graph, or everything that stands in its way.
+    pub fn import(&self) -> Result<Graph, Vec<Obstacle>> {
+        crate::import::import(self, &TensorReader::new(&self.file, self.folder.as_deref()))
+    }
+
+    /// The version of ONNX's default operator set, unless the model uses only other domains.
+    pub fn opset(&self) -> Option<i64> {
+        let default = self.header.opset_import.iter().filter(|set| is_default_domain(&set.domain));
+        default.map(|set| set.version).max()
+    }
+
+    pub fn producer(&self) -> String {
+        format!("{} {}", self.header.producer_name, self.header.producer_version).trim().to_owned()
+    }
+
+    /// The inputs that a caller must give. Old exports also list their weights, which are left out.
+    pub fn inputs(&self) -> Vec<Declared> {
+        let weights: HashSet<_> =
+            self.graph.initializer.iter().map(|weight| &weight.name).collect();
+        self.graph
+            .input
+            .iter()
+            .filter(|input| !weights.contains(&input.name))
+            .map(declared)
+            .collect()
+    }
+
+    pub fn outputs(&self) -> Vec<Declared> {
+        self.graph.output.iter().map(declared).collect()
+    }
+
+    /// How many nodes there are of each operator.
+    pub fn operator_counts(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for node in &self.graph.node {
+            *counts.entry(qualified_name(node)).or_default() += 1;
+        }
+        counts
+    }
+
+    /// The files beside the model that hold its weights.
+    pub fn external_files(&self) -> BTreeSet<&str> {
+        let attributes = self.graph.node.iter().flat_map(|node| &node.attribute);
+        let in_nodes = attributes.filter_map(|attribute| attribute.t.as_deref());
+        let tensors = self.graph.initializer.iter().chain(in_nodes);
+        tensors.filter_map(|tensor: &TensorProto| external_location(tensor).ok()?).collect()
+    }
+}
+
+fn is_default_domain(domain: &str) -> bool {
+    matches!(domain, "" | "ai.onnx")
+}
+
+/// The operator's name, after its domain unless that is the default one.
+pub(crate) fn qualified_name(node: &NodeProto) -> String {
+    if is_default_domain(&node.domain) {
+        node.op_type.clone()
+    } else {
+        format!("{}.{}", node.domain, node.op_type)
+    }
+}
+
+fn declared(info: &ValueInfoProto) -> Declared {
+    let tensor = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
+    // Some exporters write -1 for a free axis.
+    let axis = |dim: &Dimension| match dim.dim_value.map(usize::try_from) {
+        Some(Ok(len)) => InputAxis::Fixed(len),
+        _ => InputAxis::Free(dim.dim_param.clone().filter(|name| !name.is_empty())),
+    };
+    Declared {
+        name: info.name.clone(),
+        element: tensor
+            .ok_or_else(|| {
+                invalid!("it is not declared as a tensor, and only tensors are supported")
+            })
+            .and_then(|tensor| element_type(tensor.elem_type.into())),
+        shape: tensor
+            .and_then(|tensor| Some(tensor.shape.as_ref()?.dim.iter().map(axis).collect())),
+    }
+}

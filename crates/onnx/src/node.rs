@@ -1,0 +1,145 @@
+//! One ONNX node's inputs and attributes, as lowering functions read them.
+
+use bayplan_graph::{Constant, Graph, Invalid, Size, ValueId, ensure, invalid};
+
+use crate::proto::{AttributeProto, AttributeType, NodeProto};
+use crate::tensors::TensorReader;
+
+pub(crate) struct Node<'a> {
+    pub proto: &'a NodeProto,
+    pub opset: i64,
+    pub inputs: Vec<Option<ValueId>>,
+    pub tensors: &'a TensorReader<'a>,
+}
+
+impl Node<'_> {
+    pub fn optional(&self, index: usize) -> Option<ValueId> {
+        self.inputs.get(index).copied().flatten()
+    }
+
+    pub fn input(&self, index: usize) -> Result<ValueId, Invalid> {
+        self.optional(index).ok_or_else(|| invalid!("input {index} is missing"))
+    }
+
+    /// Every input of an operator that takes one or more.
+    pub fn all_inputs(&self) -> Result<Vec<ValueId>, Invalid> {
+        (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    pub fn int(&self, name: &str) -> Result<Option<i64>, Invalid> {
+        Ok(self.attribute(name, AttributeType::Int)?.map(|attribute| attribute.i))
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> Result<bool, Invalid> {
+        Ok(self.int(name)?.map_or(default, |value| value != 0))
+    }
+
+    pub fn float(&self, name: &str) -> Result<Option<f64>, Invalid> {
+        Ok(self.attribute(name, AttributeType::Float)?.map(|attribute| attribute.f.into()))
+    }
+
+    pub fn ints(&self, name: &str) -> Result<Option<&[i64]>, Invalid> {
+        Ok(self.attribute(name, AttributeType::Ints)?.map(|attribute| &attribute.ints[..]))
+    }
+
+    pub fn floats(&self, name: &str) -> Result<Option<&[f32]>, Invalid> {
+        Ok(self.attribute(name, AttributeType::Floats)?.map(|attribute| &attribute.floats[..]))
+    }
+
+    /// A list of integers, none of which may be negative.
+    pub fn counts(&self, name: &str) -> Result<Option<Vec<usize>>, Invalid> {
+        let Some(values) = self.ints(name)? else { return Ok(None) };
+        let counts: Result<_, _> = values.iter().map(|&value| usize::try_from(value)).collect();
+        counts.map(Some).map_err(|_| invalid!("`{name}` is {values:?}, but cannot be negative"))
+    }
+
+    pub fn tensor(&self, name: &str) -> Result<Option<Constant>, Invalid> {
+        let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|found| found.t.as_ref());
+        proto.map(|proto| self.tensors.read(proto)).transpose()
+    }
+
+    /// What a string attribute stands for. The first option is the default.
+    pub fn choice<T: Copy>(&self, name: &str, options: &[(&str, T)]) -> Result<T, Invalid> {
+        let given =
+            self.attribute(name, AttributeType::String)?.filter(|found| !found.s.is_empty());
+        let Some(given) = given else { return Ok(options[0].1) };
+        let found = options.iter().find(|(word, _)| word.as_bytes() == given.s);
+        found.map(|(_, meaning)| *meaning).ok_or_else(|| {
+            let words: Vec<_> = options.iter().map(|(word, _)| *word).collect();
+            let given = String::from_utf8_lossy(&given.s);
+            invalid!("`{name}` is `{given}`, but must be one of {}", words.join(", "))
+        })
+    }
+
+    /// Sizes that are input `index`, or that older opsets give as the attribute `name`.
+    pub fn sizes(
+        &self,
+        graph: &Graph,
+        index: usize,
+        name: &str,
+    ) -> Result<Option<Vec<Size>>, Invalid> {
+        let Some(value) = self.optional(index) else {
+            return Ok(self
+                .ints(name)?
+                .map(|ints| ints.iter().copied().map(Size::Fixed).collect()));
+        };
+        let ty = graph.ty(value);
+        ensure!(ty.element.is_integer(), "`{name}` must be integers, but is {ty}");
+        graph.as_sizes(value).map(Some).ok_or_else(|| {
+            invalid!("`{name}` is computed from tensor data, and sizes that depend on data are not supported")
+        })
+    }
+
+    /// The same as [`sizes`](Self::sizes), for numbers that must not depend on the inputs at all.
+    pub fn fixed(
+        &self,
+        graph: &Graph,
+        index: usize,
+        name: &str,
+    ) -> Result<Option<Vec<i64>>, Invalid> {
+        let fixed = |size| match size {
+            Size::Fixed(value) => Ok(value),
+            Size::Free(_) => {
+                Err(invalid!("`{name}` depends on the inputs' shapes, but must be constant"))
+            }
+        };
+        self.sizes(graph, index, name)?
+            .map(|sizes| sizes.into_iter().map(fixed).collect())
+            .transpose()
+    }
+
+    /// The `axis` attribute, counted from the front.
+    pub fn axis(&self, default: i64, rank: usize) -> Result<usize, Invalid> {
+        resolve_axis(self.int("axis")?.unwrap_or(default), rank)
+    }
+
+    fn attribute(&self, name: &str, ty: AttributeType) -> Result<Option<&AttributeProto>, Invalid> {
+        let found = self.proto.attribute.iter().find(|attribute| attribute.name == name);
+        ensure!(
+            found.is_none_or(|found| found.r#type == ty as i32),
+            "`{name}` must be of type {ty:?}"
+        );
+        Ok(found)
+    }
+}
+
+pub(crate) fn required<T>(value: Option<T>, name: &str) -> Result<T, Invalid> {
+    value.ok_or_else(|| invalid!("`{name}` is missing"))
+}
+
+fn resolve_axis(axis: i64, rank: usize) -> Result<usize, Invalid> {
+    let end = rank as i64;
+    ensure!((-end..end).contains(&axis), "axis {axis} is out of range for {rank} axes");
+    Ok(axis.rem_euclid(end) as usize)
+}
+
+/// Counts each axis from the front, keeping their order.
+pub(crate) fn resolve_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>, Invalid> {
+    let mut resolved = Vec::new();
+    for &axis in axes {
+        let axis = resolve_axis(axis, rank)?;
+        ensure!(!resolved.contains(&axis), "axis {axis} is given twice");
+        resolved.push(axis);
+    }
+    Ok(resolved)
+}
