@@ -1,0 +1,166 @@
+//! Convolutions of channels-last images, as products whose rows point into the image.
+
+use std::ops::Range;
+
+use crate::product::{self, Batching, Epilogue, Matrix, Operands, Rhs, RowTable, Shape, Unaligned};
+use crate::{Cpu, Isa, Window};
+
+/// With fewer channels than this, one tap is too short a segment, so a line of taps makes one.
+const FEW_CHANNELS: usize = 16;
+
+/// The extents of a convolution's weights. The channel counts are per group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Filters {
+    pub groups: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub taps: usize,
+}
+
+impl Filters {
+    /// The length of what [`pack`](Self::pack) writes.
+    pub fn packed_len(&self, isa: Isa) -> usize {
+        self.groups * product::packed_len(isa, self.taps * self.inputs, self.outputs)
+    }
+
+    /// Packs weights that are stored as `[groups * outputs, inputs, taps]`.
+    pub fn pack(&self, cpu: &Cpu, weights: &[Unaligned], packed: &mut [f32]) {
+        let filter_len = self.inputs * self.taps;
+        let groups = packed.chunks_exact_mut((packed.len() / self.groups).max(1));
+        for (group, packed) in groups.enumerate() {
+            let matrix = Matrix {
+                data: &weights[group * self.outputs * filter_len..],
+                columns: self.outputs,
+                column_stride: filter_len,
+                segments: self.taps,
+                segment_stride: 1,
+                segment_len: self.inputs,
+                row_stride: self.taps,
+            };
+            product::pack(cpu, matrix, packed);
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Conv {
+    pub images: usize,
+    pub window: Window,
+    pub filters: Filters,
+}
+
+impl Conv {
+    pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
+        product::scratch_bytes(cpu, &self.shape())
+    }
+
+    pub fn run(
+        &self,
+        cpu: &Cpu,
+        input: &[f32],
+        packed: &[f32],
+        epilogue: &Epilogue<'_>,
+        scratch: &mut [u8],
+        output: &mut [f32],
+    ) {
+        let patches = Patches { conv: self, input, packed };
+        product::multiply(cpu, &self.shape(), &patches, epilogue, scratch, output);
+    }
+
+    /// Whether the taps along `x` are next to each other in memory, and worth joining.
+    fn joins_taps(&self) -> bool {
+        let (filters, x) = (self.filters, self.window.x);
+        filters.groups == 1 && filters.inputs < FEW_CHANNELS && x.dilation == 1 && x.kernel > 1
+    }
+
+    fn shape(&self) -> Shape {
+        let Self { images, window: Window { y, x }, filters } = *self;
+        let joined = if self.joins_taps() { x.kernel } else { 1 };
+        let segment_len = joined * filters.inputs;
+        let has_cut_lines = self.joins_taps() && x.before + x.after > 0;
+        Shape {
+            batches: filters.groups,
+            batching: Batching::SideBySide,
+            rows: images * y.output * x.output,
+            columns: filters.outputs,
+            segments: filters.taps / joined,
+            segment_len,
+            spare_per_row: if has_cut_lines { y.kernel * segment_len } else { 0 },
+            spare_per_task: segment_len,
+        }
+    }
+}
+
+struct Patches<'a> {
+    conv: &'a Conv,
+    input: &'a [f32],
+    packed: &'a [f32],
+}
+
+impl Operands for Patches<'_> {
+    fn locate<'a>(
+        &'a self,
+        group: usize,
+        pixels: Range<usize>,
+        spare: &'a mut [f32],
+        table: &mut RowTable<'a>,
+    ) {
+        let Conv { window: Window { y, x }, filters, .. } = *self.conv;
+        let channels = filters.groups * filters.inputs;
+        let at = |pixel: usize| &self.input[pixel * channels + group * filters.inputs..];
+        if y.is_pointwise() && x.is_pointwise() {
+            return pixels.for_each(|pixel| table.push(at(pixel)));
+        }
+
+        let segment_len = self.conv.shape().segment_len;
+        let (zeros, mut spare) = spare.split_at_mut(segment_len);
+        zeros.fill(0.0);
+        let zeros: &[f32] = zeros;
+        let segments_per_line = if self.conv.joins_taps() { 1 } else { x.kernel };
+
+        for (line, columns) in lines(pixels, x.output) {
+            let (image, row) = (line / y.output, line % y.output);
+            let y_taps = y.taps(row);
+            for column in columns {
+                let x_taps = x.taps(column);
+                for y_tap in 0..y.kernel {
+                    if !y_taps.contains(&y_tap) || x_taps.is_empty() {
+                        (0..segments_per_line).for_each(|_| table.push(zeros));
+                        continue;
+                    }
+                    let source_line = image * y.input + y.source(row, y_tap);
+                    let first = at(source_line * x.input + x.source(column, x_taps.start));
+                    if segments_per_line == x.kernel {
+                        (0..x_taps.start).for_each(|_| table.push(zeros));
+                        (0..x_taps.len())
+                            .for_each(|tap| table.push(&first[tap * x.dilation * channels..]));
+                        (x_taps.end..x.kernel).for_each(|_| table.push(zeros));
+                    } else if x_taps.len() == x.kernel {
+                        table.push(first);
+                    } else {
+                        // The line sticks out of the image, so it is put together with its padding.
+                        let joined;
+                        (joined, spare) = spare.split_at_mut(segment_len);
+                        joined.fill(0.0);
+                        let inside = &mut joined[x_taps.start * channels..x_taps.end * channels];
+                        inside.copy_from_slice(&first[..inside.len()]);
+                        table.push(joined);
+                    }
+                }
+            }
+        }
+    }
+
+    fn rhs(&self, group: usize) -> Rhs<'_> {
+        let len = self.packed.len() / self.conv.filters.groups;
+        Rhs::Packed(&self.packed[group * len..][..len])
+    }
+}
+
+/// Cuts a range of pixels into lines of `width`: each line's number, and its columns in the range.
+fn lines(pixels: Range<usize>, width: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    (pixels.start / width..pixels.end.div_ceil(width)).map(move |line| {
+        let start = line * width;
+        (line, pixels.start.saturating_sub(start)..width.min(pixels.end - start))
+    })
+}

@@ -1,0 +1,67 @@
+//! Vectorised, threaded `f32` kernels. They know nothing of graphs.
+//!
+//! Every kernel writes into memory that it is given and allocates nothing. Threads share out the
+//! elements of a result and never one element's sum, so results do not depend on the thread count.
+//! A slice too short for the stated shape is a bug in the caller, and panics.
+//!
+//! This crate is internal to bayplan, and its API may change in any release.
+
+pub mod binary;
+pub mod conv;
+pub mod copy;
+pub mod depthwise;
+mod functions;
+mod isa;
+pub mod matmul;
+pub mod pool;
+pub mod product;
+pub mod reduce;
+pub mod rows;
+mod runs;
+mod threads;
+mod transpose;
+pub mod unary;
+mod vector;
+mod window;
+
+pub use isa::Isa;
+pub use threads::Threads;
+pub use window::{Axis, Window};
+
+/// The most axes that a kernel handles.
+pub const MAX_RANK: usize = 12;
+
+/// What kernels run on.
+#[derive(Debug)]
+pub struct Cpu {
+    pub isa: Isa,
+    pub threads: Threads,
+}
+
+/// An operand that a kernel may overwrite with its result.
+#[derive(Clone, Copy, Debug)]
+pub enum Operand<'a> {
+    Slice(&'a [f32]),
+    /// The output holds the operand when the kernel starts.
+    Output,
+}
+
+impl<'a> Operand<'a> {
+    /// The part that corresponds to `len` elements of the output from `start` on.
+    #[inline(always)]
+    fn part(self, start: usize, len: usize) -> Self {
+        match self {
+            Self::Slice(all) => Self::Slice(&all[start..start + len]),
+            Self::Output => Self::Output,
+        }
+    }
+
+    /// The elements, given the output that they may be in.
+    #[inline(always)]
+    fn or(self, output: &'a [f32]) -> &'a [f32] {
+        match self {
+            Self::Slice(values) => values,
+            Self::Output => output,
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Batched matrix products.
+
+use std::ops::Range;
+
+use crate::product::{self, Batching, Epilogue, Matrix, Operands, Rhs, RowTable, Shape, Unaligned};
+use crate::runs::Runs;
+use crate::{Cpu, Isa};
+
+/// The extents of `[batch..., rows, depth]` times `[batch..., depth, columns]`.
+#[derive(Clone, Copy, Debug)]
+pub struct MatMul<'a> {
+    pub batch: &'a [usize],
+    pub rows: usize,
+    pub depth: usize,
+    pub columns: usize,
+}
+
+/// An operand where it is stored, with a stride for each batch axis and then for its own two.
+#[derive(Clone, Copy, Debug)]
+pub struct Strided<'a, T> {
+    pub data: &'a [T],
+    pub strides: &'a [isize],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Weights<'a> {
+    /// One matrix for the whole batch, from [`pack`].
+    Packed(&'a [f32]),
+    Stored(Strided<'a, Unaligned>),
+}
+
+/// The length of what [`pack`] writes.
+pub fn packed_len(isa: Isa, depth: usize, columns: usize) -> usize {
+    product::packed_len(isa, depth, columns)
+}
+
+/// Packs a constant right operand of `[depth, columns]`.
+pub fn pack(
+    cpu: &Cpu,
+    weights: Strided<'_, Unaligned>,
+    depth: usize,
+    columns: usize,
+    packed: &mut [f32],
+) {
+    product::pack(cpu, weights.matrix(0, depth, columns), packed);
+}
+
+impl MatMul<'_> {
+    pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
+        // A batch may be run as one tall product, which needs at least as much.
+        product::scratch_bytes(cpu, &self.shape(true))
+    }
+
+    /// The elements of each row of `lhs` must be next to each other.
+    pub fn run(
+        &self,
+        cpu: &Cpu,
+        lhs: Strided<'_, f32>,
+        rhs: Weights<'_>,
+        epilogue: &Epilogue<'_>,
+        scratch: &mut [u8],
+        output: &mut [f32],
+    ) {
+        let axes = self.batch.len();
+        assert!(self.depth <= 1 || lhs.strides[axes + 1] == 1);
+        let rhs_strides = match rhs {
+            Weights::Packed(_) => &[0; crate::MAX_RANK][..axes],
+            Weights::Stored(stored) => &stored.strides[..axes],
+        };
+        let batches = Runs::new(self.batch, [&lhs.strides[..axes], rhs_strides]);
+        let row_stride = lhs.strides[axes];
+        // Products that share their weights and whose rows follow on are one tall product.
+        let is_tall = batches.axis(1).len == 1
+            && batches.axis(0).strides == [row_stride * self.rows as isize, 0];
+        let operands =
+            Factors { matmul: self, lhs: lhs.data, row_stride: row_stride as usize, rhs, batches };
+        product::multiply(cpu, &self.shape(is_tall), &operands, epilogue, scratch, output);
+    }
+
+    fn shape(&self, is_tall: bool) -> Shape {
+        let count: usize = self.batch.iter().product();
+        let (batches, rows) = if is_tall { (1, count * self.rows) } else { (count, self.rows) };
+        Shape {
+            batches,
+            batching: Batching::Stacked,
+            rows,
+            columns: self.columns,
+            segments: 1,
+            segment_len: self.depth,
+            spare_per_row: 0,
+            spare_per_task: 0,
+        }
+    }
+}
+
+impl<'a> Strided<'a, Unaligned> {
+    fn matrix(&self, offset: usize, depth: usize, columns: usize) -> Matrix<'a> {
+        let own = &self.strides[self.strides.len() - 2..];
+        Matrix {
+            data: self.data.get(offset..).unwrap_or_default(),
+            columns,
+            column_stride: own[1] as usize,
+            segments: 1,
+            segment_stride: 0,
+            segment_len: depth,
+            row_stride: own[0] as usize,
+        }
+    }
+}
+
+struct Factors<'a> {
+    matmul: &'a MatMul<'a>,
+    lhs: &'a [f32],
+    row_stride: usize,
+    rhs: Weights<'a>,
+    batches: Runs<2>,
+}
+
+impl Operands for Factors<'_> {
+    fn locate<'a>(
+        &'a self,
+        batch: usize,
+        rows: Range<usize>,
+        _: &'a mut [f32],
+        table: &mut RowTable<'a>,
+    ) {
+        let start = self.batches.offsets(batch)[0] as usize;
+        for row in rows {
+            // With a depth of 0 there is no data, whatever the strides say.
+            table.push(self.lhs.get(start + row * self.row_stride..).unwrap_or_default());
+        }
+    }
+
+    fn rhs(&self, batch: usize) -> Rhs<'_> {
+        let (offset, MatMul { depth, columns, .. }) =
+            (self.batches.offsets(batch)[1], *self.matmul);
+        match self.rhs {
+            Weights::Packed(packed) => Rhs::Packed(packed),
+            Weights::Stored(stored) => Rhs::Stored(stored.matrix(offset as usize, depth, columns)),
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The engine behind matrix products and convolutions.
+//!
+//! The right operand is packed into *panels*, each two vectors wide. The left operand is never
+//! copied: it is a table of pointers, in which each row is a list of equally long *segments*. A
+//! matrix row is one segment and a convolution's patch has one for each tap, which is how
+//! convolutions do without an im2col buffer. A *tile* multiplies up to six rows by one panel.
+
+mod blocking;
+mod epilogue;
+mod pack;
+mod tile;
+
+pub(crate) use blocking::{Batching, Operands, Rhs, RowTable, Shape, multiply, scratch_bytes};
+pub use epilogue::Epilogue;
+pub use pack::Unaligned;
+pub(crate) use pack::{Matrix, pack, packed_len};

@@ -1,0 +1,249 @@
+//! The micro-kernel: up to six rows times one panel, summed in registers.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::slice::{from_raw_parts as slice, from_raw_parts_mut as slice_mut};
+
+use fearless_simd::prelude::*;
+
+use crate::vector::{self, Native, lanes, load_unchecked};
+
+/// Six rows of two vectors, two vectors of the panel and a broadcast fill 15 of 16 registers.
+pub(super) const MAX_ROWS: usize = 6;
+
+/// A column of tiles: some rows, times one block of the depth of one panel.
+#[derive(Clone)]
+pub(super) struct Strip {
+    pub rows: usize,
+    /// The pointer to segment `s` of row `r` is at `r * segments_per_row + s`.
+    pub table: *const *const f32,
+    pub segments_per_row: usize,
+    /// The block's segments, and the part of each that it covers.
+    pub segments: Range<usize>,
+    pub depth: Range<usize>,
+    /// The block of the panel, and how many of its columns are real.
+    pub panel: *const f32,
+    pub columns: usize,
+    /// The block that the next strip will use. It is only prefetched, so any address will do.
+    pub upcoming: *const f32,
+
+    pub output: *mut f32,
+    pub row_stride: usize,
+    pub scale: f32,
+    pub bias: Option<*const f32>,
+    /// Laid out as the output is. It may be the output itself.
+    pub addend: Option<*const f32>,
+    pub clamp: Option<[f32; 2]>,
+}
+
+impl Strip {
+    /// Computes the strip.
+    ///
+    /// # Safety
+    ///
+    /// Every pointer but `upcoming` must be valid for the extents that the fields describe, and no
+    /// other thread may touch that part of the output.
+    pub unsafe fn run<S: Simd>(mut self, simd: S) {
+        // Rows are shared out evenly, as a last tile of one or two would wait on its own sums.
+        let tiles = self.rows.div_ceil(MAX_ROWS);
+        let (short, tall_tiles) = (self.rows / tiles, self.rows % tiles);
+        // Each tile fetches its share of the next block, so memory and arithmetic overlap.
+        let fetch_step = (UNROLL * lanes(simd)).div_ceil(tiles).min(CACHE_LINE_FLOATS);
+        for (height, count) in [(short + 1, tall_tiles), (short, tiles - tall_tiles)] {
+            let run = match (height, self.columns > lanes(simd)) {
+                _ if count == 0 => continue,
+                (1, false) => Self::run_tiles::<S, 1, 1>,
+                (2, false) => Self::run_tiles::<S, 2, 1>,
+                (3, false) => Self::run_tiles::<S, 3, 1>,
+                (4, false) => Self::run_tiles::<S, 4, 1>,
+                (5, false) => Self::run_tiles::<S, 5, 1>,
+                (_, false) => Self::run_tiles::<S, 6, 1>,
+                (1, true) => Self::run_tiles::<S, 1, 2>,
+                (2, true) => Self::run_tiles::<S, 2, 2>,
+                (3, true) => Self::run_tiles::<S, 3, 2>,
+                (4, true) => Self::run_tiles::<S, 4, 2>,
+                (5, true) => Self::run_tiles::<S, 5, 2>,
+                (_, true) => Self::run_tiles::<S, 6, 2>,
+            };
+            // SAFETY: the two runs together cover exactly `rows`.
+            unsafe { run(&mut self, simd, count, fetch_step) };
+        }
+    }
+
+    /// Computes `count` tiles, and moves the strip's pointers past them.
+    unsafe fn run_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        simd: S,
+        count: usize,
+        fetch_step: usize,
+    ) {
+        simd.vectorize(
+            #[inline(always)]
+            || {
+                for _ in 0..count {
+                    // SAFETY: the tile lies within the strip, for which the caller vouches.
+                    unsafe {
+                        let sums = self.accumulate::<S, ROWS, VECTORS>(simd, fetch_step);
+                        self.store(simd, sums);
+                    }
+                    self.table = self.table.wrapping_add(ROWS * self.segments_per_row);
+                    self.output = self.output.wrapping_add(ROWS * self.row_stride);
+                    self.addend =
+                        self.addend.map(|addend| addend.wrapping_add(ROWS * self.row_stride));
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    unsafe fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &mut self,
+        simd: S,
+        fetch_step: usize,
+    ) -> [[Native<S>; VECTORS]; ROWS] {
+        for row in 0..ROWS {
+            let offset = row * self.row_stride;
+            prefetch::<L1>(self.output.wrapping_add(offset));
+            self.addend.inspect(|addend| prefetch::<L1>(addend.wrapping_add(offset)));
+        }
+
+        let mut sums = [[Native::<S>::splat(simd, 0.0); VECTORS]; ROWS];
+        let (mut panel, mut upcoming) = (self.panel, self.upcoming);
+        let Range { start, end } = self.depth;
+        for segment in self.segments.clone() {
+            // SAFETY: the table has this segment for each row, each segment reaches to `end`, and
+            // the panel's block has a row for each step of each segment.
+            unsafe {
+                let rows: [*const f32; ROWS] = std::array::from_fn(|row| {
+                    *self.table.add(row * self.segments_per_row + segment)
+                });
+                let mut k = start;
+                while k + UNROLL <= end {
+                    prefetch::<L2>(upcoming);
+                    prefetch::<L2>(upcoming.wrapping_add(fetch_step));
+                    upcoming = upcoming.wrapping_add(2 * fetch_step);
+                    for step in 0..UNROLL {
+                        multiply_add(simd, &mut sums, &rows, k + step, &mut panel);
+                    }
+                    k += UNROLL;
+                }
+                for k in k..end {
+                    multiply_add(simd, &mut sums, &rows, k, &mut panel);
+                }
+            }
+        }
+        self.upcoming = upcoming;
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        sums: [[Native<S>; VECTORS]; ROWS],
+    ) {
+        // SAFETY: each is called only with the columns of this tile, or of the bias.
+        unsafe {
+            if self.columns == VECTORS * lanes(simd) {
+                return self.finish(
+                    simd,
+                    sums,
+                    #[inline(always)]
+                    |from, column| load_unchecked(simd, from.add(column)),
+                    #[inline(always)]
+                    |sum, to, column| sum.store_slice(slice_mut(to.add(column), lanes(simd))),
+                );
+            }
+            let len = |column: usize| lanes(simd).min(self.columns - column);
+            self.finish(
+                simd,
+                sums,
+                #[inline(always)]
+                |from, column| {
+                    vector::load_partial(simd, slice(from.add(column), len(column)), 0.0)
+                },
+                #[inline(always)]
+                |sum, to, column| {
+                    vector::store_partial(sum, slice_mut(to.add(column), len(column)))
+                },
+            );
+        }
+    }
+
+    /// Applies the epilogue. `load` and `store` take the start of a row, and a column.
+    #[inline(always)]
+    fn finish<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        &self,
+        simd: S,
+        mut sums: [[Native<S>; VECTORS]; ROWS],
+        load: impl Fn(*const f32, usize) -> Native<S>,
+        store: impl Fn(Native<S>, *mut f32, usize),
+    ) {
+        macro_rules! each {
+            (|$sum:ident, $offset:pat_param, $column:pat_param| $body:expr) => {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    for (vector, $sum) in sums.iter_mut().enumerate() {
+                        let ($offset, $column) = (row * self.row_stride, vector * lanes(simd));
+                        $body;
+                    }
+                }
+            };
+        }
+        if self.scale != 1.0 {
+            each!(|sum, _, _| *sum *= self.scale);
+        }
+        if let Some(bias) = self.bias {
+            each!(|sum, _, column| *sum += load(bias, column));
+        }
+        if let Some(addend) = self.addend {
+            each!(|sum, offset, column| *sum += load(addend.wrapping_add(offset), column));
+        }
+        if let Some([low, high]) = self.clamp {
+            each!(|sum, _, _| *sum = vector::clamp(*sum, low, high));
+        }
+        let output = self.output;
+        each!(|sum, offset, column| store(*sum, output.wrapping_add(offset), column));
+    }
+}
+
+const UNROLL: usize = 4;
+const CACHE_LINE_FLOATS: usize = 16;
+
+/// Adds column `k` of the rows times the panel's next row, and moves `panel` on.
+#[inline(always)]
+unsafe fn multiply_add<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    simd: S,
+    sums: &mut [[Native<S>; VECTORS]; ROWS],
+    rows: &[*const f32; ROWS],
+    k: usize,
+    panel: &mut *const f32,
+) {
+    // SAFETY: the caller vouches for element `k` of each row, and for one row of the panel.
+    unsafe {
+        let mut weights = [Native::<S>::splat(simd, 0.0); VECTORS];
+        for (vector, weight) in weights.iter_mut().enumerate() {
+            *weight = load_unchecked(simd, panel.add(vector * lanes(simd)));
+        }
+        for (sums, row) in sums.iter_mut().zip(rows) {
+            let value = Native::<S>::splat(simd, *row.add(k));
+            for (sum, weight) in sums.iter_mut().zip(weights) {
+                *sum = value.mul_add(weight, *sum);
+            }
+        }
+        *panel = panel.add(2 * lanes(simd));
+    }
+}
+
+/// The cache levels, as x86 numbers its hints.
+const L1: i32 = 3;
+const L2: i32 = 2;
+
+#[inline(always)]
+fn prefetch<const LEVEL: i32>(_address: *const f32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<LEVEL>(_address.cast());
+    }
+}

@@ -1,0 +1,122 @@
+//! Softmax and norms, which work on one row at a time.
+
+use fearless_simd::prelude::*;
+
+use crate::functions::exp_of_negative;
+use crate::isa::vectorize;
+use crate::threads::CHUNK;
+use crate::vector::{self, splat};
+use crate::{Cpu, Operand};
+
+/// `(x - mean) / sqrt(variance + epsilon) * scale + bias`, with a mean of 0 unless `center` is set.
+#[derive(Clone, Copy, Debug)]
+pub struct Norm<'a> {
+    pub center: bool,
+    pub epsilon: f32,
+    pub scale: Option<&'a [f32]>,
+    pub bias: Option<&'a [f32]>,
+}
+
+pub fn softmax(cpu: &Cpu, log: bool, width: usize, input: Operand<'_>, output: &mut [f32]) {
+    for_each_row(cpu, width, input, output, |input, output| {
+        vectorize!(cpu.isa, |simd| softmax_row(simd, log, input, output));
+    });
+}
+
+pub fn normalize(cpu: &Cpu, norm: Norm<'_>, width: usize, input: Operand<'_>, output: &mut [f32]) {
+    for_each_row(cpu, width, input, output, |input, output| {
+        vectorize!(cpu.isa, |simd| normalize_row(simd, norm, input, output));
+    });
+}
+
+fn for_each_row(
+    cpu: &Cpu,
+    width: usize,
+    input: Operand<'_>,
+    output: &mut [f32],
+    visit: impl Fn(Operand<'_>, &mut [f32]) + Sync,
+) {
+    cpu.threads.for_each_chunk(output, CHUNK.next_multiple_of(width.max(1)), |start, chunk| {
+        for (index, row) in chunk.chunks_exact_mut(width).enumerate() {
+            visit(input.part(start + index * width, width), row);
+        }
+    });
+}
+
+#[inline(always)]
+fn softmax_row<S: Simd>(simd: S, log: bool, input: Operand<'_>, output: &mut [f32]) {
+    // A NaN may be missed here, but it reaches the whole row through the sum.
+    let max = vector::max(simd, input.or(output));
+    if log {
+        let sum = vector::sum(
+            simd,
+            input.or(output),
+            #[inline(always)]
+            |x| exp_of_negative(simd, x - max),
+        );
+        let log_sum = sum.ln() as f32;
+        vector::map(
+            simd,
+            input,
+            output,
+            #[inline(always)]
+            |x| x - max - log_sum,
+        );
+    } else {
+        vector::map(
+            simd,
+            input,
+            output,
+            #[inline(always)]
+            |x| exp_of_negative(simd, x - max),
+        );
+        let share = vector::sum(
+            simd,
+            output,
+            #[inline(always)]
+            |x| x,
+        )
+        .recip() as f32;
+        output.iter_mut().for_each(|x| *x *= share);
+    }
+}
+
+#[inline(always)]
+fn normalize_row<S: Simd>(simd: S, norm: Norm<'_>, input: Operand<'_>, output: &mut [f32]) {
+    let (values, width) = (input.or(output), output.len() as f64);
+    let total = if norm.center {
+        vector::sum(
+            simd,
+            values,
+            #[inline(always)]
+            |x| x,
+        )
+    } else {
+        0.0
+    };
+    let mean = (total / width) as f32;
+    let squares = vector::sum(
+        simd,
+        values,
+        #[inline(always)]
+        |x| (x - mean) * (x - mean),
+    );
+    let gain = splat(simd, (squares / width + f64::from(norm.epsilon)).sqrt().recip() as f32);
+
+    vector::map(
+        simd,
+        input,
+        output,
+        #[inline(always)]
+        |x| (x - mean) * gain,
+    );
+    let row = output.iter_mut();
+    match (norm.scale, norm.bias) {
+        (Some(scale), Some(bias)) => {
+            row.zip(scale).zip(bias).for_each(|((x, a), b)| *x = *x * a + b)
+        }
+        (Some(scale), None) => row.zip(scale).for_each(|(x, a)| *x *= a),
+        (None, Some(bias)) => row.zip(bias).for_each(|(x, b)| *x += b),
+        (None, None) => {}
+    }
+}

@@ -1,0 +1,84 @@
+//! Shares a kernel's tasks among threads.
+
+#![allow(unsafe_code)]
+
+mod pool;
+
+use std::io;
+use std::num::NonZeroUsize;
+
+use pool::Pool;
+
+/// Element-wise work is handed out in pieces of about this many elements: a few microseconds' worth.
+pub(crate) const CHUNK: usize = 8192;
+
+/// The calling thread, and helpers that all callers share.
+#[derive(Debug)]
+pub struct Threads(Pool);
+
+impl Threads {
+    pub fn new(count: NonZeroUsize) -> io::Result<Self> {
+        Pool::new(count.get() - 1).map(Self)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lanes()
+    }
+
+    /// Runs tasks `0..tasks`. Each thread has an equal part of `scratch` to itself.
+    pub fn for_each_task(
+        &self,
+        tasks: usize,
+        scratch: &mut [u8],
+        task: impl Fn(usize, &mut [u8]) + Sync,
+    ) {
+        let share = scratch.len() / self.count();
+        let parts = Pieces::new(scratch, share);
+        // SAFETY: a lane runs one task at a time, so its part is never lent twice at once.
+        self.0.run(tasks, &|index, lane| task(index, unsafe { parts.get(lane) }));
+    }
+
+    /// Calls `task` on each piece of `len` elements of `output`, with the piece's start.
+    pub fn for_each_chunk<T: Send>(
+        &self,
+        output: &mut [T],
+        len: usize,
+        task: impl Fn(usize, &mut [T]) + Sync,
+    ) {
+        let len = len.max(1);
+        let (count, chunks) = (output.len().div_ceil(len), Pieces::new(output, len));
+        // SAFETY: the pool runs each index once.
+        self.0.run(count, &|index, _| task(index * len, unsafe { chunks.get(index) }));
+    }
+}
+
+/// A slice cut into pieces of one length, which threads take by index.
+struct Pieces<'a, T> {
+    start: *mut T,
+    total: usize,
+    len: usize,
+    borrow: std::marker::PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: `get` hands each element to at most one thread at a time, which is what `Send` allows.
+unsafe impl<T: Send> Sync for Pieces<'_, T> {}
+
+impl<'a, T> Pieces<'a, T> {
+    fn new(all: &'a mut [T], len: usize) -> Self {
+        Self { start: all.as_mut_ptr(), total: all.len(), len, borrow: std::marker::PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// The piece must start within the slice, and must not be in use.
+    unsafe fn get(&self, index: usize) -> &'a mut [T] {
+        let offset = index * self.len;
+        // SAFETY: the caller vouches for the start and for sole use, and the end is clamped.
+        unsafe {
+            std::slice::from_raw_parts_mut(
+                self.start.add(offset),
+                self.len.min(self.total - offset),
+            )
+        }
+    }
+}

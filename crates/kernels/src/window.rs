@@ -1,0 +1,63 @@
+//! The geometry of a window that slides over channels-last images.
+
+use std::ops::Range;
+
+/// One spatial axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub input: usize,
+    pub output: usize,
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub before: usize,
+    pub after: usize,
+}
+
+/// A two-dimensional window. A one-dimensional one has [`Axis::FLAT`] as its `y`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    pub y: Axis,
+    pub x: Axis,
+}
+
+impl Axis {
+    pub const FLAT: Self =
+        Self { input: 1, output: 1, kernel: 1, stride: 1, dilation: 1, before: 0, after: 0 };
+
+    /// Whether each output reads just the input at its own position.
+    pub(crate) fn is_pointwise(&self) -> bool {
+        (self.kernel, self.stride, self.before, self.after) == (1, 1, 0, 0)
+    }
+
+    /// The taps of the window at output position `at` that fall on the input.
+    #[inline]
+    pub(crate) fn taps(&self, at: usize) -> Range<usize> {
+        let start = at * self.stride;
+        let count = |len: usize| match self.dilation {
+            1 => len.min(self.kernel),
+            _ => len.div_ceil(self.dilation).min(self.kernel),
+        };
+        count(self.before.saturating_sub(start))
+            ..count((self.before + self.input).saturating_sub(start))
+    }
+
+    /// How many taps fall on the input or its padding.
+    pub(crate) fn padded_taps(&self, at: usize) -> usize {
+        let room = (self.before + self.input + self.after).saturating_sub(at * self.stride);
+        room.div_ceil(self.dilation).min(self.kernel)
+    }
+
+    /// The input position under one of [`taps`](Self::taps).
+    #[inline]
+    pub(crate) fn source(&self, at: usize, tap: usize) -> usize {
+        at * self.stride + tap * self.dilation - self.before
+    }
+}
+
+impl Window {
+    /// Pixels in one input image.
+    pub(crate) fn input_pixels(&self) -> usize {
+        self.y.input * self.x.input
+    }
+}
