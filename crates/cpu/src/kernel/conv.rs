@@ -1,0 +1,120 @@
+//! Convolutions of `f32` over one or two spatial axes.
+
+use bayplan_graph::{Graph, Invalid, ValueId, ops};
+use bayplan_kernels::conv::{Conv, Filters};
+use bayplan_kernels::{Cpu, depthwise};
+use bayplan_memory::ALIGNMENT;
+use bayplan_tensor::TensorViewMut;
+
+use super::epilogue::Finish;
+use super::pool::geometry;
+use super::{Inputs, Kernel, Shapes};
+use crate::constants::Packing;
+
+pub(super) fn select(
+    graph: &Graph,
+    op: &ops::Conv,
+    operands: &[ValueId],
+) -> Option<Box<dyn Kernel>> {
+    let shape = graph
+        .ty(operands[1])
+        .fixed_shape()
+        .filter(|shape| shape.len() <= 4 && !shape.contains(&0))?;
+    let kernel = shape[2..].to_vec();
+    let (outputs, inputs, taps) = (shape[0] / op.groups, shape[1], kernel.iter().product());
+    Some(Box::new(Convolution {
+        window: op.window.clone(),
+        kernel,
+        filters: Filters { groups: op.groups, inputs, outputs, taps },
+        is_prepacked: graph.as_constant(operands[1]).is_some(),
+        finish: Finish::new(op.epilogue)?,
+    }))
+}
+
+struct Convolution {
+    window: ops::Window,
+    kernel: Vec<usize>,
+    filters: Filters,
+    /// Weights that are not constant are packed into scratch in each run.
+    is_prepacked: bool,
+    finish: Finish,
+}
+
+impl Convolution {
+    fn is_depthwise(&self) -> bool {
+        (self.filters.inputs, self.filters.outputs) == (1, 1)
+    }
+
+    fn form(&self) -> Packing {
+        if self.is_depthwise() {
+            Packing::Depthwise { channels: self.filters.groups }
+        } else {
+            Packing::Filters(self.filters)
+        }
+    }
+
+    /// The bytes of scratch that the weights take.
+    fn weight_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
+        let stored = shapes.operand(1).iter().product::<usize>() * size_of::<f32>();
+        if self.is_prepacked { 0 } else { self.form().packed_bytes(cpu.isa, stored) }
+    }
+
+    fn extents(&self, shapes: Shapes<'_>) -> Conv {
+        let window = geometry(&self.window, &self.kernel, shapes);
+        Conv { images: shapes.result()[0], window, filters: self.filters }
+    }
+}
+
+impl Kernel for Convolution {
+    fn describe(&self) -> String {
+        let kind = if self.is_depthwise() { "depthwise" } else { "conv" };
+        let lengths: Vec<_> = self.kernel.iter().map(usize::to_string).collect();
+        self.finish.describe(&format!("{kind} {}", lengths.join("x")))
+    }
+
+    fn packing(&self, operand: usize) -> Packing {
+        if operand == 1 && self.is_prepacked { self.form() } else { Packing::Plain }
+    }
+
+    fn can_overwrite(&self, operand: usize) -> bool {
+        self.finish.is_residual(operand)
+    }
+
+    fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
+        let working = if self.is_depthwise() { 0 } else { self.extents(shapes).scratch_bytes(cpu) };
+        self.weight_bytes(cpu, shapes).next_multiple_of(ALIGNMENT) + working
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        scratch: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let (cpu, conv, result) = (inputs.cpu, self.extents(inputs.shapes), result.into_slice()?);
+        let weight_bytes = self.weight_bytes(cpu, inputs.shapes);
+        let (packed, scratch) = scratch.split_at_mut(weight_bytes.next_multiple_of(ALIGNMENT));
+        let weights = if self.is_prepacked {
+            inputs.floats(1)?
+        } else {
+            self.form().pack(cpu, inputs.views[1].as_bytes(), &mut packed[..weight_bytes]);
+            bytemuck::cast_slice(&packed[..weight_bytes])
+        };
+
+        let (image, epilogue) = (inputs.floats(0)?, self.finish.prepare(inputs, result)?);
+        if self.is_depthwise() {
+            depthwise::convolve(
+                cpu,
+                &conv.window,
+                self.filters.groups,
+                image,
+                weights,
+                &epilogue,
+                result,
+            );
+        } else {
+            conv.run(cpu, image, weights, &epilogue, scratch, result);
+        }
+        Ok(())
+    }
+}

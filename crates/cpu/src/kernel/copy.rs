@@ -1,0 +1,51 @@
+//! Transposes, slices and broadcasts, of any element type.
+
+use bayplan_graph::ops::Source;
+use bayplan_graph::{Invalid, Op};
+use bayplan_kernels::copy;
+use bayplan_tensor::TensorViewMut;
+
+use super::{Inputs, Kernel};
+
+pub(super) fn select(op: &Op) -> Box<dyn Kernel> {
+    Box::new(StridedCopy(op.clone()))
+}
+
+struct StridedCopy(Op);
+
+impl Kernel for StridedCopy {
+    fn describe(&self) -> String {
+        if let Op::Reshape(_) = self.0 { "copy" } else { self.0.name() }.to_owned()
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        _: &mut [u8],
+        mut result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let (input, shape) = (inputs.views[0], inputs.shapes.result());
+        let source = self.0.source(input.shape(), &shape, inputs.shapes.sizes);
+        let Source { start, strides } = source.expect("only strided operators are selected");
+        let (from, to) = (input.as_bytes(), result.as_mut_bytes());
+        macro_rules! copy_as {
+            ($word:ty) => {
+                copy::strided::<$word>(
+                    inputs.cpu,
+                    bytemuck::cast_slice(from),
+                    start,
+                    &strides,
+                    &shape,
+                    bytemuck::cast_slice_mut(to),
+                )
+            };
+        }
+        match input.element_type().bits() {
+            8 => copy_as!(u8),
+            16 => copy_as!(u16),
+            32 => copy_as!(u32),
+            _ => copy_as!(u64),
+        }
+        Ok(())
+    }
+}

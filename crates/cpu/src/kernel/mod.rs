@@ -1,0 +1,136 @@
+//! Chooses a kernel for each primitive, and adapts the kernel's arguments.
+//!
+//! A primitive or element type with no tuned kernel runs its reference, still in planned memory.
+
+mod conv;
+mod copy;
+mod element_wise;
+mod epilogue;
+mod matmul;
+mod pool;
+mod reduce;
+mod rows;
+
+use bayplan_graph::size::SizeValues;
+use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
+use bayplan_kernels::{Cpu, Operand};
+use bayplan_tensor::shape::Dims;
+use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
+
+use crate::constants::Packing;
+use crate::program::Step;
+
+const _: () = assert!(bayplan_kernels::MAX_RANK >= bayplan_tensor::shape::MAX_RANK);
+
+pub(crate) trait Kernel: Send + Sync {
+    /// A few words for the plan.
+    fn describe(&self) -> String;
+
+    /// The form in which a constant operand is wanted.
+    fn packing(&self, _operand: usize) -> Packing {
+        Packing::Plain
+    }
+
+    /// Whether the result may take the place of this operand, if they have the same size.
+    fn can_overwrite(&self, _operand: usize) -> bool {
+        false
+    }
+
+    fn scratch_bytes(&self, _cpu: &Cpu, _shapes: Shapes<'_>) -> usize {
+        0
+    }
+
+    /// Sets all of `result`, which is not empty.
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        scratch: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid>;
+}
+
+pub(crate) fn select(
+    graph: &Graph,
+    op: &Op,
+    operands: &[ValueId],
+    result: &TensorType,
+) -> Box<dyn Kernel> {
+    let is_f32 = |ty: &TensorType| ty.element == ElementType::F32;
+    let tuned = match op {
+        Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
+        Op::Select(_) if is_f32(result) => Some(element_wise::select_where()),
+        _ if !is_f32(result) || !operands.iter().all(|&operand| is_f32(graph.ty(operand))) => None,
+        Op::Unary(function) => element_wise::select_unary(*function),
+        Op::Binary(function) => element_wise::select_binary(*function),
+        Op::MatMul(matmul) => matmul::select(graph, matmul, operands),
+        Op::Conv(conv) => conv::select(graph, conv, operands),
+        Op::Pool(pool) => pool::select(pool),
+        Op::Reduce(reduce) => reduce::select(reduce),
+        Op::Softmax(softmax) => Some(Box::new(*softmax) as _),
+        Op::Normalize(normalize) => Some(Box::new(*normalize) as _),
+        _ => None,
+    };
+    tuned.unwrap_or_else(|| Box::new(Reference(op.clone())))
+}
+
+struct Reference(Op);
+
+impl Kernel for Reference {
+    fn describe(&self) -> String {
+        format!("{} (reference)", self.0.name())
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        _: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        self.0.reference(inputs.views, result, inputs.shapes.sizes)
+    }
+}
+
+/// One step's shapes in one run.
+#[derive(Clone, Copy)]
+pub(crate) struct Shapes<'a> {
+    step: &'a Step,
+    sizes: &'a SizeValues,
+}
+
+impl<'a> Shapes<'a> {
+    pub fn of(step: &'a Step, sizes: &'a SizeValues) -> Self {
+        Self { step, sizes }
+    }
+
+    pub fn operand(&self, position: usize) -> Dims {
+        self.sizes.dims(&self.step.operands[position].ty.shape)
+    }
+
+    pub fn result(&self) -> Dims {
+        self.sizes.dims(&self.step.result.ty.shape)
+    }
+}
+
+/// All that a step reads.
+pub(crate) struct Inputs<'a> {
+    pub cpu: &'a Cpu,
+    pub shapes: Shapes<'a>,
+    pub views: &'a [TensorView<'a>],
+    /// The operand that is in the result's memory. Its view is empty.
+    pub in_output: Option<usize>,
+}
+
+impl<'a> Inputs<'a> {
+    fn floats(&self, position: usize) -> Result<&'a [f32], Invalid> {
+        Ok(self.views[position].as_slice()?)
+    }
+
+    /// For operands that the kernel [can overwrite](Kernel::can_overwrite).
+    fn operand(&self, position: usize) -> Result<Operand<'a>, Invalid> {
+        if self.in_output == Some(position) {
+            Ok(Operand::Output)
+        } else {
+            self.floats(position).map(Operand::Slice)
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The CPU back end: turns a graph into a list of kernel calls that work in planned memory.
+//!
+//! This crate is internal to bayplan, and its API may change in any release.
+
+mod backend;
+mod constants;
+mod execute;
+mod kernel;
+mod layout;
+mod program;
+
+pub use backend::CpuBackend;
+pub use bayplan_kernels::Isa;
