@@ -1,0 +1,101 @@
+//! The one error type.
+
+use std::fmt;
+use std::path::Path;
+
+use bayplan_graph::RunError;
+use bayplan_onnx::{LoadError, Obstacle};
+use bayplan_tensor::TensorError;
+
+/// A result whose error is bayplan's.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something was refused or failed. The message names the cause, in the model's own names.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// The broad cause of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A file could not be read, written or downloaded.
+    Io,
+    /// A file is damaged, or not of the expected format.
+    Format,
+    /// The model breaks ONNX's rules, or uses something that is not supported.
+    Compile,
+    /// What the caller gave does not fit: a name, a type, a shape, a value or an option.
+    Argument,
+    /// The system has too little memory, or too few threads.
+    Resources,
+}
+
+impl Error {
+    /// The broad cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
+        Self { kind, message: message.to_string() }
+    }
+
+    pub(crate) fn argument(message: impl ToString) -> Self {
+        Self::new(ErrorKind::Argument, message)
+    }
+
+    pub(crate) fn in_file(self, path: &Path) -> Self {
+        Self::new(self.kind, format!("`{}`: {}", path.display(), self.message))
+    }
+
+    pub(crate) fn io(cause: std::io::Error) -> Self {
+        let is_content = cause.kind() == std::io::ErrorKind::InvalidData;
+        Self::new(if is_content { ErrorKind::Format } else { ErrorKind::Io }, cause)
+    }
+
+    pub(crate) fn load(cause: LoadError) -> Self {
+        match cause {
+            LoadError::Io(cause) => Self::io(cause),
+            other => Self::new(ErrorKind::Format, other),
+        }
+    }
+
+    pub(crate) fn compile(obstacles: Vec<Obstacle>) -> Self {
+        let lines: String = obstacles.iter().map(|obstacle| format!("\n  {obstacle}")).collect();
+        Self::new(ErrorKind::Compile, format!("the model cannot be compiled:{lines}"))
+    }
+
+    pub(crate) fn run(cause: RunError) -> Self {
+        match cause {
+            RunError::Node { .. } => Self::argument(cause),
+            RunError::Resources(_) => Self::new(ErrorKind::Resources, cause),
+        }
+    }
+}
+
+impl From<TensorError> for Error {
+    fn from(cause: TensorError) -> Self {
+        Self::new(
+            if cause.is_out_of_memory() { ErrorKind::Resources } else { ErrorKind::Argument },
+            cause,
+        )
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// The message as it is, since this is what `main` and `unwrap` print.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,57 @@
+//! An ONNX compiler and runtime that decides where every byte lives before the work runs.
+//!
+//! A [`Model`] is compiled once into a [`Function`], which any number of threads can share. Each
+//! thread brings its own [`Context`], and lends its inputs for one run.
+//!
+//! ```
+//! use bayplan::{Model, Options, TensorView};
+//!
+//! # std::env::set_current_dir("../..")?;
+//! let function = Model::load("examples/digits/digits.onnx")?.compile(&Options::new())?;
+//! let mut context = function.context();
+//!
+//! // A dark upright stroke on white.
+//! let pixels: Vec<f32> = (0..64).map(|at| if matches!(at % 8, 3 | 4) { 0.0 } else { 1.0 }).collect();
+//! let image = TensorView::new(&[1, 1, 8, 8], &pixels)?;
+//! let outputs = function.run(&mut context, [("image", image)])?;
+//!
+//! let probabilities: &[f32] = outputs["probabilities"].as_slice()?;
+//! assert!(probabilities[1] > 0.9);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Function::run_into`] writes the outputs into your memory too, and then a warm run allocates
+//! nothing.
+//!
+//! # Features
+//!
+//! - `hub`: `download`, which fetches models from the Hugging Face Hub.
+
+#![warn(missing_docs)]
+
+mod binding;
+mod error;
+pub mod files;
+mod function;
+#[cfg(feature = "hub")]
+mod hub;
+mod info;
+mod life_cycle;
+mod model;
+mod options;
+mod outputs;
+mod plan;
+
+pub use bayplan_tensor::{
+    Element, ElementType, Number, Tensor, TensorError, TensorView, TensorViewMut,
+};
+pub use error::{Error, ErrorKind, Result};
+pub use function::{Context, Function};
+pub use half::{bf16, f16};
+#[cfg(feature = "hub")]
+pub use hub::download;
+pub use info::{Declaration, Dim, TensorInfo};
+pub use model::Model;
+pub use options::{Options, Target};
+pub use outputs::Outputs;
+pub use plan::{MemoryPlan, PlannedStep};

@@ -1,0 +1,106 @@
+//! Loading and compiling.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use bayplan_cpu::{CpuBackend, Isa};
+use bayplan_graph::backend::Backend;
+use bayplan_graph::{Graph, ReferenceBackend, Signature, passes, text};
+
+use crate::{Declaration, Error, Function, Options, Result, Target};
+
+/// An ONNX model that has been read, but not compiled.
+pub struct Model {
+    pub(crate) onnx: bayplan_onnx::Model,
+}
+
+impl Model {
+    /// Opens an `.onnx` file. External data is looked for beside it.
+    ///
+    /// The files are mapped into memory, so they must not be changed or cut short while the `Model`
+    /// lives. A compiled [`Function`] does not depend on them.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let onnx =
+            bayplan_onnx::Model::open(path).map_err(|cause| Error::load(cause).in_file(path))?;
+        Ok(Self { onnx })
+    }
+
+    /// Reads a model from the bytes of an `.onnx` file, which must have no external data.
+    pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
+        Ok(Self { onnx: bayplan_onnx::Model::from_bytes(bytes.into()).map_err(Error::load)? })
+    }
+
+    /// Compiles the model for every length of its free axes, and packs its weights.
+    ///
+    /// If that cannot be done, the error lists everything that stands in the way.
+    pub fn compile(&self, options: &Options) -> Result<Function> {
+        let (graph, threads) = (self.graph(options)?, options.thread_count()?);
+        let signature = Signature::of(&graph);
+        // Each arm consumes the graph, so that a weight's last copy goes as soon as it is packed.
+        let backend: Box<dyn Backend> = match options.target {
+            Target::Cpu => Box::new(CpuBackend::compile(graph, Isa::fastest(), threads)),
+            Target::Reference => Box::new(ReferenceBackend::new(graph)),
+        };
+        Function::new(signature, backend)
+    }
+
+    /// Finds out whether the model would compile, without packing its weights.
+    pub fn check(&self, options: &Options) -> Result<()> {
+        options.thread_count()?;
+        self.onnx.import().map(drop).map_err(Error::compile)
+    }
+
+    /// The graph that would be compiled, as text for people. Its form may change in any release.
+    pub fn graph_text(&self, options: &Options) -> Result<String> {
+        Ok(self.graph(options)?.to_string())
+    }
+
+    /// The graph that would be compiled, in Graphviz's DOT language.
+    pub fn graph_dot(&self, options: &Options) -> Result<String> {
+        Ok(text::to_dot(&self.graph(options)?))
+    }
+
+    /// The inputs that a caller must give, as the file declares them.
+    pub fn inputs(&self) -> Vec<Declaration> {
+        self.onnx.inputs().into_iter().map(Declaration::new).collect()
+    }
+
+    /// The outputs, as the file declares them.
+    pub fn outputs(&self) -> Vec<Declaration> {
+        self.onnx.outputs().into_iter().map(Declaration::new).collect()
+    }
+
+    /// The version of ONNX's default operator set, unless the model uses only other domains.
+    pub fn opset(&self) -> Option<i64> {
+        self.onnx.opset()
+    }
+
+    /// The name and version of the program that wrote the file. It may be empty.
+    pub fn producer(&self) -> String {
+        self.onnx.producer()
+    }
+
+    /// How many nodes the model has of each operator.
+    pub fn operator_counts(&self) -> BTreeMap<String, usize> {
+        self.onnx.operator_counts()
+    }
+
+    fn graph(&self, options: &Options) -> Result<Graph> {
+        let graph = self.onnx.import().map_err(Error::compile)?;
+        Ok(match options.target {
+            Target::Cpu => passes::optimize(graph),
+            Target::Reference => passes::remove_dead_code(graph),
+        })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,57 @@
+//! The arguments that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bayplan::{Function, Model, Options, Target};
+use clap::{Args, ValueEnum};
+
+#[derive(Args)]
+pub struct ModelArgument {
+    /// An .onnx file, or hf:OWNER/REPO[/FILE] on the Hugging Face Hub
+    model: PathBuf,
+}
+
+impl ModelArgument {
+    /// The model's file, downloaded if need be.
+    pub fn path(&self) -> Result<PathBuf> {
+        match self.model.to_str().and_then(|model| model.strip_prefix("hf:")) {
+            Some(name) => Ok(bayplan::download(name)?),
+            None => Ok(self.model.clone()),
+        }
+    }
+
+    pub fn compile(&self, options: &CompileArguments) -> Result<Function> {
+        Ok(Model::load(self.path()?)?.compile(&options.options())?)
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Compiling")]
+pub struct CompileArguments {
+    /// What runs the model
+    #[arg(long, default_value = "cpu", ignore_case = true)]
+    target: TargetName,
+
+    /// Threads that work on one run [default: one for each core]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum TargetName {
+    /// Tuned kernels in planned memory
+    Cpu,
+    /// Plain, slow definitions, for checking
+    Reference,
+}
+
+impl CompileArguments {
+    pub fn options(&self) -> Options {
+        let target = match self.target {
+            TargetName::Cpu => Target::Cpu,
+            TargetName::Reference => Target::Reference,
+        };
+        Options::new().target(target).threads(self.threads.unwrap_or(0))
+    }
+}

@@ -1,0 +1,129 @@
+//! `bayplan bench`.
+
+use std::io::Write;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use bayplan::{Context, Function, Model, Outputs};
+
+use crate::arguments::{CompileArguments, ModelArgument};
+use crate::inputs::{FreeAxes, InputFiles, Inputs, make_up, views};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: ModelArgument,
+
+    /// Threads that call the model at once, each with its own context
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    callers: u16,
+
+    /// How long to keep running
+    #[arg(long, value_name = "S", default_value = "3", value_parser = parse_seconds)]
+    seconds: Duration,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    files: InputFiles,
+
+    #[command(flatten)]
+    axes: FreeAxes,
+
+    #[command(flatten)]
+    compile: CompileArguments,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}
+
+impl Arguments {
+    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let path = self.model.path()?;
+        let (function, load_ms) = timed(|| Model::load(path)?.compile(&self.compile.options()))?;
+        let mut inputs = self.files.read(&function)?;
+        for (info, shape) in self.axes.missing_shapes(&function, &inputs)? {
+            inputs.push((info.name().to_owned(), make_up(info.element_type(), &shape)?));
+        }
+
+        let callers: Vec<_> = (0..self.callers)
+            .map(|_| Caller::warm_up(&function, &inputs))
+            .collect::<Result<_>>()?;
+        let first_ms = callers[0].first_ms;
+        let timings = std::thread::scope(|scope| -> Result<Vec<Vec<f64>>> {
+            let spawn = |caller: Caller| {
+                let (function, inputs) = (&function, &inputs);
+                std::thread::Builder::new()
+                    .spawn_scoped(scope, move || caller.repeat(function, inputs, self.seconds))
+            };
+            let threads: Vec<_> = callers.into_iter().map(spawn).collect::<Result<_, _>>()?;
+            threads
+                .into_iter()
+                .map(|thread| thread.join().ok().context("a caller panicked")?)
+                .collect()
+        })?;
+
+        let runs_per_s: f64 =
+            timings.iter().map(|own| 1e3 * own.len() as f64 / own.iter().sum::<f64>()).sum();
+        let mut all = timings.concat();
+        all.sort_by(f64::total_cmp);
+        let (runs, min_ms, median_ms, p90_ms) =
+            (all.len(), all[0], all[all.len() / 2], all[all.len() * 9 / 10]);
+        if self.json {
+            let figures = serde_json::json!({
+                "median_ms": median_ms, "min_ms": min_ms, "p90_ms": p90_ms, "runs_per_s": runs_per_s,
+                "load_ms": load_ms, "first_ms": first_ms, "runs": runs,
+            });
+            writeln!(out, "{figures}")?;
+        } else {
+            writeln!(out, "load       {load_ms:.3} ms\nfirst run  {first_ms:.3} ms")?;
+            writeln!(
+                out,
+                "median     {median_ms:.3} ms (least {min_ms:.3}, 90th percentile {p90_ms:.3})"
+            )?;
+            writeln!(out, "rate       {runs_per_s:.1} runs/s over {runs} runs")?;
+        }
+        Ok(())
+    }
+}
+
+struct Caller {
+    context: Context,
+    outputs: Outputs,
+    first_ms: f64,
+}
+
+impl Caller {
+    fn warm_up(function: &Function, inputs: &Inputs) -> Result<Self> {
+        let mut context = function.context();
+        let (outputs, first_ms) = timed(|| function.run(&mut context, views(inputs)))?;
+        Ok(Self { context, outputs, first_ms })
+    }
+
+    /// The milliseconds of each run, of which there is at least one.
+    fn repeat(
+        mut self,
+        function: &Function,
+        inputs: &Inputs,
+        duration: Duration,
+    ) -> Result<Vec<f64>> {
+        let (start, mut timings) = (Instant::now(), Vec::new());
+        while timings.is_empty() || start.elapsed() < duration {
+            timings.push(
+                timed(|| {
+                    function.run_into(&mut self.context, views(inputs), self.outputs.views_mut())
+                })?
+                .1,
+            );
+        }
+        Ok(timings)
+    }
+}
+
+fn timed<T>(work: impl FnOnce() -> bayplan::Result<T>) -> Result<(T, f64)> {
+    let start = Instant::now();
+    Ok((work()?, start.elapsed().as_secs_f64() * 1e3))
+}

@@ -1,0 +1,53 @@
+//! `bayplan inspect`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use bayplan::{Model, Options, files};
+
+use crate::arguments::ModelArgument;
+use crate::display::{line, lines};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: ModelArgument,
+
+    /// Write the optimised graph for Graphviz
+    #[arg(long, value_name = "FILE")]
+    dot: Option<PathBuf>,
+
+    /// Print the optimised graph as text
+    #[arg(long)]
+    graph: bool,
+}
+
+impl Arguments {
+    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let (model, options) = (Model::load(self.model.path()?)?, Options::new());
+        let counts = model.operator_counts();
+        let sections = [
+            ("producer", Vec::from_iter(Some(model.producer()).filter(|name| !name.is_empty()))),
+            ("opset", model.opset().iter().map(i64::to_string).collect()),
+            ("inputs", model.inputs().iter().map(ToString::to_string).collect()),
+            ("outputs", model.outputs().iter().map(ToString::to_string).collect()),
+            ("operators", counts.iter().map(|(name, count)| format!("{name} x{count}")).collect()),
+        ];
+        for (title, rows) in sections {
+            for (index, row) in rows.iter().enumerate() {
+                writeln!(out, "{:10} {}", if index == 0 { title } else { "" }, line(row))?;
+            }
+        }
+
+        model.check(&options)?;
+        writeln!(out, "The model compiles.")?;
+        if self.graph {
+            writeln!(out, "\n{}", lines(&model.graph_text(&options)?))?;
+        }
+        if let Some(path) = self.dot {
+            files::write_text(path, &model.graph_dot(&options)?)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,7 @@
+//! One module for each command.
+
+pub mod bench;
+pub mod inspect;
+pub mod plan;
+pub mod run;
+pub mod test;

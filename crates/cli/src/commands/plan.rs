@@ -1,0 +1,92 @@
+//! `bayplan plan`.
+
+use std::io::Write;
+
+use anyhow::Result;
+use bayplan::MemoryPlan;
+use comfy_table::{CellAlignment, Table, presets};
+use serde_json::json;
+
+use crate::arguments::{CompileArguments, ModelArgument};
+use crate::display::{bytes, line};
+use crate::inputs::{FreeAxes, InputFiles};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: ModelArgument,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    files: InputFiles,
+
+    #[command(flatten)]
+    axes: FreeAxes,
+
+    #[command(flatten)]
+    compile: CompileArguments,
+}
+
+impl Arguments {
+    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let function = self.model.compile(&self.compile)?;
+        let given = self.files.read(&function)?;
+        let made_up = self.axes.missing_shapes(&function, &given)?;
+        let given = given.iter().map(|(name, tensor)| (name.as_str(), tensor.shape()));
+        let plan = function
+            .plan(given.chain(made_up.iter().map(|(info, shape)| (info.name(), &shape[..]))))?;
+        Ok(writeln!(out, "{}", if self.json { to_json(&plan) } else { to_table(&plan) })?)
+    }
+}
+
+fn to_json(plan: &MemoryPlan) -> String {
+    let steps = plan.steps.iter().map(|step| {
+        json!({
+            "node": step.node, "kernel": step.kernel, "result": step.result, "offset": step.offset,
+            "in_place": step.in_place, "scratch_bytes": step.scratch_bytes, "live_bytes": step.live_bytes,
+        })
+    });
+    json!({
+        "constants_bytes": plan.constants_bytes, "arena_bytes": plan.arena_bytes,
+        "live_peak_bytes": plan.live_peak_bytes, "steps": steps.collect::<Vec<_>>(),
+    })
+    .to_string()
+}
+
+fn to_table(plan: &MemoryPlan) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(["step", "kernel", "result", "offset", "live", "node"]);
+    for (index, step) in plan.steps.iter().enumerate() {
+        let place = match step.offset {
+            Some(offset) if step.in_place => format!("in place, {offset}"),
+            Some(offset) => offset.to_string(),
+            None => "output".to_owned(),
+        };
+        let (kernel, result) = (step.kernel.clone(), step.result.clone());
+        table.add_row([
+            index.to_string(),
+            kernel,
+            result,
+            place,
+            bytes(step.live_bytes),
+            line(&step.node),
+        ]);
+    }
+    for (index, column) in table.column_iter_mut().enumerate() {
+        if matches!(index, 0 | 3 | 4) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    format!(
+        "{}\n\nconstants  {}, shared by all callers\narena      {} for each caller\nlive peak  {}",
+        table.trim_fmt(),
+        bytes(plan.constants_bytes),
+        bytes(plan.arena_bytes),
+        bytes(plan.live_peak_bytes),
+    )
+}

@@ -1,0 +1,131 @@
+//! `bayplan test`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use bayplan::{Context, ErrorKind, Function, Model, Tensor, TensorView, files};
+
+use crate::arguments::CompileArguments;
+use crate::display::{line, lines};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Folders with a model.onnx, and test_data_set_N folders of input_N.pb and output_N.pb
+    #[arg(required = true, value_name = "CASE_DIR")]
+    cases: Vec<PathBuf>,
+
+    #[command(flatten)]
+    tolerance: Tolerance,
+
+    #[command(flatten)]
+    compile: CompileArguments,
+}
+
+/// A float may be off by the sum of the three.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Tolerance for floats (the three add up)")]
+struct Tolerance {
+    /// As a share of the expected element
+    #[arg(long, default_value_t = 1e-3)]
+    rtol: f64,
+
+    /// As an absolute amount
+    #[arg(long, default_value_t = 1e-7)]
+    atol: f64,
+
+    /// As a share of the expected output's largest element
+    #[arg(long, default_value_t = 0.0)]
+    peak_tol: f64,
+}
+
+impl Arguments {
+    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        let mut failed = 0;
+        for case in &self.cases {
+            let name = line(&case.display().to_string());
+            let Err(error) = self.run_case(case) else {
+                writeln!(out, "ok {name}")?;
+                continue;
+            };
+            failed += 1;
+            let is_refusal = error
+                .downcast_ref::<bayplan::Error>()
+                .is_some_and(|error| error.kind() == ErrorKind::Compile);
+            let verdict = if is_refusal { "refused" } else { "FAILED" };
+            writeln!(out, "{verdict} {name}: {}", lines(&format!("{error:#}")))?;
+        }
+        writeln!(out, "{} passed, {failed} failed", self.cases.len() - failed)?;
+        ensure!(failed == 0, "{failed} of {} cases did not pass", self.cases.len());
+        Ok(())
+    }
+
+    /// Every data set runs on one compiled function and one context.
+    fn run_case(&self, case: &Path) -> Result<()> {
+        let function = Model::load(case.join("model.onnx"))?.compile(&self.compile.options())?;
+        let mut sets: Vec<_> =
+            case.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<Result<_>>()?;
+        sets.retain(|name| name.to_string_lossy().starts_with("test_data_set_"));
+        sets.sort();
+        ensure!(!sets.is_empty(), "expected a folder test_data_set_0");
+        let mut context = function.context();
+        sets.iter().try_for_each(|set| {
+            self.run_set(&function, &mut context, &case.join(set))
+                .with_context(|| set.display().to_string())
+        })
+    }
+
+    fn run_set(&self, function: &Function, context: &mut Context, set: &Path) -> Result<()> {
+        let read = |role: &str, count: usize| -> Result<Vec<Tensor>> {
+            let file = |index: usize| set.join(format!("{role}_{index}.pb"));
+            ensure!(
+                !file(count).exists(),
+                "there is a {role}_{count}.pb, but the model has {count} {role}s"
+            );
+            (0..count).map(|index| Ok(files::read_tensor(file(index))?)).collect()
+        };
+        let (inputs, expected) =
+            (read("input", function.inputs().len())?, read("output", function.outputs().len())?);
+        let names = function.inputs().iter().map(|info| info.name());
+        let outputs = function.run(context, names.zip(inputs.iter().map(Tensor::view)))?;
+        outputs.views().zip(&expected).try_for_each(|((name, found), expected)| {
+            self.tolerance
+                .compare(found, expected.view())
+                .with_context(|| format!("output `{name}`"))
+        })
+    }
+}
+
+impl Tolerance {
+    fn compare(&self, found: TensorView<'_>, expected: TensorView<'_>) -> Result<()> {
+        let same_type =
+            found.element_type() == expected.element_type() && found.shape() == expected.shape();
+        ensure!(same_type, "expected {expected:?}, found {found:?}");
+        let (found_values, expected_values) = (found.to_f64_vec(), expected.to_f64_vec());
+        let finite = expected_values.iter().filter(|value| value.is_finite());
+        let slack =
+            self.atol + self.peak_tol * finite.fold(0.0, |peak, value| value.abs().max(peak));
+
+        let width = found.element_type().bits() / 8;
+        let is_right = |index: usize| {
+            let (a, b) = (found_values[index], expected_values[index]);
+            if !found.element_type().is_float() {
+                // By their bytes, since an `f64` cannot tell large integers apart.
+                return found.as_bytes()[index * width..][..width]
+                    == expected.as_bytes()[index * width..][..width];
+            }
+            a == b
+                || (a.is_nan() && b.is_nan())
+                || (b.is_finite() && (a - b).abs() <= slack + self.rtol * b.abs())
+        };
+        let mut wrong = (0..found.len()).filter(|&index| !is_right(index));
+        if let Some(first) = wrong.next() {
+            let (a, b, count) = (found_values[first], expected_values[first], wrong.count() + 1);
+            bail!(
+                "{count} of {} elements differ; at index {first}, expected {b}, found {a}",
+                found.len()
+            );
+        }
+        Ok(())
+    }
+}
