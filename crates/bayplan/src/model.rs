@@ -91,7 +91,7 @@ impl Model {
         let graph = self.onnx.import().map_err(Error::compile)?;
         Ok(match options.target {
             Target::Cpu => passes::optimize(graph),
-            Target::Reference => passes::remove_dead_code(graph),
+            Target::Reference => passes::widen_half_floats(graph),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use bayplan::{Context, ErrorKind, Function, Model, Tensor, TensorView, files};
+use bayplan::{Context, ElementType, ErrorKind, Function, Model, Tensor, TensorView, files};
 
 use crate::arguments::CompileArguments;
 use crate::display::{line, lines};
@@ -106,6 +106,10 @@ impl Tolerance {
         let slack =
             self.atol + self.peak_tol * finite.fold(0.0, |peak, value| value.abs().max(peak));
 
+        // As ONNX's own runner has it: two steps of a `bf16` are more than the default tolerance.
+        let is_coarse = found.element_type() == ElementType::BF16;
+        let rtol = if is_coarse { self.rtol.max(1.0 / 64.0) } else { self.rtol };
+
         let width = found.element_type().bits() / 8;
         let is_right = |index: usize| {
             let (a, b) = (found_values[index], expected_values[index]);
@@ -116,7 +120,7 @@ impl Tolerance {
             }
             a == b
                 || (a.is_nan() && b.is_nan())
-                || (b.is_finite() && (a - b).abs() <= slack + self.rtol * b.abs())
+                || (b.is_finite() && (a - b).abs() <= slack + rtol * b.abs())
         };
         let mut wrong = (0..found.len()).filter(|&index| !is_right(index));
         if let Some(first) = wrong.next() {

@@ -4,6 +4,7 @@ mod compound;
 mod constants;
 mod dead_code;
 mod epilogues;
+mod half_floats;
 mod patterns;
 mod rewrite;
 mod simplify;
@@ -14,6 +15,7 @@ pub use compound::recognise_compounds;
 pub use constants::fold_constants;
 pub use dead_code::remove_dead_code;
 pub use epilogues::{fuse_epilogues, fuse_product_operands};
+pub use half_floats::widen_half_floats;
 pub use simplify::simplify;
 pub use transposes::{relax_transposes, sink_transposes};
 pub use weight_scales::fold_weight_scales;
@@ -24,7 +26,7 @@ pub type Pass = fn(Graph) -> Graph;
 
 /// The passes that suit every target, in order.
 const PIPELINE: &[(&str, Pass)] = &[
-    ("remove_dead_code", remove_dead_code),
+    ("widen_half_floats", widen_half_floats),
     ("simplify", simplify),
     ("sink_transposes", sink_transposes),
     ("recognise_compounds", recognise_compounds),

@@ -62,7 +62,7 @@ impl DerefMut for Rewriter {
 
 pub(super) fn rewrite(
     mut graph: Graph,
-    rule: impl Fn(&mut Rewriter, &Candidate<'_>) -> Option<ValueId>,
+    mut rule: impl FnMut(&mut Rewriter, &Candidate<'_>) -> Option<ValueId>,
 ) -> Graph {
     let old_readers = graph.reader_counts();
     let mut cx = Rewriter { builder: Builder::default(), readers: Vec::new() };
