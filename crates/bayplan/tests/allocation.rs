@@ -1,0 +1,113 @@
+//! A warm run allocates nothing, and writes straight into the caller's memory.
+
+#![allow(unsafe_code)]
+
+mod support;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use bayplan::{Function, Model, Options, Tensor, TensorViewMut};
+use support::*;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: it passes every request on. The default `realloc` and `alloc_zeroed` go through `alloc`.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn allocations_in<T>(work: impl FnOnce() -> T) -> (usize, T) {
+    let before = ALLOCATIONS.get();
+    let result = work();
+    (ALLOCATIONS.get() - before, result)
+}
+
+/// One context alternates between the sets of inputs.
+fn check_warm_runs(function: &Function, sets: &[Vec<Tensor>]) {
+    let mut context = function.context();
+    let (cold, mut outputs): (_, Vec<_>) = allocations_in(|| {
+        sets.iter().map(|set| function.run(&mut context, named(function, set)).unwrap()).collect()
+    });
+    assert!(cold > 0, "the counter must see a cold run");
+    for (set, outputs) in sets.iter().zip(&mut outputs) {
+        let expected = outputs.clone();
+        outputs.views_mut().for_each(|(_, mut view)| view.as_mut_bytes().fill(0xff));
+        let (warm, rest) = allocations_in(|| {
+            function.run_into(&mut context, named(function, set), outputs.views_mut())
+        });
+        assert_eq!((warm, rest.unwrap().len()), (0, 0));
+        assert_eq!(*outputs, expected);
+    }
+}
+
+#[test]
+fn warm_runs_into_the_callers_outputs_allocate_nothing() {
+    for threads in [1, 2] {
+        let options = Options::new().threads(threads);
+        let digits = Model::load(digits_file("digits.onnx")).unwrap().compile(&options).unwrap();
+        check_warm_runs(&digits, &[1, 40].map(|batch| vec![random_tensor(0, &[batch, 1, 8, 8])]));
+        let attention = attention_model().compile(&options).unwrap();
+        check_warm_runs(
+            &attention,
+            &[(1, 5), (3, 70)].map(|(batch, tokens)| attention_inputs(0, batch, tokens).into()),
+        );
+    }
+}
+
+#[test]
+fn many_inputs_and_reference_kernels_allocate_nothing_either() {
+    let names: Vec<String> = (0..70).map(|index| format!("x{index}")).collect();
+    let model = names.iter().fold(Onnx::new(), |model, name| model.input(name, F32, "n"));
+    let model =
+        model.node(&format!("sum Sum {}", names.join(" "))).node("y Cos sum").node("z ArgMax y");
+    let function =
+        model.output("y").output("z").output("x3").compile(&Options::new().threads(1)).unwrap();
+    check_warm_runs(&function, &[(0..70).map(|seed| random_tensor(seed, &[9])).collect()]);
+}
+
+#[test]
+fn an_output_is_computed_in_the_callers_memory_and_nowhere_else() {
+    let model = Onnx::new().input("x", F32, "n 2").node("r Relu x").node("y Flatten r").output("y");
+    let function = model.compile(&Options::new()).unwrap();
+    let plan = function.plan([("x", [2, 2])]).unwrap();
+    assert_eq!((plan.steps.len(), plan.steps[0].offset, plan.arena_bytes), (1, None, 0));
+
+    let x = Tensor::new(&[2, 2], &[1_f32, -2.0, -3.0, 4.0]).unwrap();
+    let mut memory = [9_f32; 6];
+    let y = TensorViewMut::new(&[2, 2], &mut memory[1..5]).unwrap();
+    function.run_into(&mut function.context(), [("x", x.view())], [("y", y)]).unwrap();
+    assert_eq!(memory, [9.0, 1.0, 0.0, 0.0, 4.0, 9.0]);
+}
+
+#[test]
+fn outputs_that_are_not_lent_are_returned() {
+    let function = attention_model().compile(&Options::new()).unwrap();
+    let (mut context, inputs) = (function.context(), attention_inputs(0, 2, 5));
+    let shapes = function.output_shapes([("ids", &[2, 5][..]), ("mask", &[2, 1, 5])]).unwrap();
+    assert_eq!(shapes, [[2, 5, 96], [2, 5, 5]]);
+
+    let all = function.run(&mut context, named(&function, &inputs)).unwrap();
+    let mut hidden = random_tensor(0, &shapes[0]);
+    let rest = function
+        .run_into(&mut context, named(&function, &inputs), [("hidden", hidden.view_mut())])
+        .unwrap();
+    assert_eq!(hidden, all["hidden"]);
+    assert_eq!(rest.into_vec(), [("weights".to_owned(), all["weights"].clone())]);
+}

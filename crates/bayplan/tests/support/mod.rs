@@ -1,0 +1,139 @@
+//! Writes small ONNX models.
+
+#![allow(dead_code, reason = "each test file uses its own part")]
+
+use std::path::PathBuf;
+
+use bayplan::{Function, Model, Options, Tensor};
+use bayplan_onnx::proto::*;
+use prost::Message;
+
+pub const F32: i32 = 1;
+pub const I64: i32 = 7;
+
+pub fn digits_file(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "../../examples/digits", name].iter().collect()
+}
+
+pub fn random_tensor(seed: u64, shape: &[usize]) -> Tensor {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let values: Vec<f32> = (0..shape.iter().product()).map(|_: usize| rng.f32() - 0.5).collect();
+    Tensor::new(shape, &values).unwrap()
+}
+
+#[derive(Clone)]
+pub struct Onnx {
+    pub opset: i64,
+    pub graph: GraphProto,
+}
+
+impl Onnx {
+    pub fn new() -> Self {
+        Self { opset: 17, graph: GraphProto::default() }
+    }
+
+    /// `shape` lists lengths and names, as in "batch 3".
+    pub fn input(mut self, name: &str, elem_type: i32, shape: &str) -> Self {
+        let dim = |word: &str| Dimension {
+            dim_value: word.parse().ok(),
+            dim_param: Some(word.to_owned()),
+        };
+        let shape = Some(TensorShapeProto { dim: shape.split_whitespace().map(dim).collect() });
+        let tensor_type = Some(TensorTypeProto { elem_type, shape });
+        self.graph.input.push(ValueInfoProto {
+            name: name.to_owned(),
+            r#type: Some(TypeProto { tensor_type }),
+        });
+        self
+    }
+
+    pub fn weight(mut self, name: &str, shape: &[usize]) -> Self {
+        let tensor = random_tensor(self.graph.initializer.len() as u64, shape);
+        self.graph.initializer.push(TensorProto {
+            name: name.to_owned(),
+            data_type: F32,
+            dims: shape.iter().map(|&len| len as i64).collect(),
+            raw_data: tensor.view().as_bytes().to_vec().into(),
+            ..TensorProto::default()
+        });
+        self
+    }
+
+    /// `text` is the output, the operator and the inputs, as in "y Add a b".
+    pub fn node(mut self, text: &str) -> Self {
+        let words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
+        let (output, op_type, input) = (
+            words[0].split(',').map(str::to_owned).collect(),
+            words[1].clone(),
+            words[2..].to_vec(),
+        );
+        self.graph.node.push(NodeProto { output, op_type, input, ..NodeProto::default() });
+        self
+    }
+
+    /// Gives the last node a list of integers.
+    pub fn ints(mut self, name: &str, ints: &[i64]) -> Self {
+        let (name, ints, r#type) = (name.to_owned(), ints.to_vec(), AttributeType::Ints.into());
+        let attribute = AttributeProto { name, ints, r#type, ..AttributeProto::default() };
+        self.graph.node.last_mut().unwrap().attribute.push(attribute);
+        self
+    }
+
+    pub fn output(mut self, name: &str) -> Self {
+        self.graph.output.push(ValueInfoProto { name: name.to_owned(), r#type: None });
+        self
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: self.opset }];
+        ModelProto {
+            ir_version: 8,
+            graph: Some(self.graph.clone()),
+            opset_import,
+            ..ModelProto::default()
+        }
+        .encode_to_vec()
+    }
+
+    pub fn compile(&self, options: &Options) -> bayplan::Result<Function> {
+        Model::from_bytes(self.to_bytes())?.compile(options)
+    }
+}
+
+/// Embeddings and one attention block: `ids` of `[batch, tokens]` and `mask` of `[batch, 1, tokens]`
+/// give `hidden` and `weights`.
+pub fn attention_model() -> Onnx {
+    (Onnx::new().input("ids", I64, "batch tokens").input("mask", F32, "batch 1 tokens"))
+        .weight("table", &[50, 96])
+        .weight("wq", &[96, 96])
+        .weight("wv", &[96, 96])
+        .weight("gain", &[96])
+        .node("x Gather table ids")
+        .node("q MatMul x wq")
+        .node("k Transpose x")
+        .ints("perm", &[0, 2, 1])
+        .node("scores MatMul q k")
+        .node("masked Add scores mask")
+        .node("weights Softmax masked")
+        .node("mixed MatMul weights x")
+        .node("projected MatMul mixed wv")
+        .node("curved Tanh projected")
+        .node("sum Add curved x")
+        .node("hidden LayerNormalization sum gain gain")
+        .output("hidden")
+        .output("weights")
+}
+
+pub fn attention_inputs(seed: u64, batch: usize, tokens: usize) -> [Tensor; 2] {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let ids: Vec<i64> = (0..batch * tokens).map(|_| rng.i64(0..50)).collect();
+    [Tensor::new(&[batch, tokens], &ids).unwrap(), random_tensor(seed, &[batch, 1, tokens])]
+}
+
+/// Pairs tensors with a function's inputs, in order.
+pub fn named<'a>(
+    function: &'a Function,
+    tensors: &'a [Tensor],
+) -> impl Iterator<Item = (&'a str, bayplan::TensorView<'a>)> {
+    function.inputs().iter().map(|info| info.name()).zip(tensors.iter().map(Tensor::view))
+}

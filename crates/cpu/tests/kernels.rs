@@ -1,0 +1,285 @@
+//! Every tuned kernel against its primitive's reference, at ragged sizes.
+
+mod support;
+
+use std::convert::identity;
+
+use bayplan_graph::ops::*;
+use bayplan_graph::{Op, Size, ValueId};
+use bayplan_tensor::ElementType;
+use bayplan_tensor::shape::permute;
+use support::Case;
+
+const UNARY: [Unary; 15] = [
+    Unary::Clip { low: -0.5, high: 0.25 },
+    Unary::Gelu,
+    Unary::GeluTanh,
+    Unary::HardSwish,
+    Unary::LeakyRelu { slope: 0.1 },
+    Unary::Relu,
+    Unary::Sigmoid,
+    Unary::Silu,
+    Unary::Tanh,
+    Unary::Abs,
+    Unary::Erf,
+    Unary::Exp,
+    Unary::Neg,
+    Unary::Reciprocal,
+    Unary::Sqrt,
+];
+
+/// Checks one node for each seed. Some are skipped, where the drawn sizes make no valid node.
+fn for_seeds(count: u64, node: impl Fn(&mut Case) -> Option<ValueId>) {
+    let mut checked = 0;
+    for seed in 0..count {
+        let mut case = Case::new(seed);
+        let Some(result) = node(&mut case) else { continue };
+        // Every other result stays in the arena, where it can overwrite an operand.
+        let output = if seed % 2 == 0 { result } else { in_arena(&mut case, result) };
+        case.check(&[output], identity);
+        checked += 1;
+    }
+    assert!(checked > count / 2, "only {checked} of {count} seeds made a node");
+}
+
+fn in_arena(case: &mut Case, value: ValueId) -> ValueId {
+    case.builder.add(Expand::default(), &[value]).unwrap()
+}
+
+fn operand(case: &mut Case, shape: &[usize]) -> ValueId {
+    let input = case.input(shape, 0);
+    if case.rng.bool() { input } else { in_arena(case, input) }
+}
+
+/// One axis in some is long enough to be shared among threads.
+fn shape(case: &mut Case, rank: usize) -> Vec<usize> {
+    let mut shape: Vec<_> = (0..rank).map(|_| case.pick(&[1, 2, 3, 5, 8])).collect();
+    if let Some(len) = case.rng.choice(&mut shape) {
+        *len = case.pick(&[0, 1, 4, 15, 16, 17, 33, 70, 1030, 2500]);
+    }
+    shape
+}
+
+fn broadcastable_to(case: &mut Case, shape: &[usize]) -> Vec<usize> {
+    let dropped = if case.rng.bool() { 0 } else { case.rng.usize(..=shape.len()) };
+    shape[dropped..].iter().map(|&len| if case.rng.u8(..4) == 0 { 1 } else { len }).collect()
+}
+
+/// Adds the product that `make` gives for a random epilogue.
+fn with_epilogue(
+    case: &mut Case,
+    factors: [ValueId; 2],
+    make: impl Fn(Epilogue) -> Op,
+) -> Option<ValueId> {
+    let plain = case.builder.add(make(Epilogue::default()), &factors).ok()?;
+    let shape = case.dims(plain);
+    let epilogue = Epilogue {
+        scale: case.pick(&[1.0, 0.5]),
+        bias: case.rng.bool(),
+        residual: case.rng.bool(),
+        then: case.rng.bool().then(|| case.pick(&UNARY[..9])),
+    };
+    let mut operands = factors.to_vec();
+    if epilogue.bias {
+        operands.push(case.input_or_constant(&shape[shape.len() - 1..]));
+    }
+    if epilogue.residual {
+        let shape = if case.rng.u8(..4) == 0 { broadcastable_to(case, &shape) } else { shape };
+        operands.push(operand(case, &shape));
+    }
+    Some(case.builder.add(make(epilogue), &operands).unwrap())
+}
+
+#[test]
+fn matrix_products() {
+    for_seeds(400, |case| {
+        let rows = case.pick(&[1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 150]);
+        let depth = case.pick(&[0, 1, 3, 4, 9, 32, 385, 800]);
+        let columns = case.pick(&[1, 3, 4, 8, 9, 16, 17, 24, 50]);
+        let batch = case.pick(&[&[][..], &[1], &[3], &[2, 2]]);
+        let [lhs, rhs] = [[rows, depth], [depth, columns]]
+            .map(|matrix| [&broadcastable_to(case, batch), &matrix[..]].concat());
+
+        let mut op = MatMul::default();
+        if case.rng.bool() {
+            op.lhs_axes = [case.permutation(lhs.len() - 1), vec![lhs.len() - 1]].concat();
+        }
+        if case.rng.bool() {
+            op.rhs_axes = case.permutation(rhs.len());
+        }
+        let stored = |shape: Vec<usize>, axes: &[usize]| {
+            if axes.is_empty() {
+                shape
+            } else {
+                permute(&shape, &Transpose::inverse(axes)).to_vec()
+            }
+        };
+        let factors = [
+            operand(case, &stored(lhs, &op.lhs_axes)),
+            case.input_or_constant(&stored(rhs, &op.rhs_axes)),
+        ];
+        with_epilogue(case, factors, |epilogue| MatMul { epilogue, ..op.clone() }.into())
+    });
+}
+
+fn convolution(case: &mut Case, groups: usize, inputs: usize, outputs: usize) -> Option<ValueId> {
+    let axes = case.pick(&[1, 2, 2]);
+    let mut image = vec![case.pick(&[1, 2])];
+    image.extend((0..axes).map(|_| case.pick(&[1, 4, 7, 13])));
+    image.push(groups * inputs);
+    let mut filters = vec![groups * outputs, inputs];
+    filters.extend((0..axes).map(|_| case.pick(&[1, 2, 3, 3, 5])));
+    let mut window = case.window(axes);
+    if case.rng.u8(..8) == 0 {
+        filters[2..].fill(1);
+        window = Window {
+            strides: vec![1; axes],
+            before: vec![Size::ZERO; axes],
+            after: vec![Size::ZERO; axes],
+            ..window
+        };
+    }
+    let factors = [operand(case, &image), case.input_or_constant(&filters)];
+    with_epilogue(case, factors, |epilogue| {
+        Conv { window: window.clone(), groups, epilogue }.into()
+    })
+}
+
+#[test]
+fn convolutions() {
+    for_seeds(400, |case| {
+        let groups = case.pick(&[1, 1, 1, 2, 3]);
+        let (inputs, outputs) =
+            case.pick(&[(1, 2), (3, 8), (3, 17), (16, 5), (17, 24), (50, 3), (390, 2)]);
+        convolution(case, groups, inputs, outputs)
+    });
+}
+
+#[test]
+fn depthwise_convolutions() {
+    for_seeds(300, |case| {
+        let channels = case.pick(&[1, 3, 8, 13, 16, 27, 75]);
+        convolution(case, channels, 1, 1)
+    });
+}
+
+#[test]
+fn pools() {
+    for_seeds(300, |case| {
+        let axes = case.pick(&[1, 2]);
+        let mut image = vec![case.pick(&[1, 3])];
+        image.extend((0..axes).map(|_| case.pick(&[1, 4, 7, 20])));
+        image.push(case.pick(&[1, 5, 35]));
+        let pool = Pool {
+            function: case.pick(&[Pooling::Max, Pooling::Mean, Pooling::MeanWithPadding]),
+            kernel: (0..axes).map(|_| case.pick(&[1, 2, 3])).collect(),
+            window: case.window(axes),
+            round_up: case.rng.bool(),
+        };
+        let x = sometimes_nan(case, &image);
+        case.builder.add(pool, &[x]).ok()
+    });
+}
+
+/// In a third of the cases, about one element in twenty is NaN.
+fn sometimes_nan(case: &mut Case, shape: &[usize]) -> ValueId {
+    let x = operand(case, shape);
+    if case.rng.u8(..3) > 0 {
+        return x;
+    }
+    let shifted = case.builder.binary_scalar(Binary::Add, x, 0.9).unwrap();
+    case.builder.unary(Unary::Sqrt, shifted).unwrap()
+}
+
+#[test]
+fn element_wise_functions() {
+    for_seeds(600, |case| {
+        let rank = case.rng.usize(..4);
+        let full = shape(case, rank);
+        let [a, b, c] = [0; 3].map(|_| {
+            let shape = broadcastable_to(case, &full);
+            sometimes_nan(case, &shape)
+        });
+        let unary = case.pick(&UNARY);
+        let binary = case.pick(&[
+            Binary::Add,
+            Binary::Div,
+            Binary::Max,
+            Binary::Min,
+            Binary::Mul,
+            Binary::Sub,
+        ]);
+        match case.rng.u8(..4) {
+            0 => case.builder.unary(unary, a).ok(),
+            1 => {
+                let condition = case.builder.binary_scalar(Binary::Less, c, 0.5).ok()?;
+                case.builder.add(Select, &[condition, a, b]).ok()
+            }
+            _ => case.builder.binary(binary, a, b).ok(),
+        }
+    });
+}
+
+#[test]
+fn softmax_and_norms() {
+    for_seeds(300, |case| {
+        let shape = shape(case, 3);
+        let x = sometimes_nan(case, &shape);
+        if case.rng.bool() {
+            let steep = case.builder.binary_scalar(Binary::Mul, x, case.rng.f64() * 200.0).ok()?;
+            return case.builder.add(Softmax { log: case.rng.bool() }, &[steep]).ok();
+        }
+        let [center, scale, bias] = [0; 3].map(|_| case.rng.bool());
+        let mut operands = vec![x];
+        operands.extend(
+            (0..usize::from(scale) + usize::from(bias)).map(|_| operand(case, &shape[2..])),
+        );
+        case.builder.add(Normalize { center, epsilon: 1e-3, scale, bias }, &operands).ok()
+    });
+}
+
+#[test]
+fn reductions() {
+    for_seeds(300, |case| {
+        let shape = shape(case, 4);
+        let function =
+            case.pick(&[Reduction::Max, Reduction::Mean, Reduction::Min, Reduction::Sum]);
+        let axes = (0..4).filter(|_| case.rng.bool()).collect();
+        let x = sometimes_nan(case, &shape);
+        case.builder.add(Reduce { function, axes }, &[x]).ok()
+    });
+}
+
+#[test]
+fn strided_copies_of_every_width() {
+    for_seeds(500, |case| {
+        let rank = case.rng.usize(1..=4);
+        let full = shape(case, rank);
+        let lengths: Vec<Size> = full.iter().map(|&len| len.into()).collect();
+        let (op, from): (Op, _) = match case.rng.u8(..4) {
+            0 => (Expand { shape: lengths }.into(), broadcastable_to(case, &full)),
+            1 => {
+                let mut slice = Slice::whole(&lengths);
+                for (axis, &len) in full.iter().enumerate().filter(|(_, len)| **len > 0) {
+                    let (start, step) = (case.rng.usize(..len), case.pick(&[1, 1, 2, -1, -3_i64]));
+                    let room = if step > 0 { len - start } else { start + 1 };
+                    (slice.starts[axis], slice.steps[axis]) = (start.into(), step);
+                    slice.shape[axis] = room.div_ceil(step.unsigned_abs() as usize).into();
+                }
+                (slice.into(), full)
+            }
+            _ => (Transpose { axes: case.permutation(rank) }.into(), full),
+        };
+        let element = case.pick(&[
+            ElementType::F32,
+            ElementType::F32,
+            ElementType::I8,
+            ElementType::F16,
+            ElementType::I64,
+        ]);
+        let x = case.input(&from, 0);
+        let x = case.builder.binary_scalar(Binary::Mul, x, 100.0).ok()?;
+        let x = case.builder.cast(x, element).ok()?;
+        case.builder.add(op, &[x]).ok()
+    });
+}

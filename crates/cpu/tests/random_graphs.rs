@@ -1,0 +1,235 @@
+//! Optimised, planned graphs against the reference's run of the graph as it was written.
+
+mod support;
+
+use bayplan_graph::ops::*;
+use bayplan_graph::{Invalid, Size, ValueId, invalid, passes, text};
+use bayplan_tensor::ElementType;
+use support::Case;
+
+type Grown = Result<ValueId, Invalid>;
+
+#[test]
+fn optimising_and_planning_change_no_result() {
+    for seed in 0..1500 {
+        let (case, outputs) = random_graph(seed);
+        case.check(&outputs, passes::optimize);
+    }
+}
+
+#[test]
+fn the_text_form_of_an_optimised_graph_means_the_same() {
+    for seed in 2000..2200 {
+        let (case, outputs) = random_graph(seed);
+        case.check(&outputs, |graph| {
+            text::parse(&format!("{:#}", passes::optimize(graph))).unwrap()
+        });
+    }
+}
+
+/// Mostly a chain, so that rewrites find their patterns, with second readers and inner outputs.
+fn random_graph(seed: u64) -> (Case, Vec<ValueId>) {
+    let mut case = Case::new(seed);
+    let shape: Vec<usize> =
+        (0..case.rng.usize(2..=4)).map(|_| case.pick(&[1, 3, 3, 4, 6])).collect();
+    let free = case.rng.usize(..shape.len());
+    let mut values = vec![case.input(&shape, free)];
+    for _ in 0..case.rng.usize(2..20) {
+        let x = if case.rng.u8(..5) > 0 { values[values.len() - 1] } else { case.pick(&values) };
+        let other = case.pick(&values);
+        let first_new = case.builder.nodes().len();
+        if let Ok(value) = grow(&mut case, x, other) {
+            // A value from inside a pattern may get another reader too.
+            let inner = case.builder.nodes().skip(first_new).map(|(value, _)| value);
+            let inner: Vec<_> = inner
+                .filter(|&value| {
+                    case.builder.producer(value).is_some()
+                        && case.builder.ty(value).element == ElementType::F32
+                })
+                .collect();
+            values.extend(case.rng.choice(inner).filter(|_| case.rng.u8(..4) == 0));
+            values.push(value);
+        }
+    }
+    let mut outputs = vec![values[values.len() - 1]];
+    outputs.extend((0..case.rng.usize(..3)).map(|_| case.pick(&values)));
+    (case, outputs)
+}
+
+fn grow(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
+    let (dims, shape) = (case.dims(x), case.builder.ty(x).shape.clone());
+    if dims.iter().product::<usize>() > 2000 {
+        return Err(invalid!("large enough"));
+    }
+    let axis = case.rng.usize(..dims.len());
+    match case.rng.u8(..16) {
+        0 | 1 => product(case, x),
+        2 | 3 => convolution(case, x),
+        4..=6 => arithmetic(case, x, other),
+        7 => {
+            let function = case.pick(&[
+                Unary::Relu,
+                Unary::Tanh,
+                Unary::Neg,
+                Unary::Sin,
+                Unary::Clip { low: -0.5, high: 0.5 },
+            ]);
+            case.builder.unary(function, x)
+        }
+        8 | 9 => {
+            let axes = case.permutation(dims.len());
+            case.builder.add(Transpose { axes }, &[x])
+        }
+        10 => {
+            let function = case.pick(&[Reduction::Mean, Reduction::Max]);
+            case.builder.add(Reduce { function, axes: vec![axis] }, &[x])
+        }
+        11 => norm(case, x),
+        12 => gated(case, x, other),
+        13 => {
+            let mut swapped = shape;
+            swapped.swap(0, axis);
+            case.builder.add(Reshape { shape: swapped }, &[x])
+        }
+        14 => case.builder.add(Softmax { log: false }, &[x]),
+        _ => resize_axis(case, x, axis),
+    }
+}
+
+/// The length of an axis, if it is fixed.
+fn fixed(case: &Case, x: ValueId, axis: usize) -> Result<usize, Invalid> {
+    case.builder.ty(x).shape[axis].fixed().ok_or_else(|| invalid!("the axis is free"))
+}
+
+fn product(case: &mut Case, x: ValueId) -> Grown {
+    let depth = fixed(case, x, case.builder.ty(x).rank() - 1)?;
+    let columns = case.pick(&[depth, 3]);
+    let weights = if case.rng.bool() {
+        case.input_or_constant(&[depth, columns])
+    } else {
+        let stored = case.input_or_constant(&[columns, depth]);
+        case.builder.transpose(stored, &[1, 0])?
+    };
+    case.builder.add(MatMul::default(), &[x, weights])
+}
+
+/// Channels first, wrapped in transposes as the importer does it.
+fn convolution(case: &mut Case, x: ValueId) -> Grown {
+    let (rank, channels) = (case.builder.ty(x).rank(), fixed(case, x, 1)?);
+    let (groups, kernel) = (case.pick(&[1, channels]), case.pick(&[1, 3]));
+    let weights =
+        case.constant(&[&[channels, channels / groups][..], &vec![kernel; rank - 2]].concat());
+    let pads = vec![Size::from(kernel / 2); rank - 2];
+    let window = Window {
+        before: pads.clone(),
+        after: pads,
+        dilations: vec![1; rank - 2],
+        ..case.window(rank - 2)
+    };
+    let to_last: Vec<usize> = [0].into_iter().chain(2..rank).chain([1]).collect();
+    let x = case.builder.transpose(x, &to_last)?;
+    let y = case.builder.add(Conv { window, groups, ..Conv::default() }, &[x, weights])?;
+    case.builder.transpose(y, &Transpose::inverse(&to_last))
+}
+
+/// With an earlier value, a scalar, or a vector along one axis, which may widen `x`.
+fn arithmetic(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
+    let dims = case.dims(x);
+    let axis = case.pick(&[0, 1, 1, dims.len() - 1, dims.len() - 1]);
+    let mut along = vec![1; dims.len() - axis];
+    along[0] = if dims[axis] == 1 { case.pick(&[1, 2]) } else { dims[axis] };
+    let operand = match case.rng.u8(..6) {
+        0 | 1 if case.dims(other) == dims => other,
+        0 => case.input(&dims, 1),
+        1 => case.constant(&[]),
+        2 => case.constant(&[1, 1, 1]),
+        3 => case.input(&along, 0),
+        _ => case.constant(&along),
+    };
+    let function =
+        case.pick(&[Binary::Add, Binary::Add, Binary::Mul, Binary::Mul, Binary::Sub, Binary::Max]);
+    if case.rng.bool() {
+        case.builder.binary(function, x, operand)
+    } else {
+        case.builder.binary(function, operand, x)
+    }
+}
+
+/// A layer or RMS norm, or a near miss on another axis.
+fn norm(case: &mut Case, x: ValueId) -> Grown {
+    let last = case.builder.ty(x).rank() - 1;
+    let [first, second] = [0; 2].map(|_| Reduce {
+        function: Reduction::Mean,
+        axes: vec![case.pick(&[0, last, last, last])],
+    });
+    let (b, rng) = (&mut case.builder, &mut case.rng);
+    let mean = b.add(first, &[x])?;
+    let centered = b.binary(Binary::Sub, x, mean)?;
+    let [measured, scaled] = [0; 2].map(|_| if rng.u8(..3) == 0 { x } else { centered });
+    let squares = b.binary_scalar(Binary::Pow, measured, 2.0)?;
+    let variance = b.add(second, &[squares])?;
+    let padded = b.binary_scalar(Binary::Add, variance, 0.5)?;
+    let deviation = b.unary(Unary::Sqrt, padded)?;
+    if rng.bool() {
+        return b.binary(Binary::Div, scaled, deviation);
+    }
+    let gain = b.unary(Unary::Reciprocal, deviation)?;
+    b.binary(Binary::Mul, gain, scaled)
+}
+
+/// SiLU or either GELU, or a near miss with another operand or constant.
+fn gated(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
+    let gated = if case.dims(other) == case.dims(x) && case.rng.u8(..3) == 0 { other } else { x };
+    let [root, cubic, one, half] = [std::f64::consts::SQRT_2, 0.044715, 1.0, 0.5]
+        .map(|value| value * case.pick(&[1.0, 1.0, 1.0, 1.0, 1.5]));
+    let b = &mut case.builder;
+    let curve = match case.rng.u8(..3) {
+        0 => {
+            let gate = b.unary(Unary::Sigmoid, x)?;
+            return b.binary(Binary::Mul, gate, gated);
+        }
+        1 => {
+            let argument = b.binary_scalar(Binary::Div, x, root)?;
+            b.unary(Unary::Erf, argument)?
+        }
+        _ => {
+            let cube = b.binary_scalar(Binary::Pow, x, 3.0)?;
+            let term = b.binary_scalar(Binary::Mul, cube, cubic)?;
+            let sum = b.binary(Binary::Add, x, term)?;
+            let argument = b.binary_scalar(Binary::Mul, sum, root / std::f64::consts::PI.sqrt())?;
+            b.unary(Unary::Tanh, argument)?
+        }
+    };
+    let mut factors =
+        [gated, b.binary_scalar(Binary::Add, curve, one)?, b.scalar(ElementType::F32, half)?];
+    case.rng.shuffle(&mut factors);
+    let pair = b.binary(Binary::Mul, factors[0], factors[1])?;
+    b.binary(Binary::Mul, pair, factors[2])
+}
+
+fn resize_axis(case: &mut Case, x: ValueId, axis: usize) -> Grown {
+    let shape = case.builder.ty(x).shape.clone();
+    match case.rng.u8(..3) {
+        0 => {
+            let negated = case.builder.unary(Unary::Neg, x)?;
+            case.builder.add(Concat { axis }, &[x, negated])
+        }
+        1 => {
+            let mut slice = Slice::whole(&shape);
+            slice.steps[axis] = 2;
+            slice.shape[axis] = case.builder.sizes().ceil_div(shape[axis], Size::Fixed(2));
+            case.builder.add(slice, &[x])
+        }
+        _ => {
+            let mode = case.pick(&[PadMode::Constant, PadMode::Edge, PadMode::Wrap]);
+            let mut pad = Pad {
+                mode,
+                before: vec![Size::ZERO; shape.len()],
+                after: vec![Size::ZERO; shape.len()],
+            };
+            pad.before[axis] = case.rng.usize(..3).into();
+            let value = case.constant(&[]);
+            case.builder.add(pad, &[x, value])
+        }
+    }
+}

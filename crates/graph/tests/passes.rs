@@ -1,0 +1,215 @@
+//! Each pass as text in, text out. That rewrites keep the meaning is tested by running them, in the
+//! `cpu` crate.
+
+use bayplan_graph::passes::{self, Pass};
+use bayplan_graph::text::parse;
+use bayplan_graph::verify;
+use expect_test::{Expect, expect};
+
+fn check(pass: Pass, text: &str, expected: Expect) {
+    let graph = pass(parse(text).unwrap());
+    assert_eq!(verify(&graph), Ok(()));
+    expected.assert_eq(&graph.to_string());
+}
+
+/// The operators that are left after all passes.
+fn operators(text: &str) -> Vec<&'static str> {
+    let graph = passes::optimize(parse(text).unwrap());
+    graph.nodes().filter_map(|(value, _)| Some(graph.producer(value)?.0.name())).collect()
+}
+
+#[test]
+fn arithmetic_on_shapes_becomes_sizes() {
+    check(
+        passes::remove_dead_code,
+        "graph(%x: f32[b, s]) {
+          %shape = sizes {shape = [2], values = [b, s]}
+          %order = const i64[2] [1, 0]
+          %swapped = gather %shape, %order
+          %product = mul %shape, %swapped
+          %minus_one = const i64[] [-1]
+          %is_inferred = equal %product, %minus_one
+          %y = select %is_inferred, %order, %product
+          return %y
+        }",
+        expect![[r#"
+            graph(%x: f32[b, s]) {
+              %0: i64[2] = sizes {shape = [2], values = [b * s, b * s]}
+              return %0 as y
+            }"#]],
+    );
+}
+
+#[test]
+fn large_constants_fold_unless_they_would_grow() {
+    let with_rows = |rows: usize| {
+        operators(&format!(
+            "graph() {{ %one = const f32[] [1]  %y = expand %one {{shape = [{rows}, 100]}}  return %y }}"
+        ))
+    };
+    assert_eq!(with_rows(100), [""; 0]);
+    assert_eq!(with_rows(100_000), ["expand"]);
+}
+
+#[test]
+fn bias_residual_and_activation_join_the_product() {
+    check(
+        passes::fuse_epilogues,
+        "graph(%x: f32[n, 8], %w: f32[8, 8], %b: f32[8]) {
+          %p = matmul %x, %w
+          %q = add %b, %p
+          %r = add %q, %x
+          %y = relu %r
+          return %y
+        }",
+        expect![[r#"
+            graph(%x: f32[n, 8], %w: f32[8, 8], %b: f32[8]) {
+              %0: f32[n, 8] = matmul %x, %w, %b, %x {bias = true, residual = true, then = relu}
+              return %0 as y
+            }"#]],
+    );
+}
+
+#[test]
+fn a_product_is_left_alone_if_it_is_read_again_widened_or_finished() {
+    let after_product = |rest: &str| {
+        operators(&format!(
+            "graph(%x: f32[1, 8], %w: f32[8, 8], %wide: f32[n, 8]) {{ %p = matmul %x, %w {rest} }}"
+        ))
+    };
+    assert_eq!(after_product("%y = relu %p  return %y"), ["matmul"]);
+    assert_eq!(after_product("%y = relu %p  return %y, %p"), ["matmul", "relu"]);
+    assert_eq!(after_product("%y = add %p, %p  return %y"), ["matmul", "add"]);
+    assert_eq!(after_product("%y = add %p, %wide  return %y"), ["matmul", "add"]);
+    assert_eq!(after_product("%q = relu %p  %y = add %q, %x  return %y"), ["matmul", "add"]);
+}
+
+#[test]
+fn a_batch_norm_folds_into_the_weights_and_transposes_cancel() {
+    check(
+        passes::optimize,
+        "graph(%x: f32[n, 1, 5]) {
+          %w = const f32[2, 1, 2] [1, 2, 3, 4]
+          %scale = const f32[2, 1] [10, 100]
+          %shift = const f32[2, 1] [0.5, 0.25]
+          %a = transpose %x {axes = [0, 2, 1]}
+          %b = conv %a, %w {strides = [1], dilations = [1], before = [0], after = [0]}
+          %c = transpose %b {axes = [0, 2, 1]}
+          %d = mul %c, %scale
+          %e = add %d, %shift
+          %f = relu %e
+          %y = transpose %f {axes = [0, 2, 1]}
+          return %y
+        }",
+        expect![[r#"
+            graph(%x: f32[n, 1, 5]) {
+              %0: f32[n, 5, 1] = reshape %x {shape = [n, 5, 1]}
+              %1 = const f32[2, 1, 2] [10.0, 20.0, 300.0, 400.0]
+              %2 = const f32[2] [0.5, 0.25]
+              %3: f32[n, 4, 2] = conv %0, %1, %2 {strides = [1], dilations = [1], before = [0], after = [0], bias = true, then = relu}
+              return %3 as y
+            }"#]],
+    );
+}
+
+#[test]
+fn attention_scores_are_one_product() {
+    check(
+        passes::optimize,
+        "graph(%q: f32[s, 2, 4], %k: f32[t, 2, 4]) {
+          %two = const f32[] [2]
+          %a = transpose %q {axes = [1, 0, 2]}
+          %b = transpose %k {axes = [1, 2, 0]}
+          %c = div %a, %two
+          %d = matmul %c, %b
+          %y = mul %two, %d
+          %z = div %y, %two
+          return %z
+        }",
+        expect![[r#"
+            graph(%q: f32[s, 2, 4], %k: f32[t, 2, 4]) {
+              %0: f32[2, s, t] = matmul %q, %k {lhs_axes = [1, 0, 2], rhs_axes = [1, 2, 0], scale = 0.5}
+              return %0 as z
+            }"#]],
+    );
+}
+
+#[test]
+fn a_spelled_out_layer_norm_is_found_only_on_the_last_axis() {
+    let over = |axis: usize| {
+        operators(&format!(
+            "graph(%x: f32[4, 4], %gain: f32[4], %bias: f32[1, 4]) {{
+              %two = const f32[] [2]
+              %epsilon = const f32[] [1e-5]
+              %mean = reduce %x {{function = mean, axes = [{axis}]}}
+              %centered = sub %x, %mean
+              %squares = pow %centered, %two
+              %variance = reduce %squares {{function = mean, axes = [1]}}
+              %padded = add %variance, %epsilon
+              %deviation = sqrt %padded
+              %normal = div %centered, %deviation
+              %scaled = mul %gain, %normal
+              %y = add %scaled, %bias
+              return %y
+            }}"
+        ))
+    };
+    assert_eq!(over(1), ["reshape", "normalize"]);
+    assert_eq!(over(0), ["reduce", "sub", "reshape", "normalize"]);
+}
+
+#[test]
+fn gelu_is_found_in_every_grouping_but_not_with_other_constants() {
+    let spelled = |root: &str, products: &str| {
+        operators(&format!(
+            "graph(%x: f32[n, 4], %w: f32[4, 4]) {{
+              %root = const f32[] [{root}]  %one = const f32[] [1]  %half = const f32[] [0.5]
+              %a = div %x, %root  %b = erf %a  %gate = add %one, %b
+              {products}
+              %z = matmul %y, %w
+              return %z
+            }}"
+        ))
+    };
+    for products in [
+        "%p = mul %x, %gate  %y = mul %p, %half",
+        "%p = mul %half, %x  %y = mul %gate, %p",
+        "%p = mul %gate, %half  %y = mul %x, %p",
+    ] {
+        assert_eq!(spelled("1.4142135", products), ["gelu", "matmul"]);
+        assert!(spelled("1.41", products).contains(&"erf"));
+    }
+}
+
+#[test]
+fn adding_zero_is_kept_because_it_changes_negative_zero() {
+    let with = |node: &str| operators(&format!("graph(%x: f32[n]) {{ {node} return %y }}"));
+    assert_eq!(with("%c = const f32[] [0]  %y = add %x, %c"), ["add"]);
+    assert_eq!(with("%c = const f32[] [1]  %y = mul %x, %c"), [""; 0]);
+    assert_eq!(with("%c = const f32[1, 1] [1]  %y = mul %x, %c"), ["mul"]);
+}
+
+#[test]
+fn half_floats_are_rounded_only_at_outputs_and_casts() {
+    check(
+        passes::widen_half_floats,
+        "graph(%x: f16[n]) {
+          %a = exp %x
+          %b = reshape %a {shape = [n, 1]}
+          %c = cast %b {to = bf16}
+          %y = log %c
+          return %y
+        }",
+        expect![[r#"
+            graph(%x: f16[n]) {
+              %0: f32[n] = cast %x
+              %1: f32[n] = exp %0
+              %2: f32[n, 1] = reshape %1 {shape = [n, 1]}
+              %3: bf16[n, 1] = cast %2 {to = bf16}
+              %4: f32[n, 1] = cast %3
+              %5: f32[n, 1] = log %4
+              %6: bf16[n, 1] = cast %5 {to = bf16}
+              return %6 as y
+            }"#]],
+    );
+}
