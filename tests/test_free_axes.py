@@ -119,8 +119,9 @@ def rearrangements(net):
     tiled = net.Tile(net.Flatten(wide, axis=net.pick(0, 2, -1)), net.picks(2, 1, 2))
     mode = net.pick("constant", "edge", "reflect")
     padded = net.Pad(x, [0, *net.picks(3, 0, 1), 0, *net.picks(3, 0, 1)], mode=mode)
+    cropped = net.Pad(x, [0, *net.picks(3, -1, 0, 2), 0, *net.picks(3, 0, 3)], 0.25)
     halves = net.Split(padded, axis=net.pick(1, 2), num_outputs=2, outputs=2)
-    return [tiled, *halves, net.Trilu(net.Transpose(x), net.pick(-1, 0, 2), upper=net.pick(0, 1))]
+    return [tiled, cropped, *halves, net.Trilu(net.Transpose(x), net.pick(-1, 0, 2), upper=net.pick(0, 1))]
 
 
 @recipe(150, range(7, 20))

@@ -173,7 +173,8 @@ fn norm(case: &mut Case, x: ValueId) -> Grown {
     if rng.bool() {
         return b.binary(Binary::Div, scaled, deviation);
     }
-    let gain = b.unary(Unary::Reciprocal, deviation)?;
+    let one = b.scalar(ElementType::F32, 1.0)?;
+    let gain = b.binary(Binary::Div, one, deviation)?;
     b.binary(Binary::Mul, gain, scaled)
 }
 

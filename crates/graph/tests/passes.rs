@@ -52,6 +52,22 @@ fn large_constants_fold_unless_they_would_grow() {
 }
 
 #[test]
+fn a_heavy_product_of_constants_is_left_to_the_kernels() {
+    let with_side = |side: usize| {
+        operators(&format!(
+            "graph() {{
+              %one = const f32[] [1]
+              %m = expand %one {{shape = [{side}, {side}]}}
+              %y = matmul %m, %m
+              return %y
+            }}"
+        ))
+    };
+    assert_eq!(with_side(100), [""; 0]);
+    assert_eq!(with_side(500), ["matmul"]);
+}
+
+#[test]
 fn bias_residual_and_activation_join_the_product() {
     check(
         passes::fuse_epilogues,

@@ -127,7 +127,15 @@ pub(crate) fn required<T>(value: Option<T>, name: &str) -> Result<T, Invalid> {
     value.ok_or_else(|| invalid!("`{name}` is missing"))
 }
 
-fn resolve_axis(axis: i64, rank: usize) -> Result<usize, Invalid> {
+/// The one number in a list.
+pub(crate) fn only<T: Copy>(values: Option<Vec<T>>, name: &str) -> Result<T, Invalid> {
+    match required(values, name)?[..] {
+        [value] => Ok(value),
+        _ => Err(invalid!("`{name}` must be one number")),
+    }
+}
+
+pub(crate) fn resolve_axis(axis: i64, rank: usize) -> Result<usize, Invalid> {
     let end = rank as i64;
     ensure!((-end..end).contains(&axis), "axis {axis} is out of range for {rank} axes");
     Ok(axis.rem_euclid(end) as usize)

@@ -73,27 +73,49 @@ pub fn unravel(mut flat: usize, shape: &[usize]) -> Dims {
 /// The offset of every element of a strided tensor, in row-major order.
 #[derive(Clone, Debug)]
 pub struct Offsets {
-    shape: Dims,
-    strides: Strides,
-    index: Dims,
+    /// The innermost axis is apart from the rest, since nearly every step moves only along it.
+    row_len: usize,
+    step: isize,
+    left_in_row: usize,
     offset: isize,
-    remaining: usize,
+    rows: std::ops::Range<usize>,
+    outer_shape: Dims,
+    outer_strides: Strides,
+    start: isize,
 }
 
 impl Offsets {
     pub fn new(shape: &[usize], strides: &[isize], start: usize) -> Self {
+        let (mut outer_shape, mut outer_strides) = (Dims::new(), Strides::new());
+        for (&len, &stride) in shape.iter().zip(strides).filter(|(len, _)| **len != 1) {
+            outer_shape.push(len);
+            outer_strides.push(stride);
+        }
+        let rows = if shape.contains(&0) { 0 } else { outer_shape.iter().rev().skip(1).product() };
+        let (row_len, step) = (outer_shape.pop().unwrap_or(1), outer_strides.pop().unwrap_or(0));
         Self {
-            shape: shape.iter().copied().collect(),
-            strides: strides.iter().copied().collect(),
-            index: shape.iter().map(|_| 0).collect(),
-            offset: start as isize,
-            remaining: shape.iter().product(),
+            row_len,
+            step,
+            left_in_row: 0,
+            offset: 0,
+            rows: 0..rows,
+            outer_shape,
+            outer_strides,
+            start: start as isize,
         }
     }
 
     /// Walks a row-major tensor of shape `from` as if it were broadcast to `to`.
     pub fn broadcast(from: &[usize], to: &[usize]) -> Self {
         Self::new(to, &broadcast_strides(from, to), 0)
+    }
+
+    fn start_row(&mut self) -> Option<()> {
+        let index = unravel(self.rows.next()?, &self.outer_shape);
+        let steps =
+            index.iter().zip(&self.outer_strides).map(|(&index, stride)| index as isize * stride);
+        (self.offset, self.left_in_row) = (self.start + steps.sum::<isize>(), self.row_len);
+        Some(())
     }
 }
 
@@ -102,17 +124,11 @@ impl Iterator for Offsets {
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        self.remaining = self.remaining.checked_sub(1)?;
-        let current = self.offset as usize;
-        for axis in (0..self.shape.len()).rev() {
-            if self.index[axis] + 1 < self.shape[axis] {
-                self.index[axis] += 1;
-                self.offset += self.strides[axis];
-                break;
-            }
-            self.offset -= self.strides[axis] * self.index[axis] as isize;
-            self.index[axis] = 0;
+        if self.left_in_row == 0 {
+            self.start_row()?;
         }
-        Some(current)
+        let current = self.offset;
+        (self.offset, self.left_in_row) = (current + self.step, self.left_in_row - 1);
+        Some(current as usize)
     }
 }

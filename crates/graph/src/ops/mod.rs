@@ -8,6 +8,7 @@ mod binary;
 mod cast;
 mod concat;
 mod conv;
+mod cum_sum;
 mod epilogue;
 mod gather;
 mod generators;
@@ -30,6 +31,7 @@ pub use binary::Binary;
 pub use cast::Cast;
 pub use concat::Concat;
 pub use conv::Conv;
+pub use cum_sum::CumSum;
 pub use epilogue::Epilogue;
 pub use gather::Gather;
 pub use generators::{Iota, SizeList};
@@ -127,6 +129,7 @@ primitives! {
         Cast: "cast",
         Concat: "concat",
         Conv: "conv",
+        CumSum: "cum_sum",
         Expand: "expand",
         Gather: "gather",
         Iota: "iota",

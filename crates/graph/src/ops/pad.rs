@@ -1,6 +1,5 @@
 //! Pad: extends each axis at both ends. A negative amount crops, before any padding is made.
 
-use bayplan_tensor::shape::{Dims, unravel};
 use bayplan_tensor::{TensorView, TensorViewMut};
 
 use super::typing::{exactly, same_element};
@@ -26,32 +25,73 @@ pub struct Pad {
     pub after: Vec<Size>,
 }
 
-impl Pad {
-    /// The operand's index that fills `index` of the result, or `None` for the constant.
-    fn source(
-        &self,
-        axis: usize,
-        index: usize,
-        len: usize,
-        sizes: &SizeValues,
-    ) -> Result<Option<usize>, Invalid> {
-        let (before, after) = (sizes.get(self.before[axis]), sizes.get(self.after[axis]));
-        let [before, after, len] = [before, after, len as i64].map(i128::from);
+/// One run of a [`Pad`].
+struct Padder<'a> {
+    pad: &'a Pad,
+    shape: &'a [usize],
+    value: &'a [u8],
+    sizes: &'a SizeValues,
+}
+
+impl Padder<'_> {
+    fn amounts(&self, axis: usize) -> [i128; 2] {
+        [self.pad.before[axis], self.pad.after[axis]].map(|amount| self.sizes.get(amount).into())
+    }
+
+    /// Fills a block of the result that spans the axes from `axis` on, from the operand's block.
+    fn fill(&self, axis: usize, from: &[u8], to: &mut [u8]) -> Result<(), Invalid> {
+        let is_padded_from =
+            |axis| (axis..self.shape.len()).any(|axis| self.amounts(axis) != [0; 2]);
+        if !is_padded_from(axis) {
+            to.copy_from_slice(from);
+            return Ok(());
+        }
+        let (mode, len, [before, after]) =
+            (self.pad.mode, self.shape[axis] as i128, self.amounts(axis));
         let first = (-before).max(0);
         let kept = len - first - (-after).max(0);
-        let at = index as i128 - before - first;
-        ensure!(kept > 0 || self.mode == PadMode::Constant, "an empty axis has no {}", self.mode);
-        let inside = match self.mode {
-            _ if (0..kept).contains(&at) => at,
-            PadMode::Constant => return Ok(None),
-            PadMode::Edge => at.clamp(0, kept - 1),
-            PadMode::Wrap => at.rem_euclid(kept),
-            PadMode::Reflect => {
-                let period = (2 * kept - 2).max(1);
-                at.rem_euclid(period).min(period - at.rem_euclid(period))
+        ensure!(
+            kept > 0 || mode == PadMode::Constant,
+            "an empty axis cannot be padded in {mode} mode"
+        );
+
+        let (from_step, count) =
+            (from.len() / self.shape[axis].max(1), (before + len + after) as usize);
+        let (to_step, is_innermost) = (to.len() / count, !is_padded_from(axis + 1));
+        let mut index = 0;
+        while index < count {
+            let at = index as i128 - before - first;
+            // With no padding further in, all that is kept is one copy.
+            let run = if is_innermost && at == 0 && kept > 0 { kept as usize } else { 1 };
+            let block = &mut to[index * to_step..][..run * to_step];
+            match mode.source(at, kept) {
+                Some(source) => self.fill(
+                    axis + 1,
+                    &from[(first + source) as usize * from_step..][..run * from_step],
+                    block,
+                )?,
+                None => block
+                    .chunks_exact_mut(self.value.len())
+                    .for_each(|to| to.copy_from_slice(self.value)),
             }
-        };
-        Ok(Some((first + inside) as usize))
+            index += run;
+        }
+        Ok(())
+    }
+}
+
+impl PadMode {
+    /// The index among `len` elements that fills position `at`, or `None` for the constant.
+    fn source(self, at: i128, len: i128) -> Option<i128> {
+        match self {
+            Self::Constant => (0..len).contains(&at).then_some(at),
+            Self::Edge => Some(at.clamp(0, len - 1)),
+            Self::Wrap => Some(at.rem_euclid(len)),
+            Self::Reflect => {
+                let period = (2 * len - 2).max(1);
+                Some(at.rem_euclid(period).min(period - at.rem_euclid(period)))
+            }
+        }
     }
 }
 
@@ -82,28 +122,8 @@ impl Operator for Pad {
         mut output: TensorViewMut<'_>,
         sizes: &SizeValues,
     ) -> Result<(), Invalid> {
-        let (x, value) = (inputs[0], inputs[1].as_bytes());
-        // The axes after the last padded one move together, as one block.
-        let is_padded =
-            |&axis: &usize| sizes.get(self.before[axis]) != 0 || sizes.get(self.after[axis]) != 0;
-        let padded = (0..x.shape().len()).rfind(is_padded).map_or(0, |axis| axis + 1);
-        let width = x.shape()[padded..].iter().product::<usize>() * value.len();
-        let outer: Dims = output.shape()[..padded].iter().copied().collect();
-
-        for (position, block) in output.as_mut_bytes().chunks_exact_mut(width).enumerate() {
-            let mut offset = Some(0);
-            for (axis, index) in unravel(position, &outer).into_iter().enumerate() {
-                let len = x.shape()[axis];
-                let source = self.source(axis, index, len, sizes)?;
-                offset = offset.zip(source).map(|(offset, source)| offset * len + source);
-            }
-            match offset {
-                Some(offset) => block.copy_from_slice(&x.as_bytes()[offset * width..][..width]),
-                None => {
-                    block.chunks_exact_mut(value.len()).for_each(|to| to.copy_from_slice(value))
-                }
-            }
-        }
-        Ok(())
+        let padder =
+            Padder { pad: self, shape: inputs[0].shape(), value: inputs[1].as_bytes(), sizes };
+        padder.fill(0, inputs[0].as_bytes(), output.as_mut_bytes())
     }
 }

@@ -51,6 +51,8 @@ impl Window {
                 "the {what} {list:?} must be from 1 to {MAX_EXTENT}"
             );
         }
+        let taps = kernel.iter().fold(1, |taps: usize, &len| taps.saturating_mul(len));
+        ensure!(taps <= MAX_EXTENT, "the kernel {kernel:?} is over the limit of {MAX_EXTENT} taps");
         Ok(())
     }
 

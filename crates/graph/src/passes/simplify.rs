@@ -4,7 +4,7 @@
 
 use super::patterns::both_orders;
 use super::rewrite::rewrite;
-use crate::ops::{Binary, Slice};
+use crate::ops::{Binary, Slice, Unary};
 use crate::{Graph, Op, Size};
 
 pub fn simplify(graph: Graph) -> Graph {
@@ -19,6 +19,9 @@ pub fn simplify(graph: Graph) -> Graph {
         (Op::Binary(Binary::Mul), &[a, b]) => both_orders([a, b])
             .into_iter()
             .find_map(|(x, one)| (cx.number(one)? == 1.0).then_some(x)),
+        (Op::Binary(Binary::Div), &[one, x]) if cx.number(one) == Some(1.0) => {
+            cx.unary(Unary::Reciprocal, x).ok()
+        }
         (Op::Binary(Binary::Div), &[x, one]) => (cx.number(one)? == 1.0).then_some(x),
         (Op::Binary(Binary::Pow), &[x, exponent]) => match cx.as_scalar(exponent)?.to_f64() {
             1.0 => Some(x),

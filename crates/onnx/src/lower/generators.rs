@@ -5,7 +5,7 @@ use bayplan_graph::{Builder, Size, ensure, invalid};
 use bayplan_tensor::{ElementType, Tensor};
 
 use super::{Lowered, Operator, check_stash_type, operator};
-use crate::node::{Node, required};
+use crate::node::{Node, only, required};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator(
@@ -80,13 +80,6 @@ fn float_range_len(b: &Builder, node: &Node<'_>) -> Lowered<Size> {
     let len = ((number(1)? - number(0)?) / number(2)?).ceil();
     ensure!(len.is_finite(), "the range has no finite length");
     Ok(Size::Fixed(len.max(0.0) as i64))
-}
-
-fn only<T: Copy>(values: Option<Vec<T>>, name: &str) -> Lowered<T> {
-    match required(values, name)?[..] {
-        [value] => Ok(value),
-        _ => Err(invalid!("`{name}` must be one number")),
-    }
 }
 
 fn shape(b: &mut Builder, node: &Node<'_>) -> Lowered {

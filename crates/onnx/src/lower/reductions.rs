@@ -1,11 +1,11 @@
 //! Reductions and searches along axes.
 
-use bayplan_graph::ops::{ArgExtreme, Binary, Reduce, Reduction, Unary};
+use bayplan_graph::ops::{ArgExtreme, Binary, CumSum, Reduce, Reduction, Unary};
 use bayplan_graph::{Builder, ValueId};
 
 use super::shapes::drop_axes;
 use super::{Lowered, Operator, operator};
-use crate::node::{Node, resolve_axes};
+use crate::node::{Node, only, resolve_axes, resolve_axis};
 
 const REDUCE: &[&str] = &["axes", "keepdims", "noop_with_empty_axes"];
 const SEARCH: &[&str] = &["axis", "keepdims", "select_last_index"];
@@ -13,6 +13,7 @@ const SEARCH: &[&str] = &["axis", "keepdims", "select_last_index"];
 pub(super) const OPERATORS: &[Operator] = &[
     operator("ArgMax", 1, SEARCH, |b, node| search(b, node, false)),
     operator("ArgMin", 1, SEARCH, |b, node| search(b, node, true)),
+    operator("CumSum", 2, &["exclusive", "reverse"], cum_sum),
     operator("ReduceL1", 2, REDUCE, |b, node| {
         let magnitudes = b.unary(Unary::Abs, node.input(0)?)?;
         reduce(b, node, magnitudes, Reduction::Sum)
@@ -53,4 +54,11 @@ fn search(b: &mut Builder, node: &Node<'_>, least: bool) -> Lowered {
     let (axis, last) = (node.axis(0, b.ty(x).rank())?, node.flag("select_last_index", false)?);
     let found = b.add(ArgExtreme { axis, least, last }, &[x])?;
     if node.flag("keepdims", true)? { Ok(found) } else { drop_axes(b, found, &[axis]) }
+}
+
+fn cum_sum(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let x = node.input(0)?;
+    let axis = resolve_axis(only(node.fixed(b, 1, "axis")?, "axis")?, b.ty(x).rank())?;
+    let (exclusive, reverse) = (node.flag("exclusive", false)?, node.flag("reverse", false)?);
+    b.add(CumSum { axis, exclusive, reverse }, &[x])
 }
