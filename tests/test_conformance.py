@@ -10,7 +10,7 @@ from onnx.backend.test.case.node import collect_testcases
 from cases import TARGETS, run_cases, to_proto, write_case
 
 # Raise these as operators are added.
-LEAST_PASSING = {"published": 926, "frozen": 1102}
+LEAST_PASSING = {"published": 926, "frozen": 1111}
 
 # It counts taps beyond the padding in its divisor. ONNX Runtime does not, and neither does bayplan.
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

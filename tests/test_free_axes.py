@@ -121,7 +121,12 @@ def rearrangements(net):
     padded = net.Pad(x, [0, *net.picks(3, 0, 1), 0, *net.picks(3, 0, 1)], mode=mode)
     cropped = net.Pad(x, [0, *net.picks(3, -1, 0, 2), 0, *net.picks(3, 0, 3)], 0.25)
     halves = net.Split(padded, axis=net.pick(1, 2), num_outputs=2, outputs=2)
-    return [tiled, cropped, *halves, net.Trilu(net.Transpose(x), net.pick(-1, 0, 2), upper=net.pick(0, 1))]
+    return [
+        tiled,
+        cropped,
+        *halves,
+        net.Trilu(net.Transpose(x), net.pick(-1, 0, 2), upper=net.pick(0, 1)),
+    ]
 
 
 @recipe(150, range(7, 20))
@@ -214,3 +219,14 @@ def test_outputs_agree_with_onnx_runtime(tmp_path, build, count, lengths):
         tolerance = ["--rtol", "0", "--atol", "0", "--peak-tol", "1e-4"]
         reports = run_cases(tmp_path, "--target", target, *tolerance)
         assert len(reports["ok"]) == count, "\n".join(reports["refused"] + reports["FAILED"])
+
+
+def test_a_batch_norm_far_from_zero_keeps_its_precision(tmp_path):
+    # ONNX Runtime is 2% off here, so the specification's formula is the reference.
+    net = Net(0)
+    y = net.BatchNormalization(net.input("n", 1), [2.0], [0.5], [1000.0], [0.0])
+    x = (1000 + net.random(8, 1) / 100).astype(np.float32)
+    expected = (x.astype(np.float64) - 1000) / np.sqrt(1e-5) * 2 + 0.5
+    write_case(tmp_path / "case", net.model([y]), [([x], [expected.astype(np.float32)])])
+    for target in TARGETS:
+        assert run_cases(tmp_path, "--target", target)["ok"] == ["case"]

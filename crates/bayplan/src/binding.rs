@@ -27,6 +27,13 @@ impl Ports {
         }
     }
 
+    pub fn position(&self, name: &str) -> Result<usize> {
+        self.positions.get(name).copied().ok_or_else(|| {
+            let (role, known) = (self.role, list(self.infos.iter()));
+            Error::argument(format!("the model has no {role} `{name}`: expected {known}"))
+        })
+    }
+
     /// Puts each item into `slots` at its port's position.
     pub fn arrange<T>(
         &self,
@@ -37,13 +44,7 @@ impl Ports {
         slots.resize_with(self.infos.len(), || None);
         for (name, item) in items {
             let name = name.as_ref();
-            let Some(&position) = self.positions.get(name) else {
-                let known = list(self.infos.iter());
-                return Err(Error::argument(format!(
-                    "the model has no {role} `{name}`: expected {known}"
-                )));
-            };
-            if slots[position].replace(item).is_some() {
+            if slots[self.position(name)?].replace(item).is_some() {
                 return Err(Error::argument(format!("{role} `{name}` is given twice")));
             }
         }

@@ -1,7 +1,7 @@
 //! Tensors in files. A file's extension, in any letter case, says what format it is.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader};
 use std::path::Path;
 
 use bayplan_tensor::files::{self, image, npy, npz, safetensors};
@@ -16,7 +16,8 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
 /// Reads a value for `input`: a tensor as [`read_tensor`] does, or a PNG or JPEG image.
 ///
 /// An image becomes grey or RGB, with channels first or last, as the input's shape has it. Floats
-/// run from 0 to 1, and `u8` from 0 to 255. Transparent parts are laid over white. It is not resized.
+/// run from 0 to 1, and `u8` from 0 to 255. Transparent parts are laid over white. It is not
+/// resized.
 pub fn read_input(path: impl AsRef<Path>, input: &TensorInfo) -> Result<Tensor> {
     let path = path.as_ref();
     if !matches!(&*extension(path), "png" | "jpg" | "jpeg") {
@@ -47,14 +48,6 @@ pub fn write_npz<'a>(
     tensors: impl IntoIterator<Item = (impl AsRef<str>, TensorView<'a>)>,
 ) -> Result<()> {
     in_file(path.as_ref(), files::write_whole(path.as_ref(), |file| npz::write(file, tensors)))
-}
-
-/// Writes text, such as [`Model::graph_dot`](crate::Model::graph_dot), whole or not at all.
-pub fn write_text(path: impl AsRef<Path>, text: &str) -> Result<()> {
-    in_file(
-        path.as_ref(),
-        files::write_whole(path.as_ref(), |file| file.write_all(text.as_bytes())),
-    )
 }
 
 fn read_one(path: &Path, accepted: &str) -> Result<Tensor> {

@@ -13,7 +13,8 @@ use crate::binding::Ports;
 use crate::life_cycle::{self, ReadyBackend};
 use crate::{Error, MemoryPlan, Outputs, Result, Tensor, TensorInfo, TensorView, TensorViewMut};
 
-/// A compiled model. It never changes, is cheap to clone, and can be shared by any number of threads.
+/// A compiled model. It never changes, is cheap to clone, and can be shared by any number of
+/// threads.
 #[derive(Clone)]
 pub struct Function(Arc<Compiled>);
 
@@ -82,15 +83,18 @@ impl Function {
         self.run_into(context, inputs, std::iter::empty::<(&str, _)>())
     }
 
-    /// Runs the model, and writes the named outputs straight into your memory.
+    /// Runs the model, and writes the named outputs into your memory.
     ///
-    /// Any outputs that you leave out are allocated and returned. If you give them all, and the
-    /// context has lately seen these shapes, the run allocates nothing. After an error the outputs'
-    /// contents are unspecified.
+    /// Any outputs that you leave out are allocated and returned. After an error the contents of
+    /// yours are unspecified.
+    ///
+    /// On [`Target::Cpu`](crate::Target::Cpu) outputs are computed in place. If you give them all,
+    /// and the context has lately seen these shapes, the run allocates nothing.
     ///
     /// ```
     /// # use bayplan::{Model, Options, TensorView, TensorViewMut};
-    /// # let function = Model::load("../../examples/digits/digits.onnx")?.compile(&Options::new())?;
+    /// # let model = Model::load("../../examples/digits/digits.onnx")?;
+    /// # let function = model.compile(&Options::new())?;
     /// # let mut context = function.context();
     /// let (pixels, mut scores) = ([1_f32; 64], [0_f32; 10]);
     /// function.run_into(
@@ -109,7 +113,7 @@ impl Function {
     ) -> Result<Outputs> {
         if !Arc::ptr_eq(&self.0, &context.function.0) {
             return Err(Error::argument(
-                "the context belongs to another function: expected one from this function's `context`",
+                "the context belongs to another function: expected one that this function made",
             ));
         }
         let mut input_slots = recycle(take(&mut context.input_slots));
@@ -121,19 +125,14 @@ impl Function {
         outcome
     }
 
-    /// The shape of each output, in the order of [`outputs`](Self::outputs), for named input shapes.
-    pub fn output_shapes(
+    /// The shape that the output `name` has for named input shapes.
+    pub fn output_shape(
         &self,
+        name: &str,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
-    ) -> Result<Vec<Vec<usize>>> {
-        let sizes = self.0.sizes_for(input_shapes)?;
-        Ok(self
-            .0
-            .signature
-            .outputs
-            .iter()
-            .map(|port| sizes.dims(&port.ty.shape).to_vec())
-            .collect())
+    ) -> Result<Vec<usize>> {
+        let output = &self.0.signature.outputs[self.0.outputs.position(name)?];
+        Ok(self.0.sizes_for(input_shapes)?.dims(&output.ty.shape).to_vec())
     }
 
     /// Where every byte would live in a run with named input shapes. No arena is allocated.

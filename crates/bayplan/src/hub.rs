@@ -13,8 +13,8 @@ const USUAL_FILES: [&str; 2] = ["onnx/model.onnx", "model.onnx"];
 
 /// Downloads `OWNER/REPO[/FILE]` with its external data, and returns the model's path.
 ///
-/// Without a file it takes `onnx/model.onnx`, or else `model.onnx`. Files go to the standard Hugging
-/// Face cache, and one that is there already is used without asking the Hub. `HF_HOME`,
+/// Without a file it takes `onnx/model.onnx`, or else `model.onnx`. Files go to the standard
+/// Hugging Face cache, and one that is there already is used without asking the Hub. `HF_HOME`,
 /// `HF_HUB_CACHE`, `HF_TOKEN` and `HF_ENDPOINT` apply. If standard error is a terminal, it shows a
 /// progress bar.
 pub fn download(name: &str) -> Result<PathBuf> {

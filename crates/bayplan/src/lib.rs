@@ -11,7 +11,7 @@
 //! let mut context = function.context();
 //!
 //! // A dark upright stroke on white.
-//! let pixels: Vec<f32> = (0..64).map(|at| if matches!(at % 8, 3 | 4) { 0.0 } else { 1.0 }).collect();
+//! let pixels = [1.0_f32, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0, 1.0].repeat(8);
 //! let image = TensorView::new(&[1, 1, 8, 8], &pixels)?;
 //! let outputs = function.run(&mut context, [("image", image)])?;
 //!

@@ -19,7 +19,8 @@ impl Model {
     /// Opens an `.onnx` file. External data is looked for beside it.
     ///
     /// The files are mapped into memory, so they must not be changed or cut short while the `Model`
-    /// lives. A compiled [`Function`] does not depend on them.
+    /// lives. Deleting them, or renaming others over them, is safe. Where that cannot be promised,
+    /// use [`from_bytes`](Self::from_bytes). A compiled [`Function`] does not depend on the files.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let onnx =
@@ -49,7 +50,7 @@ impl Model {
     /// Finds out whether the model would compile, without packing its weights.
     pub fn check(&self, options: &Options) -> Result<()> {
         options.thread_count()?;
-        self.onnx.import().map(drop).map_err(Error::compile)
+        self.graph(options).map(drop)
     }
 
     /// The graph that would be compiled, as text for people. Its form may change in any release.

@@ -42,8 +42,10 @@ impl Options {
         self
     }
 
-    /// Sets how many threads work on one run, or with 0, one for each core. Results do not depend
-    /// on it. For the most runs per second, use 1 and call the function from a thread on each core.
+    /// Sets how many threads work on one run, or with 0, one for each core. The CPU's results do
+    /// not depend on it.
+    ///
+    /// For the most runs per second, use 1 and call the function from a thread on each core.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = count;
         self

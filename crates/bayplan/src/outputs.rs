@@ -7,7 +7,8 @@ use crate::{Tensor, TensorView, TensorViewMut};
 
 /// Named tensors, in the model's order. They are yours: no later run touches them.
 ///
-/// Indexing by a name or a position that is not there panics. [`get`](Self::get) does not.
+/// Outputs that you lent to the run are not here, and do not count for positions. Indexing by a
+/// name or a position that is not there panics. [`get`](Self::get) does not.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Outputs(pub(crate) Vec<(Arc<str>, Tensor)>);
 

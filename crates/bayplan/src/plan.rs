@@ -8,7 +8,7 @@ use bayplan_graph::backend::{MemoryReport, StepReport};
 pub struct MemoryPlan {
     /// The packed weights, which all contexts share.
     pub constants_bytes: usize,
-    /// Each context's one block, for intermediate values and kernels' scratch.
+    /// Each context's one block of the target's main memory, for values and kernels' scratch.
     pub arena_bytes: usize,
     /// The most bytes live at one step: the floor for `arena_bytes`.
     pub live_peak_bytes: usize,
@@ -26,7 +26,7 @@ pub struct PlannedStep {
     pub kernel: String,
     /// The result's type and shape.
     pub result: String,
-    /// Where the result is in the arena, or `None` if it goes straight to an output.
+    /// Where the result is in the arena, or `None` if it is elsewhere, such as in an output.
     pub offset: Option<usize>,
     /// Whether the result overwrites an operand.
     pub in_place: bool,

@@ -100,11 +100,12 @@ fn an_output_is_computed_in_the_callers_memory_and_nowhere_else() {
 fn outputs_that_are_not_lent_are_returned() {
     let function = attention_model().compile(&Options::new()).unwrap();
     let (mut context, inputs) = (function.context(), attention_inputs(0, 2, 5));
-    let shapes = function.output_shapes([("ids", &[2, 5][..]), ("mask", &[2, 1, 5])]).unwrap();
-    assert_eq!(shapes, [[2, 5, 96], [2, 5, 5]]);
+    let shape =
+        function.output_shape("hidden", [("ids", &[2, 5][..]), ("mask", &[2, 1, 5])]).unwrap();
+    assert_eq!(shape, [2, 5, 96]);
 
     let all = function.run(&mut context, named(&function, &inputs)).unwrap();
-    let mut hidden = random_tensor(0, &shapes[0]);
+    let mut hidden = random_tensor(0, &shape);
     let rest = function
         .run_into(&mut context, named(&function, &inputs), [("hidden", hidden.view_mut())])
         .unwrap();

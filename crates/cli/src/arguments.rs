@@ -36,6 +36,10 @@ pub struct CompileArguments {
     /// Threads that work on one run [default: one for each core]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
+
+    /// Where values are kept between layers
+    #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
+    strategy: Strategy,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -46,8 +50,18 @@ enum TargetName {
     Reference,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Strategy {
+    /// The best that the target has
+    Auto,
+    /// Each layer reads and writes whole tensors in main memory
+    LocalIsolated,
+}
+
 impl CompileArguments {
     pub fn options(&self) -> Options {
+        // Every target runs layer by layer, so both strategies are the same.
+        let (Strategy::Auto | Strategy::LocalIsolated) = self.strategy;
         let target = match self.target {
             TargetName::Cpu => Target::Cpu,
             TargetName::Reference => Target::Reference,

@@ -1,10 +1,9 @@
-//! A model's inputs, from files or made up.
+//! A model's inputs, from files.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use bayplan::{Dim, ElementType, Function, Tensor, TensorInfo, TensorView, bf16, f16, files};
+use bayplan::{Function, Tensor, TensorInfo, TensorView, files};
 use clap::Args;
 
 pub type Inputs = Vec<(String, Tensor)>;
@@ -66,7 +65,7 @@ impl InputFiles {
     }
 }
 
-fn has(inputs: &Inputs, name: &str) -> bool {
+pub fn has(inputs: &Inputs, name: &str) -> bool {
     inputs.iter().any(|(own, _)| own == name)
 }
 
@@ -110,103 +109,4 @@ fn read_bundle(path: &Path, function: &Function) -> Result<Inputs> {
         );
     }
     Ok(inputs)
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Inputs")]
-pub struct FreeAxes {
-    /// The length of a free axis, for inputs that no file gives [default: as in the given inputs, or 1]
-    #[arg(long = "dim", value_name = "NAME=N", value_parser = parse_dim)]
-    dims: Vec<(String, usize)>,
-}
-
-fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
-    let parsed = text
-        .rsplit_once('=')
-        .and_then(|(name, len)| Some((name.trim().to_owned(), len.trim().parse().ok()?)));
-    parsed.ok_or("expected a name and a length, such as batch=4")
-}
-
-/// What `--dim` calls a free axis. One that the model leaves unnamed goes by `INPUT.AXIS`.
-fn axis_name(info: &TensorInfo, axis: usize) -> Option<String> {
-    match &info.shape()[axis] {
-        Dim::Fixed(_) => None,
-        Dim::Free(Some(name)) => Some(name.clone()),
-        _ => Some(format!("{}.{axis}", info.name())),
-    }
-}
-
-fn free_axes(info: &TensorInfo) -> impl Iterator<Item = (usize, String)> {
-    (0..info.shape().len()).filter_map(|axis| Some((axis, axis_name(info, axis)?)))
-}
-
-impl FreeAxes {
-    /// A shape for each input that is not among `given`.
-    pub fn missing_shapes<'a>(
-        &self,
-        function: &'a Function,
-        given: &Inputs,
-    ) -> Result<Vec<(&'a TensorInfo, Vec<usize>)>> {
-        let mut lengths = HashMap::new();
-        for (name, tensor) in given {
-            let axes =
-                function.inputs().iter().filter(|info| info.name() == name).flat_map(free_axes);
-            lengths
-                .extend(axes.filter_map(|(axis, name)| Some((name, *tensor.shape().get(axis)?))));
-        }
-        for (name, len) in &self.dims {
-            let mut known: Vec<_> = function
-                .inputs()
-                .iter()
-                .flat_map(free_axes)
-                .map(|(_, name)| format!("`{name}`"))
-                .collect();
-            known.sort();
-            known.dedup();
-            let expected = if known.is_empty() {
-                "it has none".to_owned()
-            } else {
-                format!("expected {}", known.join(", "))
-            };
-            ensure!(
-                known.contains(&format!("`{name}`")),
-                "the model has no free axis `{name}`: {expected}"
-            );
-            let earlier = lengths.insert(name.clone(), *len).unwrap_or(*len);
-            ensure!(
-                earlier == *len,
-                "`--dim {name}={len}` contradicts the length {earlier} given for it"
-            );
-        }
-
-        let mut length_of = |info: &TensorInfo, axis: usize| match axis_name(info, axis) {
-            None => info.shape()[axis].fixed().unwrap_or(1),
-            Some(name) => *lengths.entry(name).or_insert_with_key(|name| {
-                eprintln!("note: taking {0}=1; `--dim {0}=N` sets it", crate::display::line(name));
-                1
-            }),
-        };
-        let missing = function.inputs().iter().filter(|info| !has(given, info.name()));
-        Ok(missing
-            .map(|info| (info, (0..info.shape().len()).map(|axis| length_of(info, axis)).collect()))
-            .collect())
-    }
-}
-
-/// Floats spread over 0 to 1, and otherwise ones, which suit both token ids and masks.
-pub fn make_up(element: ElementType, shape: &[usize]) -> Result<Tensor> {
-    const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;
-    let mut tensor = Tensor::zeros(element, shape)?;
-    let mut view = tensor.view_mut();
-    for (index, bytes) in view.as_mut_bytes().chunks_exact_mut(element.bits() / 8).enumerate() {
-        let value = ((index + 1) as f64 * GOLDEN_RATIO).fract();
-        match element {
-            ElementType::F32 => bytes.copy_from_slice(&(value as f32).to_le_bytes()),
-            ElementType::F64 => bytes.copy_from_slice(&value.to_le_bytes()),
-            ElementType::F16 => bytes.copy_from_slice(&f16::from_f64(value).to_le_bytes()),
-            ElementType::BF16 => bytes.copy_from_slice(&bf16::from_f64(value).to_le_bytes()),
-            _ => bytes[0] = 1,
-        }
-    }
-    Ok(tensor)
 }

@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod display;
 mod inputs;
+mod made_up;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -37,7 +37,8 @@ fn serve(files: Vec<(&'static str, Vec<u8>)>) -> (String, Arc<Mutex<Vec<String>>
                 None => ("404 Not Found\r\nX-Error-Code: EntryNotFound".to_owned(), &[][..]),
             };
             let len = body.len();
-            write!(stream, "HTTP/1.1 {status}\r\nX-Repo-Commit: {COMMIT}\r\nContent-Length: {len}\r\nConnection: close\r\n\r\n").unwrap();
+            write!(stream, "HTTP/1.1 {status}\r\nX-Repo-Commit: {COMMIT}\r\n").unwrap();
+            write!(stream, "Content-Length: {len}\r\nConnection: close\r\n\r\n").unwrap();
             stream.write_all(if request.starts_with("GET") { body } else { &[] }).unwrap();
         }
     });

@@ -1,4 +1,5 @@
-//! A graph as a list of steps, with a place for every value. None of it depends on the inputs' sizes.
+//! A graph as a list of steps, with a place for every value. None of it depends on the inputs'
+//! sizes.
 
 use std::ops::Range;
 

@@ -14,9 +14,12 @@ use crate::{
     shape_folding,
 };
 
-/// Constants up to this many elements fold at once, since types can depend on them. Larger ones wait
-/// for the folding pass, so that a weight is not transposed only to be packed again.
+/// Constants up to this many elements fold at once, since types can depend on them. Larger ones
+/// wait for the folding pass, so that a weight is not transposed only to be packed again.
 const EAGER_FOLD_ELEMENTS: usize = 4096;
+
+/// The reference is slow, so a product or pool of more terms is left to the target's kernels.
+const MAX_FOLDED_TERMS: usize = 1 << 22;
 
 /// An axis of a graph input.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -101,7 +104,8 @@ impl Builder {
         Ok(self.push(Definition::Op(op, operands.to_vec()), ty))
     }
 
-    /// Fails now if `left` and `right` cannot be so related, or else each run in which they are not.
+    /// Fails now if `left` and `right` cannot be so related, or else each run in which they are
+    /// not.
     pub fn require(
         &mut self,
         subject: &'static str,
@@ -127,7 +131,7 @@ impl Builder {
         ValueId(self.graph.nodes.len() - 1)
     }
 
-    /// The node's result, if nothing about it is left to run time.
+    /// The node's result, if nothing about it is left to run time and it is quick to compute.
     pub(crate) fn evaluate(
         &self,
         op: &Op,
@@ -139,7 +143,14 @@ impl Builder {
         if let Op::Reshape(_) = op {
             return constants[0].reshaped(shape).map(Some);
         }
-        if !op.free_sizes().is_empty() {
+        let terms_each: usize = match op {
+            Op::MatMul(_) => constants[0].shape().last().copied().unwrap_or(0),
+            Op::Conv(_) => constants[1].shape()[1..].iter().product(),
+            Op::Pool(pool) => pool.kernel.iter().product(),
+            _ => 0,
+        };
+        let terms = terms_each.saturating_mul(shape.iter().product());
+        if terms > MAX_FOLDED_TERMS || !op.free_sizes().is_empty() {
             return Ok(None);
         }
         let aligned: Vec<_> = constants.iter().map(|c| c.aligned()).collect::<Result<_, _>>()?;

@@ -23,7 +23,8 @@ impl Storage for Tensor {
     }
 }
 
-/// A tensor that is cheap to clone. Its bytes need not be aligned, since those in a file rarely are.
+/// A tensor that is cheap to clone. Its bytes need not be aligned, since those in a file rarely
+/// are.
 #[derive(Clone)]
 pub struct Constant {
     element: ElementType,

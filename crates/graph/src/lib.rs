@@ -1,8 +1,8 @@
 //! The IR: symbolic sizes, primitives, passes, a verifier, a text form and the back-end traits.
 //!
-//! A [`Graph`] is a list of nodes in running order. Each node defines one value, whose type is known
-//! in terms of the inputs' free axes. Graphs are made only through a [`Builder`], which types and
-//! folds each node as it is added.
+//! A [`Graph`] is a list of nodes in running order. Each node defines one value, whose type is
+//! known in terms of the inputs' free axes. Graphs are made only through a [`Builder`], which types
+//! and folds each node as it is added.
 //!
 //! This crate is internal to bayplan, and its API may change in any release.
 

@@ -229,3 +229,28 @@ fn half_floats_are_rounded_only_at_outputs_and_casts() {
             }"#]],
     );
 }
+
+#[test]
+fn rounding_that_a_model_can_depend_on_is_not_folded_away() {
+    let around_product = |nodes: &str| {
+        operators(&format!(
+            "graph(%x: f32[n, 1]) {{ %w = const f32[1, 2] [1, 1]  {nodes}  return %y }}"
+        ))
+    };
+    let divided_by = |divisor: &str| {
+        around_product(&format!("%c = const {divisor}  %p = matmul %x, %w  %y = div %p, %c"))
+    };
+    assert_eq!(divided_by("f32[] [8]"), ["matmul"]);
+    assert_eq!(divided_by("f32[] [41]"), ["matmul", "div"]);
+    assert_eq!(divided_by("f32[2] [41, 41]"), ["matmul", "div"]);
+    assert_eq!(
+        around_product("%c = const f32[] [41]  %q = div %x, %c  %y = matmul %q, %w"),
+        ["div", "matmul"]
+    );
+    assert_eq!(
+        around_product(
+            "%c = const f32[2] [12582912, 12582912]  %p = matmul %x, %w  %q = add %p, %c  %y = sub %q, %c"
+        ),
+        ["matmul", "sub"]
+    );
+}

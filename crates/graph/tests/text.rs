@@ -48,6 +48,11 @@ fn a_fault_is_located() {
         ("%y = relu %z", "line 2: `%z` is not defined"),
         ("%y = softmax %x {axis = 0}", "line 2: `softmax` has no attribute `axis` of that kind"),
         ("%y: f32[3] = relu %x", "line 2: `%y` has type f32[2]"),
+        (
+            "%r = reshape %x {shape = [1, 2, 1, 1]}  %y = pool %r {kernel = [65536, 65536], \
+             strides = [1, 1], dilations = [1, 1], before = [0, 0], after = [0, 0]}",
+            "line 2: the kernel [65536, 65536] is over the limit of 16777216 taps",
+        ),
         ("%y = not %x", "line 2: not is not defined for f32[2]"),
     ] {
         let text = format!("graph(%x: f32[2]) {{\n{body}\nreturn %y }}");

@@ -51,7 +51,7 @@ pub struct Conv {
 
 impl Conv {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
-        product::scratch_bytes(cpu, &self.shape())
+        self.shape().scratch_bytes(cpu)
     }
 
     pub fn run(

@@ -48,7 +48,7 @@ pub fn pack(
 impl MatMul<'_> {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
         // A batch may be run as one tall product, which needs at least as much.
-        product::scratch_bytes(cpu, &self.shape(true))
+        self.shape(true).scratch_bytes(cpu)
     }
 
     /// The elements of each row of `lhs` must be next to each other.

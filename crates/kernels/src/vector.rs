@@ -7,7 +7,8 @@ use crate::Operand;
 /// One register.
 pub(crate) type Native<S> = <S as Simd>::f32s;
 
-/// Several registers. A polynomial is a chain of dependent steps, so one register would mostly wait.
+/// Several registers. A polynomial is a chain of dependent steps, so one register would mostly
+/// wait.
 pub(crate) type Wide<S> = fearless_simd::f32x16<S>;
 
 const WIDE: usize = 16;
@@ -139,7 +140,8 @@ pub(crate) fn max<S: Simd>(simd: S, values: &[f32]) -> f32 {
     .reduce_max()
 }
 
-/// Updates each of `totals` with its counterpart in `values`, in a loop that the compiler vectorises.
+/// Updates each of `totals` with its counterpart in `values`, in a loop that the compiler
+/// vectorises.
 #[inline(always)]
 pub(crate) fn combine<T: Copy>(totals: &mut [T], values: &[f32], f: impl Fn(T, f32) -> T) {
     totals.iter_mut().zip(values).for_each(|(total, &value)| *total = f(*total, value));

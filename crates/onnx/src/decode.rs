@@ -38,7 +38,8 @@ pub(crate) fn decode(bytes: &Bytes) -> Result<(ModelProto, GraphProto), LoadErro
     Ok((model, graph))
 }
 
-/// The length that the outermost fields add up to, if they look like a model's and overrun the file.
+/// The length that the outermost fields add up to, if they look like a model's and overrun the
+/// file.
 fn promised_len(file: &[u8]) -> Option<usize> {
     const VARINT: usize = 0;
     const LENGTH_PREFIXED: usize = 2;

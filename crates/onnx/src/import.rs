@@ -134,7 +134,8 @@ impl<'a> Importer<'a> {
         }
     }
 
-    /// The value of that name, or `None` once an obstacle is listed that explains why there is none.
+    /// The value of that name, or `None` once an obstacle is listed that explains why there is
+    /// none.
     fn value(&mut self, name: &'a str, reader: &Origin) -> Option<ValueId> {
         let value = match self.names.get(name).cloned() {
             Some(Binding::Value(value)) => return Some(value),

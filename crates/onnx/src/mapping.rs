@@ -29,10 +29,10 @@ impl AsRef<[u8]> for Mapped {
 
 impl FileBytes {
     pub fn map(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
-        if !file.metadata()?.is_file() {
+        if !path.metadata()?.is_file() {
             return Err(io::Error::other("expected a file, found a folder or a stream"));
         }
+        let file = File::open(path)?;
         // SAFETY: sound as long as nobody changes the file while it is mapped. `Model::load` makes
         // that its contract, and no compiled function keeps the mapping.
         let map = Mapped(Arc::new(unsafe { Mmap::map(&file) }?));

@@ -86,7 +86,7 @@ impl Node<'_> {
         let ty = graph.ty(value);
         ensure!(ty.element.is_integer(), "`{name}` must be integers, but is {ty}");
         graph.as_sizes(value).map(Some).ok_or_else(|| {
-            invalid!("`{name}` is computed from tensor data, and sizes that depend on data are not supported")
+            invalid!("`{name}` must be a constant, or integer arithmetic on the inputs' shapes")
         })
     }
 

@@ -7,7 +7,8 @@ use bayplan_graph::{Invalid, ensure};
 
 use crate::proto::{GraphProto, NodeProto};
 
-/// Keeps the file's order if that is valid. ONNX demands it, but edited models often break the rule.
+/// Keeps the file's order if that is valid. ONNX demands it, but edited models often break the
+/// rule.
 pub(crate) fn needed_nodes(graph: &GraphProto) -> Result<Vec<&NodeProto>, Invalid> {
     let mut producers = HashMap::new();
     for (index, node) in graph.node.iter().enumerate() {

@@ -5,18 +5,23 @@ use std::fmt;
 use half::{bf16, f16};
 
 /// A Rust type that can be a tensor's element.
-pub trait Element: sealed::Sealed + bytemuck::NoUninit + bytemuck::CheckedBitPattern {
+pub trait Element: sealed::Sealed {
     /// The matching [`ElementType`].
     const TYPE: ElementType;
 }
 
-/// Every [`Element`] but `bool`. Any bits are a valid number, so its memory can be lent for writing.
-pub trait Number: Element + bytemuck::Pod {}
+/// Every [`Element`] but `bool`. Any bits are a valid number, so its memory can be lent for
+/// writing.
+pub trait Number: Element + sealed::AnyBits {}
 
-impl<T: Element + bytemuck::Pod> Number for T {}
+impl<T: Element + sealed::AnyBits> Number for T {}
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
+
+    pub trait AnyBits: bytemuck::Pod {}
+
+    impl<T: bytemuck::Pod> AnyBits for T {}
 }
 
 macro_rules! element_types {

@@ -17,7 +17,7 @@ pub enum Scalar {
 }
 
 impl Scalar {
-    #[inline]
+    #[inline(always)]
     pub fn to_f64(self) -> f64 {
         match self {
             Self::Int(value) => value as f64,
@@ -26,7 +26,7 @@ impl Scalar {
     }
 
     /// The value, rounded towards zero.
-    #[inline]
+    #[inline(always)]
     pub fn to_int(self) -> i128 {
         match self {
             Self::Int(value) => value,
@@ -34,7 +34,7 @@ impl Scalar {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_true(self) -> bool {
         match self {
             Self::Int(value) => value != 0,
@@ -99,7 +99,7 @@ pub fn collect(
 }
 
 /// The element at `index` of little-endian `bytes`, which need no alignment.
-#[inline]
+#[inline(always)]
 pub fn read(element: ElementType, bytes: &[u8], index: usize) -> Scalar {
     fn at<T: Pod>(bytes: &[u8], index: usize) -> T {
         pod_read_unaligned(&bytes[index * size_of::<T>()..][..size_of::<T>()])
@@ -122,14 +122,14 @@ pub fn read(element: ElementType, bytes: &[u8], index: usize) -> Scalar {
 }
 
 impl ReadScalars for TensorView<'_> {
-    #[inline]
+    #[inline(always)]
     fn get(&self, index: usize) -> Scalar {
         read(self.element, self.bytes, index)
     }
 }
 
 impl WriteScalars for TensorViewMut<'_> {
-    #[inline]
+    #[inline(always)]
     fn set(&mut self, index: usize, value: Scalar) {
         fn put<T: Pod>(bytes: &mut [u8], index: usize, value: T) {
             bytes[index * size_of::<T>()..][..size_of::<T>()].copy_from_slice(bytes_of(&value));

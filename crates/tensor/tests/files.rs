@@ -31,6 +31,9 @@ fn a_bad_array_is_refused_with_its_cause() {
         (npy_file("<f4", "False", "(3,)", &[0; 8]), "cut short: its header promises f32[3]"),
         (npy_file("<U2", "False", "(1,)", &[0; 8]), "expected numbers or bools"),
         (npy_file("<f4", "False", "(4000000, 4000000)", &[]), "over the limit"),
+        (npy_file("<f4", "False", "(4294967296, 4294967296, 2)", &[]), "over the limit"),
+        (npy_file("<f4", "False", &"{".repeat(40), &[]), "a nested header"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff".to_vec(), "over the limit of 10000 bytes"),
         (b"1,2,3\n4,5,6\n".to_vec(), "not a valid .npy file"),
     ] {
         let message = npy::read(&file[..]).unwrap_err().to_string();
@@ -96,4 +99,19 @@ fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     assert_eq!(failed.unwrap_err().to_string(), "full");
     assert_eq!(std::fs::read(&path).unwrap(), b"old");
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_link_is_written_through_and_a_socket_is_left_alone() {
+    let folder = tempfile::tempdir().unwrap();
+    let [file, link, socket] = ["file", "link", "socket"].map(|name| folder.path().join(name));
+    std::fs::write(&file, "old").unwrap();
+    std::os::unix::fs::symlink(&file, &link).unwrap();
+    files::write_whole(&link, |file| file.write_all(b"new")).unwrap();
+    assert_eq!((std::fs::read(&file).unwrap(), link.is_symlink()), (b"new".to_vec(), true));
+
+    let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    let error = files::write_whole(&socket, |_| Ok(())).unwrap_err();
+    assert_eq!(error.to_string(), "expected a file, found a folder or a stream");
 }

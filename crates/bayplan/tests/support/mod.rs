@@ -100,8 +100,8 @@ impl Onnx {
     }
 }
 
-/// Embeddings and one attention block: `ids` of `[batch, tokens]` and `mask` of `[batch, 1, tokens]`
-/// give `hidden` and `weights`.
+/// Embeddings and one attention block: `ids` of `[batch, tokens]` and `mask` of `[batch, 1,
+/// tokens]` give `hidden` and `weights`.
 pub fn attention_model() -> Onnx {
     (Onnx::new().input("ids", I64, "batch tokens").input("mask", F32, "batch 1 tokens"))
         .weight("table", &[50, 96])

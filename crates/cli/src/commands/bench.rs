@@ -7,7 +7,8 @@ use anyhow::{Context as _, Result};
 use bayplan::{Context, Function, Model, Outputs};
 
 use crate::arguments::{CompileArguments, ModelArgument};
-use crate::inputs::{FreeAxes, InputFiles, Inputs, make_up, views};
+use crate::inputs::{InputFiles, Inputs, views};
+use crate::made_up::{FreeAxes, make_up};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -15,7 +16,8 @@ pub struct Arguments {
     model: ModelArgument,
 
     /// Threads that call the model at once, each with its own context
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1024))]
     callers: u16,
 
     /// How long to keep running
@@ -74,8 +76,8 @@ impl Arguments {
             (all.len(), all[0], all[all.len() / 2], all[all.len() * 9 / 10]);
         if self.json {
             let figures = serde_json::json!({
-                "median_ms": median_ms, "min_ms": min_ms, "p90_ms": p90_ms, "runs_per_s": runs_per_s,
-                "load_ms": load_ms, "first_ms": first_ms, "runs": runs,
+                "median_ms": median_ms, "min_ms": min_ms, "p90_ms": p90_ms,
+                "runs_per_s": runs_per_s, "load_ms": load_ms, "first_ms": first_ms, "runs": runs,
             });
             writeln!(out, "{figures}")?;
         } else {

@@ -3,8 +3,9 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use bayplan::{Model, Options, files};
+use anyhow::{Context, Result};
+use bayplan::{Model, Options};
+use bayplan_tensor::files::write_whole;
 
 use crate::arguments::ModelArgument;
 use crate::display::{line, lines};
@@ -46,7 +47,9 @@ impl Arguments {
             writeln!(out, "\n{}", lines(&model.graph_text(&options)?))?;
         }
         if let Some(path) = self.dot {
-            files::write_text(path, &model.graph_dot(&options)?)?;
+            let dot = model.graph_dot(&options)?;
+            write_whole(&path, |file| file.write_all(dot.as_bytes()))
+                .with_context(|| format!("`{}`", path.display()))?;
         }
         Ok(())
     }

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::{bytes, line};
-use crate::inputs::{FreeAxes, InputFiles};
+use crate::inputs::InputFiles;
+use crate::made_up::FreeAxes;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -46,7 +47,8 @@ fn to_json(plan: &MemoryPlan) -> String {
     let steps = plan.steps.iter().map(|step| {
         json!({
             "node": step.node, "kernel": step.kernel, "result": step.result, "offset": step.offset,
-            "in_place": step.in_place, "scratch_bytes": step.scratch_bytes, "live_bytes": step.live_bytes,
+            "in_place": step.in_place, "scratch_bytes": step.scratch_bytes,
+            "live_bytes": step.live_bytes,
         })
     });
     json!({

@@ -51,7 +51,7 @@ fn save(path: &Path, outputs: &Outputs) -> Result<()> {
         let count = outputs.len();
         ensure!(
             count == 1,
-            "a .npy file holds one tensor, and the model has {count} outputs: use a .npz file or a folder"
+            "a .npy file cannot hold the {count} outputs: use a .npz file or a folder"
         );
         return Ok(files::write_npy(path, outputs[0].view())?);
     }

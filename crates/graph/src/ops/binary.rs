@@ -36,7 +36,7 @@ pub enum Binary {
 
 impl Binary {
     /// Returns `None` for an integer division by zero.
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply(self, a: Scalar, b: Scalar) -> Option<Scalar> {
         match (a, b) {
             (Scalar::Int(a), Scalar::Int(b)) => self.apply_to_integers(a, b).map(Scalar::Int),
@@ -44,7 +44,7 @@ impl Binary {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply_to_integers(self, a: i128, b: i128) -> Option<i128> {
         Some(match self {
             Self::Add => a.wrapping_add(b),
@@ -65,7 +65,7 @@ impl Binary {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn apply_to_floats(self, a: f64, b: f64) -> f64 {
         match self {
             Self::Add => a + b,

@@ -1,6 +1,6 @@
 //! The primitives. Each has one home, with its attributes, type rule and reference implementation.
 //!
-//! To add one, implement [`Operator`] in a file of its own and add a line to the list below.
+//! To add one, implement `Operator` in a file of its own and add a line to the list below.
 
 mod arg_extreme;
 mod attributes;

@@ -1,4 +1,5 @@
-//! The operators that only read their operand with other strides: reshape, transpose, slice, expand.
+//! The operators that only read their operand with other strides: reshape, transpose, slice,
+//! expand.
 
 use bayplan_tensor::shape::{self, Offsets, Strides, element_bytes, permute};
 use bayplan_tensor::{TensorView, TensorViewMut};

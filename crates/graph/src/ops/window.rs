@@ -8,7 +8,8 @@ use super::{Typing, Visitor};
 use crate::size::{Relation, SizeValues};
 use crate::{Invalid, Size, TensorType, ensure};
 
-/// The limit on strides, dilations, padding and window lengths, which keeps positions from overflow.
+/// The limit on strides, dilations, padding and window lengths, which keeps positions from
+/// overflow.
 const MAX_EXTENT: usize = 1 << 24;
 
 /// Each list has one item for each spatial axis.

@@ -22,7 +22,7 @@ pub fn fuse_epilogues(graph: Graph) -> Graph {
                 .find_map(|(x, addend)| add(cx, x, addend).filter(|&sum| cx.ty(sum) == node.ty))
         }
         _ => {
-            let (x, factor) = cx.scaling(node.op, node.operands)?;
+            let (x, factor) = exact_scaling(cx, node.op, node.operands)?;
             extend(cx, x, |_, epilogue, _| {
                 (!epilogue.bias && !epilogue.residual).then(|| scale(epilogue, factor))?
             })
@@ -37,14 +37,16 @@ pub fn fuse_product_operands(graph: Graph) -> Graph {
         let mut operands = node.operands.to_vec();
         for (side, axes) in [&mut matmul.lhs_axes, &mut matmul.rhs_axes].into_iter().enumerate() {
             let operand = &mut operands[side];
-            loop {
+            // Room for a transpose with a scaling on each side.
+            for _ in 0..3 {
                 // Kernels read the left operand's rows in place, so its last axis must stay last.
                 if let Some((Op::Transpose(transpose), &[source])) = cx.producer(*operand)
                     && axes.is_empty()
                     && (side == 1 || transpose.axes.last() == Some(&(transpose.axes.len() - 1)))
                 {
                     (*axes, *operand) = (transpose.axes.clone(), source);
-                } else if let Some((source, factor)) = cx.scaled(*operand)
+                } else if let Some((op, operands)) = cx.producer(*operand)
+                    && let Some((source, factor)) = exact_scaling(cx, op, operands)
                     && cx.ty(source) == cx.ty(*operand)
                     && scale(&mut matmul.epilogue, factor).is_some()
                 {
@@ -73,6 +75,13 @@ fn add(cx: &mut Rewriter, x: ValueId, addend: ValueId) -> Option<ValueId> {
         }
         Some(())
     })
+}
+
+/// A scaling, unless it is a division whose reciprocal would have to be rounded.
+fn exact_scaling(graph: &Graph, op: &Op, operands: &[ValueId]) -> Option<(ValueId, f64)> {
+    let is_exact =
+        |factor: f64| *op == Op::Binary(Binary::Mul) || f64::from(factor as f32) == factor;
+    graph.scaling(op, operands).filter(|&(_, factor)| is_exact(factor))
 }
 
 /// Refuses a scale so far from 1 that applying it elsewhere could overflow or underflow.

@@ -13,13 +13,16 @@ use crate::{Graph, Op, Size, ValueId};
 pub fn sink_transposes(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| match (node.op, node.operands) {
         (Op::Transpose(transpose), &[x]) => cx.transpose(x, &transpose.axes).ok(),
-        _ => node.operands.iter().find_map(|&operand| {
-            let (Op::Transpose(transpose), _) = cx.producer(operand)? else { return None };
-            let axes = transpose.axes.clone();
-            // A transposed weight is left for its product to absorb, or to be folded.
-            (axes.len() == node.ty.rank() && !is_constant(cx, operand))
-                .then(|| sink(cx, node, &axes))?
-        }),
+        _ => {
+            let axes = node.operands.iter().find_map(|&operand| {
+                let (Op::Transpose(Transpose { axes }), _) = cx.producer(operand)? else {
+                    return None;
+                };
+                // A transposed weight is left for its product to absorb, or to be folded.
+                (axes.len() == node.ty.rank() && !is_constant(cx, operand)).then(|| axes.clone())
+            })?;
+            sink(cx, node, &axes)
+        }
     })
 }
 

@@ -1,4 +1,5 @@
-//! Folds constant scales and shifts per channel into the product before them. A batch norm is these.
+//! Folds constant scales and shifts per channel into the product before them. A batch norm is
+//! these.
 
 use bayplan_tensor::{ElementType, Tensor};
 
@@ -7,14 +8,17 @@ use super::rewrite::{Rewriter, rewrite};
 use crate::ops::{Binary, Conv, MatMul};
 use crate::{Constant, Graph, Op, ValueId};
 
+/// Adding more than this rounds a sum's low bits away, which some models do on purpose.
+const MAX_SHIFT: f64 = 1024.0;
+
+/// Divisions are left alone: `41 / 41` is 1, but `41 * (1 / 41)` is less, and a floor would show
+/// it.
 pub fn fold_weight_scales(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| match (node.op, node.operands) {
         (&Op::Binary(how @ (Binary::Mul | Binary::Add)), &[a, b]) => {
             both_orders([a, b]).into_iter().find_map(|(x, constant)| fold(cx, how, x, constant))
         }
-        (&Op::Binary(how @ (Binary::Div | Binary::Sub)), &[x, constant]) => {
-            fold(cx, how, x, constant)
-        }
+        (Op::Binary(Binary::Sub), &[x, constant]) => fold(cx, Binary::Sub, x, constant),
         _ => None,
     })
 }
@@ -35,9 +39,9 @@ fn fold(cx: &mut Rewriter, how: Binary, x: ValueId, constant: ValueId) -> Option
         && operands[1..].iter().all(|&operand| cx.as_constant(operand).is_some());
     let row = cx.as_row_of(constant, x).filter(|_| is_foldable)?;
 
-    if let Binary::Mul | Binary::Div = how {
+    if how == Binary::Mul {
         let weights =
-            scale_channels(cx.as_constant(operands[1])?, channel_axis, how, cx.as_constant(row)?)?;
+            scale_channels(cx.as_constant(operands[1])?, channel_axis, cx.as_constant(row)?)?;
         operands[1] = cx.constant(weights);
     } else if !std::mem::replace(&mut epilogue.bias, true) {
         operands.push(cx.scalar(ElementType::F32, 0.0).ok()?);
@@ -45,21 +49,22 @@ fn fold(cx: &mut Rewriter, how: Binary, x: ValueId, constant: ValueId) -> Option
     if let Some(bias) = operands.get_mut(2) {
         let (op, pair) = (Op::Binary(how), [*bias, row]);
         let folded = cx.evaluate(&op, &pair, cx.ty(row)).ok()??;
+        if folded.scalars().any(|shift| shift.to_f64().abs() > MAX_SHIFT) {
+            return None;
+        }
         *bias = cx.constant(folded);
     }
     cx.add_in_place_of(x, op, &operands)
 }
 
 /// Returns `None` if a scaled weight is not finite: times a zero it would give NaN.
-fn scale_channels(weights: &Constant, axis: usize, how: Binary, by: &Constant) -> Option<Tensor> {
+fn scale_channels(weights: &Constant, axis: usize, by: &Constant) -> Option<Tensor> {
     let run: usize = weights.shape()[axis + 1..].iter().product();
     let factors: Vec<f32> = by.scalars().map(|factor| factor.to_f64() as f32).collect();
     let mut scaled = weights.to_tensor().ok()?;
     let values = scaled.as_mut_slice::<f32>().ok()?;
     for (channel, &factor) in values.chunks_mut(run.max(1)).zip(factors.iter().cycle()) {
-        for weight in channel {
-            *weight = if how == Binary::Mul { *weight * factor } else { *weight / factor };
-        }
+        channel.iter_mut().for_each(|weight| *weight *= factor);
     }
     values.iter().all(|weight| weight.is_finite()).then_some(scaled)
 }

@@ -8,9 +8,11 @@
 mod blocking;
 mod epilogue;
 mod pack;
+mod tasks;
 mod tile;
 
-pub(crate) use blocking::{Batching, Operands, Rhs, RowTable, Shape, multiply, scratch_bytes};
+pub(crate) use blocking::{Batching, Shape};
 pub use epilogue::Epilogue;
 pub use pack::Unaligned;
 pub(crate) use pack::{Matrix, pack, packed_len};
+pub(crate) use tasks::{Operands, Rhs, RowTable, multiply};

@@ -1,4 +1,5 @@
-//! Packs a right operand into panels: `[panel][depth][two vectors]`, with zeros past the last column.
+//! Packs a right operand into panels: `[panel][depth][two vectors]`, with zeros past the last
+//! column.
 
 use std::ops::Range;
 

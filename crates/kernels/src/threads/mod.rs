@@ -9,7 +9,8 @@ use std::num::NonZeroUsize;
 
 use pool::Pool;
 
-/// Element-wise work is handed out in pieces of about this many elements: a few microseconds' worth.
+/// Element-wise work is handed out in pieces of about this many elements: a few microseconds'
+/// worth.
 pub(crate) const CHUNK: usize = 8192;
 
 /// The calling thread, and helpers that all callers share.

@@ -4,7 +4,8 @@
 //! helper to wake, and one that finds the helpers taken by another caller just works alone.
 //!
 //! Each thread, or *lane*, starts on its own share of the tasks, and then takes from the others'.
-//! Neighbouring layers thereby tend to give a core the same part of a tensor, which is in its cache.
+//! Neighbouring layers thereby tend to give a core the same part of a tensor, which is in its
+//! cache.
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};

@@ -2,11 +2,14 @@
 
 use bayplan_graph::ops::{Binary, Normalize, Softmax, Unary};
 use bayplan_graph::size::Relation;
-use bayplan_graph::{Builder, Op, Size, ValueId, ensure};
+use bayplan_graph::{Builder, Constant, Op, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use super::{Lowered, Operator, check_stash_type, move_axis, operator};
 use crate::node::{Node, required};
+
+/// In standard deviations, times the gain.
+const MAX_FOLDED_MEAN: f64 = 64.0;
 
 const LAYER: &[&str] = &["axis", "epsilon", "stash_type"];
 
@@ -81,8 +84,17 @@ fn batch_norm(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let deviation = b.unary(Unary::Sqrt, variance)?;
     let scale = b.binary(Binary::Div, gain, deviation)?;
     let offset = b.binary(Binary::Mul, mean, scale)?;
-    let shift = b.binary(Binary::Sub, bias, offset)?;
     let element = b.ty(x).element;
+
+    // Folding the mean into the shift saves a step, but a large one would cancel `x`'s precision.
+    let is_small =
+        |offset: &Constant| offset.scalars().all(|value| value.to_f64().abs() <= MAX_FOLDED_MEAN);
+    let (x, shift) = if b.as_constant(offset).is_some_and(is_small) {
+        (x, b.binary(Binary::Sub, bias, offset)?)
+    } else {
+        let mean = b.cast(mean, element)?;
+        (per_channel(b, Binary::Sub, x, mean)?, bias)
+    };
     let (scale, shift) = (b.cast(scale, element)?, b.cast(shift, element)?);
     scale_channels(b, x, scale, shift)
 }
@@ -103,30 +115,24 @@ fn with_channels(b: &Builder, node: &Node<'_>) -> Lowered {
     Ok(x)
 }
 
-/// `x * scale + shift`, where those two start at axis 1.
 fn scale_channels(b: &mut Builder, x: ValueId, scale: ValueId, shift: ValueId) -> Lowered {
-    let shape = b.ty(x).shape.clone();
-    [(Binary::Mul, scale), (Binary::Add, shift)].into_iter().try_fold(
-        x,
-        |x, (function, parameter)| {
-            let mut own = b.ty(parameter).shape.clone();
-            ensure!(
-                (1..shape.len()).contains(&own.len()),
-                "{} does not fit {}",
-                b.ty(parameter),
-                b.ty(x)
-            );
-            b.require(
-                "the channels of the input and of a parameter",
-                shape[1],
-                Relation::Equal,
-                own[0],
-            )?;
-            own.resize(shape.len() - 1, Size::ONE);
-            let parameter = b.reshape(parameter, own)?;
-            b.binary(function, x, parameter)
-        },
-    )
+    let scaled = per_channel(b, Binary::Mul, x, scale)?;
+    per_channel(b, Binary::Add, scaled, shift)
+}
+
+/// Applies `function` to `x` and a parameter whose axes are those of `x` from axis 1 on.
+fn per_channel(b: &mut Builder, function: Binary, x: ValueId, parameter: ValueId) -> Lowered {
+    let (ty, mut own) = (b.ty(x).clone(), b.ty(parameter).shape.clone());
+    ensure!((1..ty.rank()).contains(&own.len()), "{} does not fit {ty}", b.ty(parameter));
+    b.require(
+        "the channels of the input and of a parameter",
+        ty.shape[1],
+        Relation::Equal,
+        own[0],
+    )?;
+    own.resize(ty.rank() - 1, Size::ONE);
+    let parameter = b.reshape(parameter, own)?;
+    b.binary(function, x, parameter)
 }
 
 /// Applies an operator on rows to the axes from `first` on, taken as one.

@@ -83,7 +83,7 @@ fn squeeze(b: &mut Builder, node: &Node<'_>) -> Lowered {
         // The rank must be known now, so a run in which a free axis would vanish is refused.
         for &len in shape.iter().filter(|len| len.fixed().is_none()) {
             b.require(
-                "a free length that is not squeezed",
+                "unless the node is given `axes`, a free length",
                 len,
                 Relation::AtLeast,
                 Size::Fixed(2),

@@ -65,11 +65,7 @@ fn conv(b: &mut Builder, node: &Node<'_>) -> Lowered {
     channels_last(b, x, |b, x| {
         let sums = b.add(conv, &[x, weights])?;
         let Some(bias) = node.optional(2) else { return Ok(sums) };
-        ensure!(
-            b.ty(bias).shape == filters.shape[..1],
-            "the bias {} does not fit {filters}",
-            b.ty(bias)
-        );
+        let bias = b.reshape(bias, vec![filters.shape[0]])?;
         b.binary(Binary::Add, sums, bias)
     })
 }

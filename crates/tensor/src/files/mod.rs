@@ -18,6 +18,11 @@ pub fn write_whole(
     path: &Path,
     write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
 ) -> io::Result<()> {
+    // The new file takes the old one's place, which must not happen to a link or a device.
+    let path = &path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    if path.exists() && !path.is_file() {
+        return Err(io::Error::other("expected a file, found a folder or a stream"));
+    }
     let folder = path.parent().unwrap_or(Path::new(""));
     // Unlike a default temporary file, one made by `create_new` has ordinary permissions.
     let partial = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;

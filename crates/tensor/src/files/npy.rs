@@ -10,9 +10,12 @@ use crate::scalar::{self, ReadScalars};
 use crate::shape::{self, Offsets};
 use crate::{Element, ElementType, Tensor, TensorView};
 
+/// The limit that NumPy itself sets.
+const MAX_HEADER_BYTES: usize = 10_000;
+
 /// Reads one array, in either byte order and either axis order.
 pub fn read(mut reader: impl Read) -> io::Result<Tensor> {
-    let header = NpyHeader::from_reader(&mut reader)
+    let header = read_header(&mut reader)
         .map_err(|error| invalid(format!("not a valid .npy file: {error}")))?;
     let (element, endianness) = element_type(&header.dtype()).ok_or_else(|| {
         invalid(format!("expected numbers or bools, found dtype {}", header.dtype().descr()))
@@ -59,6 +62,39 @@ pub fn write(writer: impl Write, tensor: TensorView<'_>) -> io::Result<()> {
             write_as::<f32>(writer, wide.view())
         }
     }
+}
+
+/// Screens the header first: `npyz` takes exponential time on nested brackets, and multiplies the
+/// lengths unchecked.
+fn read_header(reader: &mut impl Read) -> io::Result<NpyHeader> {
+    let mut bytes = vec![0; 8];
+    reader.read_exact(&mut bytes)?;
+    if bytes.starts_with(b"\x93NUMPY") {
+        let mut len = [0; 4];
+        let field = &mut len[..if bytes[6] == 1 { 2 } else { 4 }];
+        reader.read_exact(field)?;
+        bytes.extend(&*field);
+        let len = u32::from_le_bytes(len) as usize;
+        if len > MAX_HEADER_BYTES {
+            return Err(invalid(format!(
+                "its header is over the limit of {MAX_HEADER_BYTES} bytes"
+            )));
+        }
+        let mut text = vec![0; len];
+        reader.read_exact(&mut text)?;
+        if text.iter().filter(|byte| b"{[(".contains(byte)).count() > 2 {
+            return Err(invalid("expected a plain array, found records or a nested header"));
+        }
+        // This many bits are enough for the product of all the header's numbers.
+        let numbers = text.split(|byte| !byte.is_ascii_digit()).map(String::from_utf8_lossy);
+        let bits: f64 =
+            numbers.filter_map(|number| number.parse().ok()).map(|n: f64| n.max(1.0).log2()).sum();
+        if bits > 63.0 {
+            return Err(invalid("its shape is over the limit of a tensor's size"));
+        }
+        bytes.extend(text);
+    }
+    NpyHeader::from_reader(&bytes[..])
 }
 
 fn write_as<T: Element + AutoSerialize>(

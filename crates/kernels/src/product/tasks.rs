@@ -1,0 +1,204 @@
+//! Runs a product's tasks. The checks that make the tile's raw pointers sound are here.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::Epilogue;
+use super::blocking::{Batching, Shape, share};
+use super::pack::{Matrix, packed_len, panel_width};
+use super::tile::{MAX_ROWS, Strip};
+use crate::isa::vectorize;
+use crate::{Cpu, Isa, Operand, unary};
+
+pub(crate) enum Rhs<'a> {
+    Packed(&'a [f32]),
+    /// Packed a block at a time, just before use. It must have one segment.
+    Stored(Matrix<'a>),
+}
+
+pub(crate) trait Operands: Sync {
+    /// Pushes every segment of each of the left operand's `rows`, in order.
+    fn locate<'a>(
+        &'a self,
+        batch: usize,
+        rows: Range<usize>,
+        spare: &'a mut [f32],
+        table: &mut RowTable<'a>,
+    );
+
+    fn rhs(&self, batch: usize) -> Rhs<'_>;
+}
+
+/// Pointers to segments, each known to be long enough and to outlive the table.
+pub(crate) struct RowTable<'a> {
+    pointers: &'a mut [*const f32],
+    filled: usize,
+    segment_len: usize,
+    segments: PhantomData<&'a [f32]>,
+}
+
+impl<'a> RowTable<'a> {
+    /// Adds the segment that `from` starts with.
+    #[inline]
+    pub fn push(&mut self, from: &'a [f32]) {
+        self.pointers[self.filled] = from[..self.segment_len].as_ptr();
+        self.filled += 1;
+    }
+}
+
+pub(crate) fn multiply(
+    cpu: &Cpu,
+    shape: &Shape,
+    operands: &impl Operands,
+    epilogue: &Epilogue<'_>,
+    scratch: &mut [u8],
+    output: &mut [f32],
+) {
+    assert_eq!(output.len(), shape.batches * shape.rows * shape.columns);
+    assert!(epilogue.bias.is_none_or(|bias| bias.len() == shape.row_stride()));
+    assert!(!matches!(epilogue.residual, Some(Operand::Slice(all)) if all.len() != output.len()));
+    if output.is_empty() {
+        return;
+    }
+    let panels = shape.columns.div_ceil(panel_width(cpu.isa));
+    let (row_blocks, panel_blocks) = shape.task_grid(cpu.threads.count(), panels);
+    let job = Job { isa: cpu.isa, shape, epilogue, output: output.as_mut_ptr() };
+    let scratch = &mut scratch[..shape.scratch_bytes(cpu)];
+    cpu.threads.for_each_task(
+        shape.batches * row_blocks * panel_blocks,
+        scratch,
+        |task, scratch| {
+            let (block, panel_block) = (task / panel_blocks, task % panel_blocks);
+            let tiles = share(shape.rows.div_ceil(MAX_ROWS), row_blocks, block % row_blocks);
+            let rows = tiles.start * MAX_ROWS..shape.rows.min(tiles.end * MAX_ROWS);
+            let panels = share(panels, panel_blocks, panel_block);
+            // SAFETY: tasks differ in their batch, rows or panels, so no two share an output
+            // element.
+            unsafe { job.run_task(operands, block / row_blocks, rows, panels, scratch) };
+        },
+    );
+}
+
+struct Job<'a> {
+    isa: Isa,
+    shape: &'a Shape,
+    epilogue: &'a Epilogue<'a>,
+    output: *mut f32,
+}
+
+// SAFETY: `output` is only used by `run_task`, whose callers keep to parts that do not overlap.
+unsafe impl Sync for Job<'_> {}
+
+impl Job<'_> {
+    /// # Safety
+    ///
+    /// The batch, rows and panels must lie within the shape, and belong to no other running task.
+    unsafe fn run_task(
+        &self,
+        operands: &impl Operands,
+        batch: usize,
+        rows: Range<usize>,
+        panels: Range<usize>,
+        scratch: &mut [u8],
+    ) {
+        let Self { isa, shape, epilogue, .. } = *self;
+        let (width, row_stride) = (panel_width(isa), shape.row_stride());
+        let [table_bytes, spare_bytes, _] = shape.scratch_parts(isa);
+        let (table, floats) = scratch.split_at_mut(table_bytes);
+        let (spare, block) =
+            bytemuck::cast_slice_mut(floats).split_at_mut(spare_bytes / size_of::<f32>());
+
+        // SAFETY: any bits are a valid raw pointer, and only those that `push` wrote are followed.
+        let (_, pointers, _) = unsafe { table.align_to_mut() };
+        let mut table =
+            RowTable { pointers, filled: 0, segment_len: shape.segment_len, segments: PhantomData };
+        operands.locate(batch, rows.clone(), spare, &mut table);
+        assert_eq!(table.filled, rows.len() * shape.segments);
+        let rhs = operands.rhs(batch);
+        if let Rhs::Packed(all) = rhs {
+            assert!(all.len() >= packed_len(isa, shape.depth(), shape.columns));
+        }
+
+        let (corner, first_bias) = match shape.batching {
+            Batching::Stacked => ((batch * shape.rows + rows.start) * row_stride, 0),
+            Batching::SideBySide => {
+                (rows.start * row_stride + batch * shape.columns, batch * shape.columns)
+            }
+        };
+        let (clamp, activation) = epilogue.split_activation();
+        for (segments, depth) in shape.depth_blocks() {
+            let start = segments.start * shape.segment_len + depth.start;
+            let end = start + segments.len() * depth.len();
+            let (is_first, is_last) = (start == 0, end == shape.depth());
+            for panel in panels.clone() {
+                let (weights, upcoming) = match &rhs {
+                    Rhs::Packed(all) => {
+                        let at = |panel, row| {
+                            all.as_ptr().wrapping_add((panel * shape.depth() + row) * width)
+                        };
+                        let next = match (panel + 1 < panels.end, is_last) {
+                            (true, _) => at(panel + 1, start),
+                            (false, false) => at(panels.start, end),
+                            (false, true) => at(panels.end, 0),
+                        };
+                        (at(panel, start), next)
+                    }
+                    Rhs::Stored(matrix) => {
+                        matrix.pack_rows(
+                            isa,
+                            start..end,
+                            panel,
+                            &mut block[..(end - start) * width],
+                        );
+                        (block.as_ptr(), block.as_ptr())
+                    }
+                };
+                let (column, columns) = (panel * width, width.min(shape.columns - panel * width));
+                let output = self.output.wrapping_add(corner + column);
+                let strip = Strip {
+                    rows: rows.len(),
+                    table: table.pointers.as_ptr(),
+                    segments_per_row: shape.segments,
+                    segments: segments.clone(),
+                    depth: depth.clone(),
+                    panel: weights,
+                    columns,
+                    upcoming,
+                    output,
+                    row_stride,
+                    scale: epilogue.scale,
+                    bias: epilogue
+                        .bias
+                        .filter(|_| is_first)
+                        .map(|bias| bias[first_bias + column..].as_ptr()),
+                    // Later blocks add to what the earlier ones stored.
+                    addend: match epilogue.residual {
+                        Some(Operand::Slice(all)) if is_first => {
+                            Some(all[corner + column..].as_ptr())
+                        }
+                        None if is_first => None,
+                        _ => Some(output),
+                    },
+                    clamp: clamp.filter(|_| is_last),
+                };
+                // SAFETY: the table and the panel were checked above, and the output, bias and
+                // residual by `multiply`. The caller vouches that this part of the output is ours.
+                vectorize!(isa, |simd| unsafe { strip.run(simd) });
+
+                if let Some(function) = activation.filter(|_| is_last) {
+                    // SAFETY: these are the rows that the strip has just written.
+                    let row = |row| unsafe {
+                        std::slice::from_raw_parts_mut(output.add(row * row_stride), columns)
+                    };
+                    unary::map_pieces(
+                        isa,
+                        function,
+                        (0..rows.len()).map(|index| (Operand::Output, row(index))),
+                    );
+                }
+            }
+        }
+    }
+}
