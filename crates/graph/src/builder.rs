@@ -8,7 +8,7 @@ use bayplan_tensor::shape::permute;
 use bayplan_tensor::{ElementType, Tensor};
 
 use crate::ops::{Binary, Cast, Reshape, Transpose, Typing, Unary};
-use crate::size::{Relation, SizeValues, Sizes, Symbol};
+use crate::size::{Relation, Requirement, SizeValues, Sizes, Symbol};
 use crate::{
     Constant, Definition, Graph, Invalid, Node, Op, Origin, Size, TensorType, ValueId, ensure,
     shape_folding,
@@ -88,9 +88,8 @@ impl Builder {
         let types: Vec<_> = operands.iter().map(|operand| &nodes[operand.0].ty).collect();
         let mut typing = Typing::new(sizes, &self.origin);
         let ty = op.infer(&types, &mut typing)?;
-        for needed in typing.into_requirements() {
-            self.require(needed.subject, needed.left, needed.relation, needed.right)?;
-        }
+        let requirements = typing.into_requirements();
+        self.record(requirements);
 
         let is_small = ty.fixed_len().is_some_and(|len| len <= EAGER_FOLD_ELEMENTS);
         if (is_small || matches!(op, Op::Reshape(_)))
@@ -115,10 +114,15 @@ impl Builder {
     ) -> Result<(), Invalid> {
         let mut typing = Typing::new(&mut self.graph.sizes, &self.origin);
         typing.require(subject, left, relation, right)?;
-        if self.required.insert((left, relation, right)) {
-            self.graph.requirements.extend(typing.into_requirements());
-        }
+        let requirements = typing.into_requirements();
+        self.record(requirements);
         Ok(())
+    }
+
+    /// Keeps the requirements that no earlier node has made.
+    fn record(&mut self, mut requirements: Vec<Requirement>) {
+        requirements.retain(|new| self.required.insert((new.left, new.relation, new.right)));
+        self.graph.requirements.extend(requirements);
     }
 
     pub fn finish(mut self, outputs: Vec<(String, ValueId)>) -> Graph {

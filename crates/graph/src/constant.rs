@@ -4,10 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use bayplan_tensor::scalar::{self, Scalar};
-use bayplan_tensor::shape::{Dims, byte_len};
+use bayplan_tensor::shape::{Dims, check_byte_count};
 use bayplan_tensor::{ElementType, Tensor, TensorError, TensorView};
 
-use crate::{Invalid, TensorType, ensure};
+use crate::{Invalid, TensorType};
 
 /// Where a constant's bytes are: in a tensor, or still in the model's file.
 pub trait Storage: Send + Sync {
@@ -38,11 +38,7 @@ impl Constant {
         shape: &[usize],
         storage: Arc<dyn Storage>,
     ) -> Result<Self, Invalid> {
-        let (expected, found) = (byte_len(element, shape)?, storage.bytes().len());
-        ensure!(
-            expected == found,
-            "type {element}{shape:?} takes {expected} bytes, but the data has {found}"
-        );
+        check_byte_count(element, shape, storage.bytes().len())?;
         Ok(Self { element, shape: shape.to_vec(), storage })
     }
 

@@ -39,6 +39,19 @@ pub fn byte_len(element: ElementType, shape: &[usize]) -> Result<usize, TensorEr
     }
 }
 
+/// Checks that a tensor of this type takes exactly `found` bytes.
+pub fn check_byte_count(
+    element: ElementType,
+    shape: &[usize],
+    found: usize,
+) -> Result<(), TensorError> {
+    let expected = byte_len(element, shape)?;
+    if found != expected {
+        return Err(Cause::ByteCount { element, shape: shape.to_vec(), expected, found }.into());
+    }
+    Ok(())
+}
+
 /// The strides of a row-major tensor.
 pub fn strides(shape: &[usize]) -> Strides {
     broadcast_strides(shape, shape)

@@ -4,8 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use crate::error::Cause;
-use crate::shape::{Dims, byte_len};
-use crate::view::check_byte_count;
+use crate::shape::{Dims, byte_len, check_byte_count};
 use crate::{Element, ElementType, Number, TensorError, TensorView, TensorViewMut};
 
 const CACHE_LINE: usize = 64;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::error::Cause;
-use crate::shape::{Dims, byte_len};
+use crate::shape::{Dims, byte_len, check_byte_count};
 use crate::{Element, ElementType, Number, TensorError};
 
 /// A row-major tensor in memory that someone else owns. Making one allocates and copies nothing.
@@ -146,18 +146,6 @@ fn check_count<T: Element>(shape: &[usize], found: usize) -> Result<(), TensorEr
     let expected = byte_len(T::TYPE, shape)? / size_of::<T>();
     if found != expected {
         return Err(Cause::ElementCount { shape: shape.to_vec(), expected, found }.into());
-    }
-    Ok(())
-}
-
-pub(crate) fn check_byte_count(
-    element: ElementType,
-    shape: &[usize],
-    found: usize,
-) -> Result<(), TensorError> {
-    let expected = byte_len(element, shape)?;
-    if found != expected {
-        return Err(Cause::ByteCount { element, shape: shape.to_vec(), expected, found }.into());
     }
     Ok(())
 }

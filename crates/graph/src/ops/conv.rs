@@ -24,6 +24,15 @@ impl Default for Conv {
     }
 }
 
+impl Conv {
+    /// The shape of `weights`, if a convolution can have them.
+    pub fn weight_shape(weights: &TensorType) -> Result<Dims, Invalid> {
+        weights.fixed_shape().filter(|shape| shape.len() >= 3).ok_or_else(|| {
+            invalid!("expected weights of a fixed shape with 3 or more axes, found {weights}")
+        })
+    }
+}
+
 impl Operator for Conv {
     fn attributes(&mut self, visit: &mut Visitor<'_>) {
         self.window.attributes(visit);
@@ -34,10 +43,7 @@ impl Operator for Conv {
     fn infer(&self, inputs: &[&TensorType], cx: &mut Typing<'_>) -> Result<TensorType, Invalid> {
         let [x, weights] = self.epilogue.factors(inputs)?;
         floats(x)?;
-        let filters = weights.fixed_shape().filter(|shape| shape.len() >= 3);
-        let filters = filters.ok_or_else(|| {
-            invalid!("expected weights of a fixed shape with 3 or more axes, found {weights}")
-        })?;
+        let filters = Self::weight_shape(weights)?;
         let (outputs, groups) = (filters[0], self.groups);
         ensure!(
             groups > 0 && outputs % groups == 0,

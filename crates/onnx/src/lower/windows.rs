@@ -1,7 +1,7 @@
 //! Convolutions and pools. ONNX has channels first and the primitives have them last.
 
 use bayplan_graph::ops::{Binary, Conv, Pool, Pooling, Reduce, Reduction, Window};
-use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
+use bayplan_graph::{Builder, Size, ValueId, ensure};
 
 use super::{Lowered, Operator, move_axis, operator};
 use crate::node::{Node, required};
@@ -49,10 +49,7 @@ enum AutoPad {
 fn conv(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (x, weights) = (node.input(0)?, node.input(1)?);
     let filters = b.ty(weights).clone();
-    let shape = filters.fixed_shape().filter(|shape| shape.len() >= 3);
-    let shape = shape.ok_or_else(|| {
-        invalid!("expected weights of a fixed shape with 3 or more axes, found {filters}")
-    })?;
+    let shape = Conv::weight_shape(&filters)?;
     let kernel = &shape[2..];
     let declared = node.counts("kernel_shape")?;
     ensure!(
