@@ -1,85 +1,15 @@
 """Seeded models with free axes, compiled once and compared with ONNX Runtime at several shapes."""
 
-import itertools
-
 import numpy as np
-import onnxruntime
-import pytest
-from onnx import TensorProto, helper, numpy_helper
 
 from cases import TARGETS, run_cases, write_case
+from nets import Net, recipe
 
 INT64_MAX = 2**63 - 1
-RECIPES = []
-
-
-class Net:
-    """A graph under construction. `net.Add(a, b)` adds a node and returns its output's name."""
-
-    def __init__(self, seed):
-        self.rng = np.random.default_rng(seed)
-        self.opset = 18
-        self.nodes, self.weights, self.inputs = [], [], []
-        self.names = (f"v{index}" for index in itertools.count())
-
-    def __getattr__(self, operator):
-        def add_node(*operands, outputs=1, **attributes):
-            inputs = [x if isinstance(x, str) else self.constant(x) for x in operands]
-            names = [next(self.names) for _ in range(outputs)]
-            self.nodes.append(helper.make_node(operator, inputs, names, **attributes))
-            return names[0] if outputs == 1 else names
-
-        return add_node
-
-    def constant(self, value):
-        array = np.asarray(value)
-        array = array.astype(np.float32) if array.dtype == np.float64 else array
-        self.weights.append(numpy_helper.from_array(array, next(self.names)))
-        return self.weights[-1].name
-
-    def input(self, *shape):
-        self.inputs.append((next(self.names), shape))
-        return self.inputs[-1][0]
-
-    def pick(self, *options):
-        return options[self.rng.integers(len(options))]
-
-    def picks(self, count, *options):
-        return [self.pick(*options) for _ in range(count)]
-
-    def random(self, *shape):
-        return self.rng.uniform(-0.5, 0.5, shape)
-
-    def length(self, x, axis):
-        return self.Gather(self.Shape(x), [axis])
-
-    def model(self, outputs):
-        info = helper.make_tensor_value_info
-        inputs = [info(name, TensorProto.FLOAT, shape) for name, shape in self.inputs]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in outputs]
-        graph = helper.make_graph(self.nodes, "net", inputs, outputs, self.weights)
-        opsets = [helper.make_opsetid("", self.opset)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=9)
-
-    def feed(self, lengths):
-        free = {axis for _, shape in self.inputs for axis in shape if isinstance(axis, str)}
-        chosen = {
-            axis: self.pick(1, 2, 3) if axis == "n" else self.pick(*lengths)
-            for axis in sorted(free)
-        }
-        shapes = {name: [chosen.get(axis, axis) for axis in shape] for name, shape in self.inputs}
-        return {name: self.random(*shape).astype(np.float32) for name, shape in shapes.items()}
-
-
-def recipe(count, lengths):
-    def register(build):
-        RECIPES.append(pytest.param(build, count, lengths, id=build.__name__))
-
-    return register
 
 
 @recipe(150, range(9))
-def slices(net):
+def test_slices(net):
     x = net.input("h", "w")
     step = net.pick(1, 1, 2, 3, -1, -2, INT64_MAX // 2)
 
@@ -93,7 +23,7 @@ def slices(net):
 
 
 @recipe(100, range(1, 12))
-def shape_arithmetic(net):
+def test_shape_arithmetic(net):
     x = net.input("h", "w")
     values = [net.length(x, 0), net.length(x, 1), net.constant([3]), net.constant([-2])]
     for _ in range(6):
@@ -112,7 +42,7 @@ def shape_arithmetic(net):
 
 
 @recipe(40, range(2, 9))
-def rearrangements(net):
+def test_rearrangements(net):
     x = net.input("n", "h", "w", 6)
     rows = net.Reshape(x, net.Concat([0, -1], net.pick([3], net.length(x, 2)), axis=0))
     wide = net.Expand(net.Unsqueeze(rows, [1]), net.Concat(net.length(x, 1), [1, 1], axis=0))
@@ -130,7 +60,7 @@ def rearrangements(net):
 
 
 @recipe(150, range(7, 20))
-def windows(net):
+def test_windows(net):
     axes = net.pick(1, 2, 2, 3)
     x = net.input("n", 4, *["h", "w", 7][:axes])
     kernel = net.picks(axes, 2, 3)
@@ -153,7 +83,7 @@ def windows(net):
 
 
 @recipe(12, range(5, 24))
-def residual_networks(net):
+def test_residual_networks(net):
     net.opset = net.pick(11, 14, 18)
 
     def layer(x, inputs, outputs, kernel, stride=1, groups=1):
@@ -172,7 +102,7 @@ def residual_networks(net):
 
 
 @recipe(6, [1, 2, 7, 33])
-def transformers(net):
+def test_transformers(net):
     x, mask = net.input("n", "tokens", 24), net.input("n", 1, 1, "tokens")
 
     def linear(x, inputs, outputs):
@@ -199,26 +129,6 @@ def transformers(net):
         gelu = net.Mul(net.Mul(wide, net.Add(net.Erf(net.Div(wide, 2**0.5)), 1.0)), 0.5)
         x = norm(net.Add(linear(gelu, 50, 24), x))
     return [x]
-
-
-@pytest.mark.parametrize(("build", "count", "lengths"), RECIPES)
-def test_outputs_agree_with_onnx_runtime(tmp_path, build, count, lengths):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    for seed in range(count):
-        net = Net(seed)
-        model = net.model(build(net))
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-        feeds = [net.feed(lengths) for _ in range(5)]
-        data_sets = [(feed.values(), session.run(None, feed)) for feed in feeds]
-        write_case(tmp_path / f"seed_{seed}", model, data_sets)
-
-    for target in TARGETS:
-        tolerance = ["--rtol", "0", "--atol", "0", "--peak-tol", "1e-4"]
-        reports = run_cases(tmp_path, "--target", target, *tolerance)
-        assert len(reports["ok"]) == count, "\n".join(reports["refused"] + reports["FAILED"])
 
 
 def test_a_batch_norm_far_from_zero_keeps_its_precision(tmp_path):

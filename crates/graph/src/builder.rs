@@ -7,7 +7,7 @@ use bayplan_tensor::scalar::{self, Scalar};
 use bayplan_tensor::shape::permute;
 use bayplan_tensor::{ElementType, Tensor};
 
-use crate::ops::{Binary, Cast, Reshape, Transpose, Typing, Unary};
+use crate::ops::{Binary, Cast, Reshape, SizeList, Slice, Transpose, Typing, Unary};
 use crate::size::{Relation, Requirement, SizeValues, Sizes, Symbol};
 use crate::{
     Constant, Definition, Graph, Invalid, Node, Op, Origin, Size, TensorType, ValueId, ensure,
@@ -176,6 +176,17 @@ impl Builder {
         Ok(self.constant(scalar::collect(element, &[], [value.into()])?))
     }
 
+    /// An `i64` tensor of these sizes, with one axis.
+    pub fn size_vector(&mut self, values: &[Size]) -> Result<ValueId, Invalid> {
+        let (shape, values) = (vec![values.len()], values.to_vec());
+        self.add(SizeList { shape, values, ..SizeList::default() }, &[])
+    }
+
+    /// An `i64` tensor of this size, with no axes.
+    pub fn size_scalar(&mut self, value: Size) -> Result<ValueId, Invalid> {
+        self.add(SizeList { values: vec![value], ..SizeList::default() }, &[])
+    }
+
     pub fn unary(&mut self, function: Unary, x: ValueId) -> Result<ValueId, Invalid> {
         self.add(function, &[x])
     }
@@ -210,6 +221,23 @@ impl Builder {
         } else {
             self.add(Reshape { shape }, &[source])
         }
+    }
+
+    /// Takes `len` elements along `axis`, from `start` on. They must lie inside `x`.
+    pub fn narrow(
+        &mut self,
+        x: ValueId,
+        axis: usize,
+        start: Size,
+        len: Size,
+    ) -> Result<ValueId, Invalid> {
+        let mut slice = Slice::whole(&self.ty(x).shape);
+        ensure!(axis < slice.shape.len(), "{} has no axis {axis}", self.ty(x));
+        let (whole, end) = (slice.shape[axis], self.sizes().add(start, len));
+        self.require("the start of a part", start, Relation::AtLeast, Size::ZERO)?;
+        self.require("the length of an axis that is cut", whole, Relation::AtLeast, end)?;
+        (slice.starts[axis], slice.shape[axis]) = (start, len);
+        if (start, len) == (Size::ZERO, whole) { Ok(x) } else { self.add(slice, &[x]) }
     }
 
     /// Transposes `x`, or what `x` is itself a transpose of.

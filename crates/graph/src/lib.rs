@@ -9,6 +9,7 @@
 pub mod backend;
 mod builder;
 mod constant;
+mod data_sizes;
 mod error;
 mod graph;
 pub mod ops;

@@ -14,7 +14,7 @@ pub mod proto;
 mod tensors;
 
 pub use error::{LoadError, Obstacle};
-pub use lower::operator_names;
+pub use lower::operator_notes;
 pub use model::{Declared, Model};
 pub use tensors::read_tensor;
 

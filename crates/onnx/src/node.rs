@@ -1,6 +1,8 @@
 //! One ONNX node's inputs and attributes, as lowering functions read them.
 
-use bayplan_graph::{Constant, Graph, Invalid, Size, ValueId, ensure, invalid};
+use std::borrow::Cow;
+
+use bayplan_graph::{Builder, Constant, Invalid, Size, ValueId, ensure, invalid};
 
 use crate::proto::{AttributeProto, AttributeType, NodeProto};
 use crate::tensors::TensorReader;
@@ -26,6 +28,11 @@ impl Node<'_> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
     }
 
+    /// Whether the node names output `index`.
+    pub fn has_output(&self, index: usize) -> bool {
+        self.proto.output.get(index).is_some_and(|name| !name.is_empty())
+    }
+
     pub fn int(&self, name: &str) -> Result<Option<i64>, Invalid> {
         Ok(self.attribute(name, AttributeType::Int)?.map(|attribute| attribute.i))
     }
@@ -44,6 +51,16 @@ impl Node<'_> {
 
     pub fn floats(&self, name: &str) -> Result<Option<&[f32]>, Invalid> {
         Ok(self.attribute(name, AttributeType::Floats)?.map(|attribute| &attribute.floats[..]))
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<Cow<'_, str>>, Invalid> {
+        let found = self.attribute(name, AttributeType::String)?;
+        Ok(found.map(|attribute| String::from_utf8_lossy(&attribute.s)))
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Option<Vec<Cow<'_, str>>>, Invalid> {
+        let found = self.attribute(name, AttributeType::Strings)?;
+        Ok(found.map(|found| found.strings.iter().map(|s| String::from_utf8_lossy(s)).collect()))
     }
 
     /// A list of integers, none of which may be negative.
@@ -74,7 +91,7 @@ impl Node<'_> {
     /// Sizes that are input `index`, or that older opsets give as the attribute `name`.
     pub fn sizes(
         &self,
-        graph: &Graph,
+        b: &mut Builder,
         index: usize,
         name: &str,
     ) -> Result<Option<Vec<Size>>, Invalid> {
@@ -83,29 +100,21 @@ impl Node<'_> {
                 .ints(name)?
                 .map(|ints| ints.iter().copied().map(Size::Fixed).collect()));
         };
-        let ty = graph.ty(value);
-        ensure!(ty.element.is_integer(), "`{name}` must be integers, but is {ty}");
-        graph.as_sizes(value).map(Some).ok_or_else(|| {
-            invalid!("`{name}` must be a constant, or integer arithmetic on the inputs' shapes")
-        })
+        b.read_sizes(value).map(Some).map_err(|cause| invalid!("`{name}`: {cause}"))
     }
 
     /// The same as [`sizes`](Self::sizes), for numbers that must not depend on the inputs at all.
     pub fn fixed(
         &self,
-        graph: &Graph,
+        b: &mut Builder,
         index: usize,
         name: &str,
     ) -> Result<Option<Vec<i64>>, Invalid> {
         let fixed = |size| match size {
             Size::Fixed(value) => Ok(value),
-            Size::Free(_) => {
-                Err(invalid!("`{name}` depends on the inputs' shapes, but must be constant"))
-            }
+            Size::Free(_) => Err(invalid!("`{name}` depends on the inputs, but must be constant")),
         };
-        self.sizes(graph, index, name)?
-            .map(|sizes| sizes.into_iter().map(fixed).collect())
-            .transpose()
+        self.sizes(b, index, name)?.map(|sizes| sizes.into_iter().map(fixed).collect()).transpose()
     }
 
     /// The `axis` attribute, counted from the front.

@@ -12,8 +12,10 @@ mod cum_sum;
 mod epilogue;
 mod gather;
 mod generators;
+mod integer_matmul;
 mod matmul;
 mod normalize;
+mod packed_matmul;
 mod pad;
 mod pool;
 mod reduce;
@@ -35,8 +37,10 @@ pub use cum_sum::CumSum;
 pub use epilogue::Epilogue;
 pub use gather::Gather;
 pub use generators::{Iota, SizeList};
+pub use integer_matmul::IntegerMatMul;
 pub use matmul::MatMul;
 pub use normalize::Normalize;
+pub use packed_matmul::PackedMatMul;
 pub use pad::{Pad, PadMode};
 pub use pool::{Pool, Pooling};
 pub use reduce::{Reduce, Reduction};
@@ -132,9 +136,11 @@ primitives! {
         CumSum: "cum_sum",
         Expand: "expand",
         Gather: "gather",
+        IntegerMatMul: "integer_matmul",
         Iota: "iota",
         MatMul: "matmul",
         Normalize: "normalize",
+        PackedMatMul: "packed_matmul",
         Pad: "pad",
         Pool: "pool",
         Reduce: "reduce",

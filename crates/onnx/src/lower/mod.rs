@@ -2,12 +2,18 @@
 
 mod element_wise;
 mod generators;
+mod microsoft;
 mod norms;
 mod products;
+mod quantised;
 mod reductions;
 mod selection;
 mod shapes;
+mod transformers;
 mod windows;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use bayplan_graph::{Builder, Invalid, ValueId, ensure, invalid};
 
@@ -30,11 +36,18 @@ const TABLES: &[&[Operator]] = &[
     windows::OPERATORS,
 ];
 
+/// The topics that have several tables.
+const GROUPS: &[&[&[Operator]]] =
+    &[TABLES, microsoft::TABLES, quantised::TABLES, transformers::TABLES];
+
 pub(crate) struct Operator {
+    /// After its domain and a dot, unless that is the default one.
     name: &'static str,
     max_inputs: usize,
     /// Every attribute that the lowering honours. A node with any other is refused.
     attributes: &'static [&'static str],
+    /// What the manual says of it: what is refused, and how it differs from ONNX Runtime.
+    note: &'static str,
     lowering: Lowering,
 }
 
@@ -49,23 +62,41 @@ const fn operator(
     attributes: &'static [&'static str],
     lower: fn(&mut Builder, &Node<'_>) -> Lowered,
 ) -> Operator {
-    Operator { name, max_inputs, attributes, lowering: Lowering::FirstOutput(lower) }
+    Operator { name, max_inputs, attributes, note: "", lowering: Lowering::FirstOutput(lower) }
 }
 
-/// The names of the supported operators, in alphabetical order.
-pub fn operator_names() -> Vec<&'static str> {
-    let mut names: Vec<_> =
-        TABLES.iter().copied().flatten().map(|operator| operator.name).collect();
-    names.sort_unstable();
-    names
+/// An operator whose lowering gives its outputs in order. It may stop short of the optional ones.
+const fn with_outputs(
+    name: &'static str,
+    max_inputs: usize,
+    attributes: &'static [&'static str],
+    lower: fn(&mut Builder, &Node<'_>) -> Lowered<Vec<ValueId>>,
+) -> Operator {
+    Operator { name, max_inputs, attributes, note: "", lowering: Lowering::AllOutputs(lower) }
+}
+
+fn operators() -> impl Iterator<Item = &'static Operator> {
+    GROUPS.iter().copied().flatten().copied().flatten()
+}
+
+/// The names of the supported operators, in alphabetical order, each with its note.
+pub fn operator_notes() -> Vec<(&'static str, &'static str)> {
+    let mut notes: Vec<_> = operators().map(|operator| (operator.name, operator.note)).collect();
+    notes.sort_unstable();
+    notes
 }
 
 pub(crate) fn find(name: &str) -> Lowered<&'static Operator> {
-    let found = TABLES.iter().copied().flatten().find(|operator| operator.name == name);
-    found.ok_or_else(|| invalid!("the operator {name} is not supported"))
+    static BY_NAME: LazyLock<HashMap<&str, &Operator>> =
+        LazyLock::new(|| operators().map(|operator| (operator.name, operator)).collect());
+    BY_NAME.get(name).copied().ok_or_else(|| invalid!("the operator {name} is not supported"))
 }
 
 impl Operator {
+    const fn note(self, note: &'static str) -> Self {
+        Self { note, ..self }
+    }
+
     /// The faults that can be found without knowing the node's input types.
     pub fn check(&self, node: &NodeProto) -> Vec<Invalid> {
         let (name, most) = (self.name, self.max_inputs);

@@ -6,7 +6,7 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::MAX_BYTES;
 
-use super::{Lowered, Lowering, Operator, operator};
+use super::{Lowered, Operator, operator, with_outputs};
 use crate::node::{Node, required, resolve_axes};
 
 pub(super) const OPERATORS: &[Operator] = &[
@@ -14,12 +14,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Pad", 4, &["mode", "pads", "value"], pad),
     operator("Slice", 5, &["starts", "ends", "axes"], slice),
     operator("Trilu", 2, &["upper"], trilu),
-    Operator {
-        name: "Split",
-        max_inputs: 2,
-        attributes: &["axis", "split", "num_outputs"],
-        lowering: Lowering::AllOutputs(split),
-    },
+    with_outputs("Split", 2, &["axis", "split", "num_outputs"], split),
 ];
 
 fn gather(b: &mut Builder, node: &Node<'_>) -> Lowered {

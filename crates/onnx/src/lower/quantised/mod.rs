@@ -1,0 +1,5 @@
+//! Quantised operators.
+
+use super::Operator;
+
+pub(super) const TABLES: &[&[Operator]] = &[];

@@ -1,0 +1,5 @@
+//! Attention, and the other operators made for language models.
+
+use super::Operator;
+
+pub(super) const TABLES: &[&[Operator]] = &[];
