@@ -29,7 +29,7 @@ pub enum ErrorKind {
     Compile,
     /// What the caller gave does not fit: a name, a type, a shape, a value or an option.
     Argument,
-    /// The system has too little memory, or too few threads.
+    /// The system has too little memory or too few threads, or the memory limit is too low.
     Resources,
 }
 
@@ -72,7 +72,17 @@ impl Error {
         match cause {
             RunError::Node { .. } => Self::argument(cause),
             RunError::Resources(_) => Self::new(ErrorKind::Resources, cause),
+            RunError::OverLimit { needed, limit } => Self::over_limit(needed, limit, ""),
         }
+    }
+
+    pub(crate) fn over_limit(needed: usize, limit: usize, purpose: &str) -> Self {
+        let size = |bytes: usize| format!("{:.1} MiB ({bytes} bytes)", bytes as f64 / 1_048_576.0);
+        let (needed, limit) = (size(needed), size(limit));
+        Self::new(
+            ErrorKind::Resources,
+            format!("the model needs at least {needed}{purpose}, and the memory limit is {limit}"),
+        )
     }
 }
 

@@ -1,17 +1,21 @@
 //! Compiled functions, and the contexts in which they run.
 
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
 use std::sync::Arc;
 
-use bayplan_graph::Signature;
-use bayplan_graph::backend::{Backend, Call, Runner, recycle};
-use bayplan_graph::size::SizeValues;
+use bayplan_graph::backend::{self, Backend, Call, Runner, recycle};
+use bayplan_graph::size::{Entropy, SizeValues};
+use bayplan_graph::{Budget, Signature};
 use bayplan_tensor::shape::byte_len;
 
 use crate::binding::Ports;
-use crate::life_cycle::{self, ReadyBackend};
-use crate::{Error, MemoryPlan, Outputs, Result, Tensor, TensorInfo, TensorView, TensorViewMut};
+use crate::life_cycle::ReadyBackend;
+use crate::{
+    Error, MemoryPlan, Options, Outputs, Result, Tensor, TensorInfo, TensorView, TensorViewMut,
+    memory_limit,
+};
 
 /// A compiled model. It never changes, is cheap to clone, and can be shared by any number of
 /// threads.
@@ -23,6 +27,8 @@ struct Compiled {
     inputs: Ports,
     outputs: Ports,
     backend: ReadyBackend,
+    /// What each context starts with.
+    budget: Budget,
 }
 
 /// One caller's working memory for a [`Function`]: an arena, and the plans for recent shapes.
@@ -34,6 +40,7 @@ pub struct Context {
     runner: Box<dyn Runner>,
     function: Function,
     sizes: SizeValues,
+    budget: Budget,
     // Always empty between runs. They are kept for their allocations.
     input_slots: Vec<Option<TensorView<'static>>>,
     output_slots: Vec<Option<TensorViewMut<'static>>>,
@@ -41,13 +48,30 @@ pub struct Context {
     outputs: Vec<TensorViewMut<'static>>,
 }
 
+impl Context {
+    /// Seeds the model's random operators, and starts their sequence of runs again.
+    ///
+    /// Each run draws new numbers. A context that is not seeded takes a seed from the system. An
+    /// operator with a `seed` attribute uses that, whatever is given here.
+    pub fn seed(&mut self, seed: u64) {
+        self.sizes.entropy = Entropy { seed, turn: 0 };
+    }
+}
+
 impl Function {
-    pub(crate) fn new(signature: Signature, backend: Box<dyn Backend>) -> Result<Self> {
+    pub(crate) fn new(
+        signature: Signature,
+        backend: Box<dyn Backend>,
+        options: &Options,
+    ) -> Result<Self> {
+        let budget = Budget { bytes_held: backend.constants_bytes(), ..options.budget() };
+        memory_limit::check_before_setup(&signature, &*backend, &budget)?;
         Ok(Self(Arc::new(Compiled {
             inputs: Ports::new("input", &signature.inputs, &signature.sizes),
             outputs: Ports::new("output", &signature.outputs, &signature.sizes),
             signature,
             backend: ReadyBackend::set_up(backend).map_err(Error::run)?,
+            budget,
         })))
     }
 
@@ -63,15 +87,18 @@ impl Function {
 
     /// A new context. It takes no memory to speak of until its first run.
     pub fn context(&self) -> Context {
-        Context {
+        let mut context = Context {
             runner: self.0.backend.get().runner(),
             function: self.clone(),
             sizes: SizeValues::default(),
+            budget: self.0.budget,
             input_slots: Vec::new(),
             output_slots: Vec::new(),
             inputs: Vec::new(),
             outputs: Vec::new(),
-        }
+        };
+        context.seed(RandomState::new().hash_one(()));
+        context
     }
 
     /// Runs the model on named inputs, which are read where they are, and returns new outputs.
@@ -86,7 +113,7 @@ impl Function {
     /// Runs the model, and writes the named outputs into your memory.
     ///
     /// Any outputs that you leave out are allocated and returned. After an error the contents of
-    /// yours are unspecified.
+    /// yours are unspecified. Where an output's shape depends on data, yours must turn out to fit.
     ///
     /// On [`Target::Cpu`](crate::Target::Cpu) outputs are computed in place. If you give them all,
     /// and the context has lately seen these shapes, the run allocates nothing.
@@ -125,13 +152,18 @@ impl Function {
         outcome
     }
 
-    /// The shape that the output `name` has for named input shapes.
+    /// The shape that the output `name` has for named input shapes. Fails if it depends on data.
     pub fn output_shape(
         &self,
         name: &str,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Vec<usize>> {
         let output = &self.0.signature.outputs[self.0.outputs.position(name)?];
+        if output.is_late {
+            return Err(Error::argument(format!(
+                "the shape of output `{name}` depends on data, so only a run can tell it"
+            )));
+        }
         Ok(self.0.sizes_for(input_shapes)?.dims(&output.ty.shape).to_vec())
     }
 
@@ -160,8 +192,27 @@ impl Compiled {
             self.inputs.check_element(position, input.element_type())?;
         }
         self.evaluate_sizes(input_slots, TensorView::shape, &mut context.sizes)?;
-        let mut allocated = self.allocate_missing(output_slots, &context.sizes)?;
+        context.sizes.entropy.turn += 1;
+        context.budget.iterations = 0;
 
+        // The outputs count against the limit until they are the caller's.
+        let missing = self.signature.outputs.iter().zip(&*output_slots);
+        let missing = missing.filter_map(|(port, slot)| slot.is_none().then_some(port));
+        let bytes = memory_limit::output_bytes(missing, &context.sizes)?;
+        memory_limit::check_before_run(self.backend.get(), &context.sizes, &context.budget, bytes)?;
+        context.budget.bytes_held += bytes;
+        let outcome = self.run_counted(context, input_slots, output_slots);
+        context.budget.give_back(bytes);
+        outcome
+    }
+
+    fn run_counted(
+        &self,
+        context: &mut Context,
+        input_slots: &[Option<TensorView<'_>>],
+        output_slots: &mut [Option<TensorViewMut<'_>>],
+    ) -> Result<Outputs> {
+        let mut allocated = self.allocate_missing(output_slots, &context.sizes)?;
         let mut inputs: Vec<TensorView<'_>> = recycle(take(&mut context.inputs));
         inputs.extend(input_slots.iter().flatten());
         let mut outputs: Vec<TensorViewMut<'_>> = recycle(take(&mut context.outputs));
@@ -169,13 +220,21 @@ impl Compiled {
         let lent = output_slots.iter_mut().map(|slot| slot.as_mut().map(TensorViewMut::view_mut));
         outputs.extend(lent.filter_map(|view| view.or_else(|| fresh.next())));
 
-        let mut call = Call { sizes: &context.sizes, inputs: &inputs, outputs: &mut outputs };
-        let outcome = life_cycle::run(&mut *context.runner, &mut call);
+        let mut call = Call {
+            signature: &self.signature,
+            sizes: &mut context.sizes,
+            budget: &mut context.budget,
+            inputs: &inputs,
+            outputs: &mut outputs,
+        };
+        let outcome = backend::run(&mut *context.runner, &mut call);
         (context.inputs, context.outputs) = (recycle(inputs), recycle(outputs));
-        outcome.map(|()| Outputs(allocated)).map_err(Error::run)
+        outcome.map_err(Error::run)?;
+        self.fetch_late(context, output_slots, &mut allocated)?;
+        Ok(Outputs(allocated))
     }
 
-    /// Checks the outputs that the caller lent, and allocates the others.
+    /// Checks the outputs that the caller lent, and allocates the others. Late ones begin empty.
     fn allocate_missing(
         &self,
         slots: &[Option<TensorViewMut<'_>>],
@@ -183,21 +242,43 @@ impl Compiled {
     ) -> Result<Vec<(Arc<str>, Tensor)>> {
         let mut allocated = Vec::new();
         for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
-            let (name, shape) = (&port.name, &sizes.dims(&port.ty.shape)[..]);
-            match slot {
-                None => allocated.push((name.clone(), Tensor::zeros(port.ty.element, shape)?)),
-                Some(lent) if lent.shape() == shape => {
-                    self.outputs.check_element(position, lent.element_type())?
-                }
-                Some(lent) => {
-                    let found = lent.shape();
-                    return Err(Error::argument(format!(
-                        "output `{name}` has shape {found:?}: expected {shape:?} for these inputs"
-                    )));
-                }
+            let shape = port.shape_before_run(sizes);
+            let Some(lent) = slot else {
+                allocated.push((port.name.clone(), Tensor::zeros(port.ty.element, &shape)?));
+                continue;
+            };
+            if !port.is_late {
+                check_lent_shape(&port.name, lent, &shape)?;
             }
+            self.outputs.check_element(position, lent.element_type())?;
         }
         Ok(allocated)
+    }
+
+    /// Copies the outputs whose shapes depend on data, now that those are known.
+    fn fetch_late(
+        &self,
+        context: &Context,
+        slots: &mut [Option<TensorViewMut<'_>>],
+        allocated: &mut [(Arc<str>, Tensor)],
+    ) -> Result<()> {
+        let (mut allocated, mut budget) = (allocated.iter_mut(), context.budget);
+        for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
+            let fresh = if slot.is_none() { allocated.next() } else { None };
+            if !port.is_late {
+                continue;
+            }
+            let (shape, bytes) =
+                (context.sizes.dims(&port.ty.shape), context.runner.late_output(position));
+            if let Some((_, tensor)) = fresh {
+                budget.spend(bytes.len(), || Ok(())).map_err(Error::run)?;
+                *tensor = Tensor::from_bytes(port.ty.element, &shape, bytes)?;
+            } else if let Some(lent) = slot {
+                check_lent_shape(&port.name, lent, &shape)?;
+                lent.as_mut_bytes().copy_from_slice(bytes);
+            }
+        }
+        Ok(())
     }
 
     fn sizes_for<S: AsRef<[usize]>>(
@@ -226,6 +307,16 @@ impl Compiled {
             .try_for_each(|position| self.inputs.check_shape(position, shape_at(position)))?;
         self.signature.evaluate(shape_at, sizes).map_err(Error::argument)
     }
+}
+
+fn check_lent_shape(name: &str, lent: &TensorViewMut<'_>, shape: &[usize]) -> Result<()> {
+    let found = lent.shape();
+    if found == shape {
+        return Ok(());
+    }
+    Err(Error::argument(format!(
+        "output `{name}` has shape {found:?}: expected {shape:?} for these inputs"
+    )))
 }
 
 impl fmt::Debug for Function {

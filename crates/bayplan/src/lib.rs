@@ -37,6 +37,7 @@ mod function;
 mod hub;
 mod info;
 mod life_cycle;
+mod memory_limit;
 mod model;
 mod options;
 mod outputs;

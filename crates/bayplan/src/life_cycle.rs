@@ -1,7 +1,7 @@
-//! Drives a back end's five steps, so that no caller can get their order wrong.
+//! Sets a back end up and tears it down, so that no caller can get the order wrong.
 
 use bayplan_graph::RunError;
-use bayplan_graph::backend::{Backend, Call, Runner};
+use bayplan_graph::backend::Backend;
 
 /// A back end between `setup_runs` and `tear_down_runs`.
 pub(crate) struct ReadyBackend(Box<dyn Backend>);
@@ -25,21 +25,15 @@ impl Drop for ReadyBackend {
     }
 }
 
-/// One run. The first failure is the one that is reported.
-pub(crate) fn run(runner: &mut dyn Runner, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
-    let outcome = runner.before_run(call).and_then(|()| runner.execute(call));
-    let ending = runner.after_run(call, outcome.is_ok());
-    outcome.and(ending)
-}
-
 #[cfg(test)]
 mod tests {
     use std::sync::{Arc, Mutex};
 
     use bayplan_graph::Signature;
+    use bayplan_graph::backend::{Call, Runner};
 
     use super::*;
-    use crate::{Context, Function, TensorView};
+    use crate::{Context, Function, Options, TensorView};
 
     /// A back end that notes each step, and fails in the one that it is told to.
     #[derive(Clone, Default)]
@@ -69,11 +63,15 @@ mod tests {
 
         fn compile(&self) -> crate::Result<Function> {
             let graph = bayplan_graph::text::parse("graph(%x: f32[n]) { return %x as y }").unwrap();
-            Function::new(Signature::of(&graph), Box::new(self.clone()))
+            Function::new(Signature::of(&graph), Box::new(self.clone()), &Options::new())
         }
     }
 
     impl Backend for Recorder {
+        fn constants_bytes(&self) -> usize {
+            0
+        }
+
         fn setup_runs(&mut self) -> Result<(), RunError> {
             self.note("setup_runs")
         }
@@ -88,7 +86,7 @@ mod tests {
     }
 
     impl Runner for Recorder {
-        fn before_run(&mut self, _: &Call<'_, '_, '_>) -> Result<(), RunError> {
+        fn before_run(&mut self, _: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
             self.note("before_run")
         }
 
@@ -98,6 +96,10 @@ mod tests {
 
         fn after_run(&mut self, _: &mut Call<'_, '_, '_>, succeeded: bool) -> Result<(), RunError> {
             self.note(if succeeded { "after_run" } else { "after_failed_run" })
+        }
+
+        fn late_output(&self, _: usize) -> &[u8] {
+            &[]
         }
     }
 

@@ -44,7 +44,7 @@ impl Model {
             Target::Cpu => Box::new(CpuBackend::compile(graph, Isa::fastest(), threads)),
             Target::Reference => Box::new(ReferenceBackend::new(graph)),
         };
-        Function::new(signature, backend)
+        Function::new(signature, backend, options)
     }
 
     /// Finds out whether the model would compile, without packing its weights.
@@ -92,7 +92,7 @@ impl Model {
         let graph = self.onnx.import().map_err(Error::compile)?;
         Ok(match options.target {
             Target::Cpu => passes::optimize(graph),
-            Target::Reference => passes::widen_half_floats(graph),
+            Target::Reference => passes::leave_unoptimized(graph),
         })
     }
 }

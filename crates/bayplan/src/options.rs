@@ -2,9 +2,12 @@
 
 use std::num::NonZeroUsize;
 
+use bayplan_graph::Budget;
+
 use crate::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
+const DEFAULT_ITERATION_LIMIT: u64 = 100_000_000;
 
 /// What runs a compiled function.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +31,8 @@ pub enum Target {
 pub struct Options {
     pub(crate) target: Target,
     threads: usize,
+    memory_limit: Option<usize>,
+    iteration_limit: Option<u64>,
 }
 
 impl Options {
@@ -49,6 +54,31 @@ impl Options {
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = count;
         self
+    }
+
+    /// Limits the bytes of the packed weights, one context's working memory, and the outputs that
+    /// one run allocates, taken together. There is no limit by default.
+    ///
+    /// Compiling, or a run, fails before it allocates past the limit, with an error of the kind
+    /// [`Resources`](crate::ErrorKind::Resources) that says how much is needed.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.memory_limit = Some(bytes);
+        self
+    }
+
+    /// Limits the iterations of all loops in one run, so that a `Loop` that never ends is an error.
+    /// The default is 100 million. Each time step of a recurrent layer counts.
+    pub fn iteration_limit(mut self, iterations: u64) -> Self {
+        self.iteration_limit = Some(iterations);
+        self
+    }
+
+    pub(crate) fn budget(&self) -> Budget {
+        Budget {
+            byte_limit: self.memory_limit.unwrap_or(usize::MAX),
+            iteration_limit: self.iteration_limit.unwrap_or(DEFAULT_ITERATION_LIMIT),
+            ..Budget::UNLIMITED
+        }
     }
 
     pub(crate) fn thread_count(&self) -> Result<NonZeroUsize> {

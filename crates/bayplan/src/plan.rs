@@ -14,6 +14,9 @@ pub struct MemoryPlan {
     pub live_peak_bytes: usize,
     /// The steps, in running order.
     pub steps: Vec<PlannedStep>,
+    /// False if the run needs more than shapes can tell. The plan then ends at the first size that
+    /// depends on data, and leaves out the bodies of branches and loops.
+    pub is_complete: bool,
 }
 
 /// One kernel call. Its texts are for people, and their wording may change.
@@ -38,7 +41,8 @@ pub struct PlannedStep {
 
 impl MemoryPlan {
     pub(crate) fn new(report: MemoryReport) -> Self {
-        let MemoryReport { constants_bytes, arena_bytes, live_peak_bytes, steps } = report;
+        let MemoryReport { constants_bytes, arena_bytes, live_peak_bytes, steps, is_complete } =
+            report;
         let steps = steps.into_iter().map(|step| {
             let StepReport { origin, kernel, result, offset, in_place, scratch_bytes, live_bytes } =
                 step;
@@ -52,6 +56,6 @@ impl MemoryPlan {
                 live_bytes,
             }
         });
-        Self { constants_bytes, arena_bytes, live_peak_bytes, steps: steps.collect() }
+        Self { constants_bytes, arena_bytes, live_peak_bytes, steps: steps.collect(), is_complete }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use bayplan_graph::backend::{Backend, Call, MemoryReport, Runner};
+use bayplan_graph::backend::{Backend, MemoryReport, Runner};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, RunError};
 use bayplan_kernels::{Cpu, Isa, Threads};
@@ -12,7 +12,7 @@ use bayplan_memory::{Block, Planner};
 
 use crate::constants::Constants;
 use crate::execute::Executor;
-use crate::layout::{Layout, LayoutCache};
+use crate::layout::Layout;
 use crate::program::Program;
 
 pub struct CpuBackend {
@@ -33,22 +33,27 @@ pub(crate) struct Resources {
 
 impl CpuBackend {
     pub fn compile(graph: Graph, isa: Isa, threads: NonZeroUsize) -> Self {
-        let (program, unpacked) = Program::lower(&graph, isa);
+        let mut unpacked = Constants::default();
+        let program = Program::lower(&graph, isa, &mut unpacked);
         let constants_bytes = unpacked.total_bytes();
         Self { program: Arc::new(program), threads, isa, unpacked, constants_bytes, ready: None }
     }
 
-    fn resources(&self) -> &Arc<Resources> {
-        self.ready.as_ref().expect("the life cycle begins with `setup_runs`")
+    fn start_cpu(&self) -> Result<Cpu, RunError> {
+        let threads = Threads::new(self.threads).map_err(|cause| {
+            RunError::resources(format!("could not start {} threads: {cause}", self.threads))
+        })?;
+        Ok(Cpu { isa: self.isa, threads })
     }
 }
 
 impl Backend for CpuBackend {
+    fn constants_bytes(&self) -> usize {
+        self.constants_bytes
+    }
+
     fn setup_runs(&mut self) -> Result<(), RunError> {
-        let threads = Threads::new(self.threads).map_err(|cause| {
-            RunError::resources(format!("could not start {} threads: {cause}", self.threads))
-        })?;
-        let cpu = Cpu { isa: self.isa, threads };
+        let cpu = self.start_cpu()?;
         let constants =
             std::mem::take(&mut self.unpacked).pack(&cpu).map_err(RunError::resources)?;
         self.ready = Some(Arc::new(Resources { cpu, constants }));
@@ -56,12 +61,8 @@ impl Backend for CpuBackend {
     }
 
     fn runner(&self) -> Box<dyn Runner> {
-        Box::new(CpuRunner {
-            program: self.program.clone(),
-            resources: self.resources().clone(),
-            layouts: LayoutCache::default(),
-            executor: Executor::default(),
-        })
+        let resources = self.ready.as_ref().expect("the life cycle begins with `setup_runs`");
+        Executor::boxed(&self.program, resources)
     }
 
     fn tear_down_runs(&mut self) {
@@ -70,7 +71,11 @@ impl Backend for CpuBackend {
 
     fn plan(&self, sizes: &SizeValues) -> Result<Option<MemoryReport>, RunError> {
         let mut layout = Layout::default();
-        layout.compute(&self.program, &self.resources().cpu, sizes, &mut Planner::default())?;
+        let cpu = match &self.ready {
+            Some(resources) => &resources.cpu,
+            None => &self.start_cpu()?,
+        };
+        layout.reach(0, &self.program, cpu, sizes, &mut Planner::default())?;
         Ok(Some(layout.report(&self.program, sizes, self.constants_bytes)))
     }
 }
@@ -78,29 +83,5 @@ impl Backend for CpuBackend {
 impl fmt::Debug for CpuBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "CpuBackend({:?}, {} threads)", self.isa, self.threads)
-    }
-}
-
-struct CpuRunner {
-    program: Arc<Program>,
-    resources: Arc<Resources>,
-    layouts: LayoutCache,
-    executor: Executor,
-}
-
-impl Runner for CpuRunner {
-    fn before_run(&mut self, call: &Call<'_, '_, '_>) -> Result<(), RunError> {
-        self.layouts.select(&self.program, &self.resources.cpu, call.sizes)?;
-        let bytes = self.layouts.selected().plan.arena_bytes;
-        self.executor.arena.reserve(bytes).map_err(RunError::resources)
-    }
-
-    fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
-        self.executor.run(&self.program, &self.resources, self.layouts.selected(), call)
-    }
-
-    /// The outputs were written where the caller wants them, so there is nothing to bring back.
-    fn after_run(&mut self, _: &mut Call<'_, '_, '_>, _: bool) -> Result<(), RunError> {
-        Ok(())
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use bayplan_graph::{Constant, ValueId};
+use bayplan_graph::Constant;
 use bayplan_kernels::conv::Filters;
 use bayplan_kernels::matmul::{self, Strided};
 use bayplan_kernels::{Cpu, Isa, depthwise};
@@ -53,21 +53,18 @@ impl Packing {
 
 #[derive(Default)]
 pub(crate) struct Constants {
-    /// A constant that two kernels want in the same form is stored once.
-    entries: HashMap<(ValueId, Packing), (Constant, Range<usize>)>,
+    /// By the addresses of their bytes, so that those that two kernels or two bodies want in the
+    /// same form are stored once.
+    entries: HashMap<(Range<usize>, Packing), (Constant, Range<usize>)>,
     total_bytes: usize,
 }
 
 impl Constants {
     /// The bytes of the block that will hold `constant` in this form.
-    pub fn place(
-        &mut self,
-        value: ValueId,
-        constant: &Constant,
-        packing: Packing,
-        isa: Isa,
-    ) -> Range<usize> {
-        let (_, bytes) = self.entries.entry((value, packing)).or_insert_with(|| {
+    pub fn place(&mut self, constant: &Constant, packing: Packing, isa: Isa) -> Range<usize> {
+        let stored = constant.bytes().as_ptr_range();
+        let key = (stored.start.addr()..stored.end.addr(), packing);
+        let (_, bytes) = self.entries.entry(key).or_insert_with(|| {
             let start = self.total_bytes.next_multiple_of(ALIGNMENT);
             self.total_bytes = start + packing.packed_bytes(isa, constant.bytes().len());
             (constant.clone(), start..self.total_bytes)

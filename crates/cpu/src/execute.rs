@@ -4,50 +4,91 @@
 //! left. There is no `unsafe` here: a plan that let a step read what it writes would panic.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use bayplan_graph::backend::{Call, recycle};
-use bayplan_graph::{Invalid, RunError};
-use bayplan_memory::{Block, BufferId};
+use bayplan_graph::backend::{Call, Runner, recycle};
+use bayplan_graph::{ControlRunner, RunError};
+use bayplan_memory::Block;
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
 use crate::backend::Resources;
 use crate::kernel::{Inputs, Shapes};
-use crate::layout::Layout;
-use crate::program::{Place, Program, Step};
+use crate::layout::LayoutCache;
+use crate::program::{Action, Place, Program};
 
-#[derive(Default)]
+/// One caller's state for one program.
 pub(crate) struct Executor {
-    pub arena: Block,
+    program: Arc<Program>,
+    resources: Arc<Resources>,
+    layouts: LayoutCache,
+    arena: Block,
+    controls: Vec<ControlRunner>,
     /// Always empty. It is kept for its allocation.
     views: Vec<TensorView<'static>>,
 }
 
-impl Executor {
-    pub fn run(
-        &mut self,
-        program: &Program,
-        resources: &Resources,
-        layout: &Layout,
-        call: &mut Call<'_, '_, '_>,
-    ) -> Result<(), RunError> {
-        for (step, &overwritten) in program.steps.iter().zip(&layout.plan.overwrites) {
-            self.run_step(step, overwritten, resources, layout, call)
-                .map_err(|cause| RunError::node(&step.origin, cause))?;
+impl Runner for Executor {
+    fn before_run(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        self.reach(0, call)
+    }
+
+    fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        for index in 0..self.program.steps.len() {
+            self.run_step(index, call)?;
+            if let Action::ReadSizes(read) = &self.program.steps[index].action {
+                self.reach(read.stage, call)?;
+            }
         }
         Ok(())
     }
 
-    fn run_step(
-        &mut self,
-        step: &Step,
-        overwritten: Option<BufferId>,
-        resources: &Resources,
-        layout: &Layout,
-        call: &mut Call<'_, '_, '_>,
-    ) -> Result<(), Invalid> {
+    /// The outputs were written where the caller wants them, so there is nothing to bring back.
+    fn after_run(&mut self, _: &mut Call<'_, '_, '_>, _: bool) -> Result<(), RunError> {
+        Ok(())
+    }
+
+    fn late_output(&self, position: usize) -> &[u8] {
+        let buffer = self.program.late_outputs[position].expect("the output is late");
+        &self.arena[self.layouts.selected().bytes(buffer)]
+    }
+}
+
+impl Executor {
+    pub fn boxed(program: &Arc<Program>, resources: &Arc<Resources>) -> Box<dyn Runner> {
+        let controls = program.controls.iter().map(|control| {
+            let bodies = control.bodies.iter().map(|body| Self::boxed(body, resources));
+            ControlRunner::new(control.signature.clone(), bodies)
+        });
+        Box::new(Self {
+            program: program.clone(),
+            resources: resources.clone(),
+            layouts: LayoutCache::default(),
+            arena: Block::default(),
+            controls: controls.collect(),
+            views: Vec::new(),
+        })
+    }
+
+    /// Lays a stage out, and makes the arena large enough for it.
+    fn reach(&mut self, stage: usize, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        let bytes = self.layouts.reach(stage, &self.program, &self.resources.cpu, call.sizes)?;
+        if bytes <= self.arena.len() {
+            return Ok(());
+        }
+        if stage == 0 {
+            // Nothing is live yet, so the old arena and the new need not be held together.
+            call.budget.give_back(std::mem::take(&mut self.arena).len());
+        }
+        let extra = bytes - self.arena.len();
+        call.budget.spend(extra, || self.arena.grow(bytes).map_err(RunError::resources))
+    }
+
+    fn run_step(&mut self, index: usize, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        let (step, layout) = (&self.program.steps[index], self.layouts.selected());
+        let (resources, overwritten) = (&*self.resources, layout.plan.overwrites[index]);
         let shapes = Shapes::of(step, call.sizes);
         let result_shape = shapes.result();
-        if result_shape.contains(&0) {
+        if result_shape.contains(&0) && step.action.kernel().is_some() {
             return Ok(());
         }
         let result_bytes = step.result.buffer().map_or(0..0, |buffer| layout.bytes(buffer));
@@ -61,6 +102,7 @@ impl Executor {
         let (outputs, [written, _]) = split(call.outputs, [written, 0..0]);
         let result = written.first_mut().map_or(in_arena, TensorViewMut::as_mut_bytes);
 
+        let blame = |cause| RunError::node(&step.origin, cause);
         let mut views: Vec<TensorView<'_>> = recycle(std::mem::take(&mut self.views));
         let mut in_output = None;
         for (position, operand) in step.operands.iter().enumerate() {
@@ -75,20 +117,30 @@ impl Executor {
                 }
                 Place::Arena(_) => {
                     in_output = Some(position);
-                    views.push(TensorView::from_bytes(ElementType::F32, &[0], &[])?);
+                    views.push(TensorView::from_bytes(ElementType::F32, &[0], &[]).map_err(blame)?);
                     continue;
                 }
             };
-            views.push(TensorView::from_bytes(
-                operand.ty.element,
-                &shapes.operand(position),
-                bytes,
-            )?);
+            let view = TensorView::from_bytes(operand.ty.element, &shapes.operand(position), bytes);
+            views.push(view.map_err(blame)?);
         }
 
-        let inputs = Inputs { cpu: &resources.cpu, shapes, views: &views, in_output };
-        let result = TensorViewMut::from_bytes(step.result.ty.element, &result_shape, result)?;
-        let outcome = step.kernel.run(&inputs, scratch, result);
+        let mut result = TensorViewMut::from_bytes(step.result.ty.element, &result_shape, result)
+            .map_err(blame)?;
+        let outcome = match &step.action {
+            Action::Kernel(kernel) => {
+                let inputs = Inputs { cpu: &resources.cpu, shapes, views: &views, in_output };
+                kernel.run(&inputs, scratch, result).map_err(|it| RunError::node(&step.origin, it))
+            }
+            Action::ReadSizes(read) => {
+                call.signature.read(read, views[0], &step.origin, call.sizes)
+            }
+            Action::Control(at) => self.controls[*at].run(&views, result, call.sizes, call.budget),
+            Action::ResultOf { control, index } => {
+                result.as_mut_bytes().copy_from_slice(self.controls[*control].result(*index));
+                Ok(())
+            }
+        };
         self.views = recycle(views);
         outcome
     }

@@ -6,51 +6,80 @@ use bayplan_graph::RunError;
 use bayplan_graph::backend::{MemoryReport, StepReport};
 use bayplan_graph::size::SizeValues;
 use bayplan_kernels::Cpu;
-use bayplan_memory::{BufferId, Plan, Planner};
+use bayplan_memory::{BufferId, Plan, Planner, check};
 use bayplan_tensor::shape::byte_len;
 
 use crate::kernel::Shapes;
-use crate::program::Program;
+use crate::program::{Action, Program, Step};
 
 /// How many sets of input shapes a context remembers.
 const CACHED_LAYOUTS: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Layout {
-    /// The lengths of the free axes that this is for.
-    symbols: Vec<usize>,
+    /// For each stage, what it was laid out for. Only the first `stages_done` count.
+    stages: Vec<Stage>,
+    stages_done: usize,
     buffer_bytes: Vec<usize>,
     pub plan: Plan,
 }
 
+#[derive(Clone, Default)]
+struct Stage {
+    symbols: Vec<i64>,
+    /// For this stage and those before it.
+    arena_bytes: usize,
+}
+
 impl Layout {
-    pub fn compute(
+    /// Lays out `stage`, whose sizes were evaluated last, unless it is laid out for them already.
+    /// Returns the arena's size so far.
+    pub fn reach(
         &mut self,
+        stage: usize,
         program: &Program,
         cpu: &Cpu,
         sizes: &SizeValues,
         planner: &mut Planner,
-    ) -> Result<(), RunError> {
-        sizes.symbols().clone_into(&mut self.symbols);
-        self.buffer_bytes.resize(program.schedule.buffer_count(), 0);
-        for step in &program.steps {
-            let mut bytes = 0;
-            // Operands too, since a view of nothing can have any other lengths.
-            for slot in step.operands.iter().chain([&step.result]) {
-                bytes = byte_len(slot.ty.element, &sizes.dims(&slot.ty.shape))
-                    .map_err(|cause| RunError::node(&step.origin, cause))?;
-            }
-            if let Some(buffer) = step.result.buffer() {
-                self.buffer_bytes[buffer.0] = bytes;
-            }
-            let scratch = || step.kernel.scratch_bytes(cpu, Shapes::of(step, sizes));
-            self.buffer_bytes[step.scratch.0] = if bytes == 0 { 0 } else { scratch() };
+    ) -> Result<usize, RunError> {
+        if self.is_done(stage, sizes) {
+            return Ok(self.stages[stage].arena_bytes);
         }
-        planner.plan(&program.schedule, &self.buffer_bytes, &mut self.plan);
-        debug_assert_eq!(
-            bayplan_memory::check(&program.schedule, &self.buffer_bytes, &self.plan),
-            Ok(())
-        );
+        self.stages_done = stage;
+        self.stages.resize(program.stage_count(), Stage::default());
+        self.buffer_bytes.resize(program.schedule.buffer_count(), 0);
+        let steps = program.stage(stage);
+        for step in program.steps[steps.start..].iter().take(steps.len()) {
+            self.measure(step, cpu, sizes)?;
+        }
+        self.plan.arena_bytes = self.stages[..stage].last().map_or(0, |last| last.arena_bytes);
+        planner.plan_stage(&program.schedule, steps, &self.buffer_bytes, &mut self.plan);
+
+        sizes.symbols().clone_into(&mut self.stages[stage].symbols);
+        (self.stages[stage].arena_bytes, self.stages_done) = (self.plan.arena_bytes, stage + 1);
+        if self.stages_done == program.stage_count() {
+            debug_assert_eq!(check(&program.schedule, &self.buffer_bytes, &self.plan), Ok(()));
+        }
+        Ok(self.plan.arena_bytes)
+    }
+
+    fn is_done(&self, stage: usize, sizes: &SizeValues) -> bool {
+        stage < self.stages_done && self.stages[stage].symbols == sizes.symbols()
+    }
+
+    fn measure(&mut self, step: &Step, cpu: &Cpu, sizes: &SizeValues) -> Result<(), RunError> {
+        let mut bytes = 0;
+        // Operands too, since a view of nothing can have any other lengths.
+        for slot in step.operands.iter().chain([&step.result]) {
+            bytes = byte_len(slot.ty.element, &sizes.dims(&slot.ty.shape))
+                .map_err(|cause| RunError::node(&step.origin, cause))?;
+        }
+        if let Some(buffer) = step.result.buffer() {
+            self.buffer_bytes[buffer.0] = bytes;
+        }
+        let kernel = step.action.kernel().filter(|_| bytes > 0);
+        self.buffer_bytes[step.scratch.0] =
+            kernel.map_or(0, |kernel| kernel.scratch_bytes(cpu, Shapes::of(step, sizes)));
         Ok(())
     }
 
@@ -65,9 +94,15 @@ impl Layout {
         sizes: &SizeValues,
         constants_bytes: usize,
     ) -> MemoryReport {
-        let steps = program.steps.iter().enumerate().map(|(index, step)| StepReport {
+        let planned = program.steps.iter().take(self.plan.overwrites.len());
+        let steps = planned.enumerate().map(|(index, step)| StepReport {
             origin: step.origin.clone(),
-            kernel: step.kernel.describe(),
+            kernel: match &step.action {
+                Action::Kernel(kernel) => kernel.describe(),
+                Action::ReadSizes(_) => "read sizes".to_owned(),
+                Action::Control(_) => "run a body".to_owned(),
+                Action::ResultOf { .. } => "copy a body's result".to_owned(),
+            },
             result: format!(
                 "{}{:?}",
                 step.result.ty.element,
@@ -83,6 +118,7 @@ impl Layout {
             arena_bytes: self.plan.arena_bytes,
             live_peak_bytes: self.plan.live_peak_bytes(),
             steps: steps.collect(),
+            is_complete: self.stages_done == program.stage_count() && program.controls.is_empty(),
         }
     }
 }
@@ -96,26 +132,27 @@ pub(crate) struct LayoutCache {
 }
 
 impl LayoutCache {
-    pub fn select(
+    /// As [`Layout::reach`]. Stage 0 selects the layout, which keeps the later stages of its last run.
+    pub fn reach(
         &mut self,
+        stage: usize,
         program: &Program,
         cpu: &Cpu,
         sizes: &SizeValues,
-    ) -> Result<(), RunError> {
-        if let Some(index) = self.layouts.iter().rposition(|known| known.symbols == sizes.symbols())
-        {
-            self.layouts[index..].rotate_left(1);
-            return Ok(());
+    ) -> Result<usize, RunError> {
+        if stage == 0 {
+            match self.layouts.iter().rposition(|known| known.is_done(0, sizes)) {
+                Some(index) => self.layouts[index..].rotate_left(1),
+                // The oldest one's lists are reused, so a stream of new shapes stops allocating too.
+                None if self.layouts.len() == CACHED_LAYOUTS => self.layouts.rotate_left(1),
+                None => self.layouts.push(Layout::default()),
+            }
         }
-        // The oldest one's lists are reused, so a stream of new shapes stops allocating too.
-        let is_full = self.layouts.len() == CACHED_LAYOUTS;
-        let mut layout = if is_full { self.layouts.remove(0) } else { Layout::default() };
-        layout.compute(program, cpu, sizes, &mut self.planner)?;
-        self.layouts.push(layout);
-        Ok(())
+        let layout = self.layouts.last_mut().expect("stage 0 comes first");
+        layout.reach(stage, program, cpu, sizes, &mut self.planner)
     }
 
     pub fn selected(&self) -> &Layout {
-        self.layouts.last().expect("`select` succeeded")
+        self.layouts.last().expect("stage 0 comes first")
     }
 }

@@ -1,10 +1,12 @@
 //! A graph as a list of steps, with a place for every value. None of it depends on the inputs'
 //! sizes.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use bayplan_graph::ops::Reshape;
-use bayplan_graph::{Definition, Graph, Op, Origin, TensorType, ValueId};
+use bayplan_graph::ops::{ReadSizes, Reshape};
+use bayplan_graph::{ControlSignature, Definition, Graph, Op, Origin, TensorType, ValueId};
 use bayplan_kernels::Isa;
 use bayplan_memory::{BufferId, Schedule};
 use bayplan_tensor::ElementType;
@@ -35,32 +37,63 @@ impl Slot {
     }
 }
 
+pub(crate) enum Action {
+    Kernel(Box<dyn Kernel>),
+    /// Ends a stage.
+    ReadSizes(ReadSizes),
+    /// Runs one of the program's branches and loops.
+    Control(usize),
+    /// Fetches a result of one.
+    ResultOf {
+        control: usize,
+        index: usize,
+    },
+}
+
+impl Action {
+    pub fn kernel(&self) -> Option<&dyn Kernel> {
+        if let Self::Kernel(kernel) = self { Some(&**kernel) } else { None }
+    }
+}
+
 pub(crate) struct Step {
-    pub kernel: Box<dyn Kernel>,
+    pub action: Action,
     pub operands: Vec<Slot>,
     pub result: Slot,
     pub scratch: BufferId,
     pub origin: Origin,
 }
 
+/// A branch or a loop.
+pub(crate) struct Control {
+    pub signature: Arc<ControlSignature>,
+    pub bodies: Vec<Arc<Program>>,
+}
+
 #[derive(Default)]
 pub(crate) struct Program {
     pub steps: Vec<Step>,
-    /// The same steps, as the planner sees them.
+    /// The same steps as the planner sees them, and a last one that keeps the late outputs alive.
     pub schedule: Schedule,
+    /// The first step of each stage after stage 0.
+    later_stages: Vec<usize>,
+    pub controls: Vec<Control>,
+    /// For each output whose shape depends on data, its buffer in the arena.
+    pub late_outputs: Vec<Option<BufferId>>,
 }
 
 impl Program {
-    pub fn lower(graph: &Graph, isa: Isa) -> (Self, Constants) {
+    pub fn lower(graph: &Graph, isa: Isa, constants: &mut Constants) -> Self {
         let mut lowering = Lowering {
             graph,
             isa,
             program: Self::default(),
-            constants: Constants::default(),
+            constants,
             sources: view_sources(graph),
             places: vec![None; graph.nodes().len()],
+            controls: HashMap::new(),
         };
-        let copied_outputs = lowering.place_outputs();
+        lowering.place_outputs();
         for (value, node) in graph.nodes() {
             match &node.definition {
                 Definition::Input(position) => {
@@ -70,21 +103,37 @@ impl Program {
                 Definition::Op(op, operands) => lowering.compute(value, op, operands),
             }
         }
-        copied_outputs.into_iter().for_each(|position| lowering.copy_output(position));
-        (lowering.program, lowering.constants)
+        let outputs = 0..graph.outputs().len();
+        let late: Vec<_> = outputs.map(|position| lowering.finish_output(position)).collect();
+        let (mut program, reads) = (lowering.program, late.iter().flatten().copied().collect());
+        program.schedule.push(bayplan_memory::Step { reads, ..Default::default() });
+        Self { late_outputs: late, ..program }
     }
 
-    fn push(&mut self, kernel: Box<dyn Kernel>, operands: Vec<Slot>, result: Slot, origin: Origin) {
+    pub fn stage_count(&self) -> usize {
+        self.later_stages.len() + 1
+    }
+
+    /// The steps of the schedule that belong to `stage`.
+    pub fn stage(&self, stage: usize) -> Range<usize> {
+        let start = stage.checked_sub(1).map_or(0, |index| self.later_stages[index]);
+        start..self.later_stages.get(stage).copied().unwrap_or(self.schedule.steps().len())
+    }
+
+    fn push(&mut self, action: Action, operands: Vec<Slot>, result: Slot, origin: Origin) {
         let scratch = self.schedule.new_buffer();
-        let overwritable =
-            operands.iter().enumerate().filter(|(position, _)| kernel.can_overwrite(*position));
+        let can_overwrite = |at| action.kernel().is_some_and(|kernel| kernel.can_overwrite(at));
+        let overwritable = operands.iter().enumerate().filter(|(at, _)| can_overwrite(*at));
         self.schedule.push(bayplan_memory::Step {
             reads: operands.iter().filter_map(Slot::buffer).collect(),
             writes: result.buffer(),
             scratch: Some(scratch),
             may_overwrite: overwritable.filter_map(|(_, operand)| operand.buffer()).collect(),
         });
-        self.steps.push(Step { kernel, operands, result, scratch, origin });
+        if let Action::ReadSizes(_) = action {
+            self.later_stages.push(self.steps.len() + 1);
+        }
+        self.steps.push(Step { action, operands, result, scratch, origin });
     }
 }
 
@@ -104,46 +153,67 @@ struct Lowering<'a> {
     graph: &'a Graph,
     isa: Isa,
     program: Program,
-    constants: Constants,
+    constants: &'a mut Constants,
     sources: Vec<ValueId>,
     places: Vec<Option<Place>>,
+    /// Each control node's position among the program's.
+    controls: HashMap<ValueId, usize>,
 }
 
 impl Lowering<'_> {
-    /// Has each output computed straight into the caller's memory, and returns those that cannot
-    /// be: inputs, constants, and values that another output has claimed.
-    fn place_outputs(&mut self) -> Vec<usize> {
-        let mut copied = Vec::new();
-        for (position, (_, value)) in self.graph.outputs().iter().enumerate() {
+    /// Has each output computed straight into the caller's memory, unless it is late, an input, a
+    /// constant, or a value that another output has claimed.
+    fn place_outputs(&mut self) {
+        for (position, &(_, value)) in self.graph.outputs().iter().enumerate() {
             let source = self.sources[value.index()];
-            match &mut self.places[source.index()] {
-                place @ None if self.graph.producer(source).is_some() => {
-                    *place = Some(Place::Output(position))
-                }
-                _ => copied.push(position),
+            if self.graph.producer(source).is_some() && !self.graph.is_late(value) {
+                self.places[source.index()].get_or_insert(Place::Output(position));
             }
         }
-        copied
     }
 
     fn compute(&mut self, value: ValueId, op: &Op, operands: &[ValueId]) {
         let node = self.graph.node(value);
-        let kernel = kernel::select(self.graph, op, operands, &node.ty);
-        let slots =
-            (0..operands.len()).map(|at| self.slot(operands[at], kernel.packing(at))).collect();
+        let action = match op {
+            Op::ReadSizes(read) => Action::ReadSizes(read.clone()),
+            Op::Control(control) => {
+                let bodies = (control.bodies.iter())
+                    .map(|body| Arc::new(Program::lower(&body.graph, self.isa, self.constants)));
+                let (bodies, position) = (bodies.collect(), self.program.controls.len());
+                let signature = ControlSignature::of(control, &node.origin);
+                self.program.controls.push(Control { signature, bodies });
+                self.controls.insert(value, position);
+                Action::Control(position)
+            }
+            Op::ResultOf(result) => {
+                Action::ResultOf { control: self.controls[&operands[0]], index: result.index }
+            }
+            _ => Action::Kernel(kernel::select(self.graph, op, operands, &node.ty)),
+        };
+        let packing = |at| action.kernel().map_or(Packing::Plain, |kernel| kernel.packing(at));
+        let slots = (0..operands.len()).map(|at| self.slot(operands[at], packing(at))).collect();
         let place = self.places[value.index()]
             .get_or_insert_with(|| Place::Arena(self.program.schedule.new_buffer()));
         let result = Slot { place: place.clone(), ty: node.ty.clone() };
-        self.program.push(kernel, slots, result, node.origin.clone());
+        self.program.push(action, slots, result, node.origin.clone());
     }
 
-    fn copy_output(&mut self, position: usize) {
+    /// Copies the output if it is not where it belongs, and returns its buffer if it is late.
+    fn finish_output(&mut self, position: usize) -> Option<BufferId> {
         let (name, value) = &self.graph.outputs()[position];
         let source = self.slot(*value, Packing::Plain);
-        let result = Slot { place: Place::Output(position), ty: source.ty.clone() };
+        let place = match (&source.place, self.graph.is_late(*value)) {
+            (Place::Output(own), false) if *own == position => return None,
+            (Place::Arena(buffer), true) => return Some(*buffer),
+            (_, false) => Place::Output(position),
+            (_, true) => Place::Arena(self.program.schedule.new_buffer()),
+        };
+        let result = Slot { place, ty: source.ty.clone() };
         let copy = Op::Reshape(Reshape { shape: source.ty.shape.clone() });
-        let kernel = kernel::select(self.graph, &copy, &[*value], &result.ty);
-        self.program.push(kernel, vec![source], result, format!("output `{name}`").into());
+        let action = Action::Kernel(kernel::select(self.graph, &copy, &[*value], &result.ty));
+        let buffer = result.buffer();
+        self.program.push(action, vec![source], result, format!("output `{name}`").into());
+        buffer
     }
 
     fn slot(&mut self, value: ValueId, packing: Packing) -> Slot {
@@ -154,7 +224,7 @@ impl Lowering<'_> {
                 ty,
             };
         };
-        let bytes = self.constants.place(source, constant, packing, self.isa);
+        let bytes = self.constants.place(constant, packing, self.isa);
         if packing != Packing::Plain {
             ty = TensorType::fixed(ElementType::F32, &[bytes.len() / size_of::<f32>()]);
         }

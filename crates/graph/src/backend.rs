@@ -4,16 +4,19 @@
 //! setup_runs  ( before_run  execute  after_run )*  tear_down_runs
 //! ```
 //!
-//! The `bayplan` crate drives it, and ends whatever it began: `after_run` follows `before_run`, and
+//! Whoever drives it ends whatever they began: `after_run` follows `before_run`, and
 //! `tear_down_runs` follows `setup_runs`, even if something failed. Only `execute` is ever skipped.
 
 use bayplan_tensor::{TensorView, TensorViewMut};
 
 use crate::size::SizeValues;
-use crate::{Origin, RunError};
+use crate::{Budget, Origin, RunError, Signature};
 
 /// A graph compiled for one target, shared by all callers. It never sees a caller's memory.
 pub trait Backend: Send + Sync {
+    /// The bytes that `setup_runs` takes.
+    fn constants_bytes(&self) -> usize;
+
     /// Packs or uploads the constants.
     fn setup_runs(&mut self) -> Result<(), RunError>;
 
@@ -23,7 +26,8 @@ pub trait Backend: Send + Sync {
     /// Releases what `setup_runs` took.
     fn tear_down_runs(&mut self);
 
-    /// What a run with these sizes would need, or `None` if the back end does not plan memory.
+    /// What stage 0 of a run with these sizes would need, or `None` if the back end does not plan
+    /// memory. It can be asked before `setup_runs`.
     fn plan(&self, _sizes: &SizeValues) -> Result<Option<MemoryReport>, RunError> {
         Ok(None)
     }
@@ -32,20 +36,35 @@ pub trait Backend: Send + Sync {
 /// One caller's state in a back end. A failed run leaves it usable.
 pub trait Runner: Send + Sync {
     /// Lays memory out for the call's sizes, and brings the inputs to where they are needed.
-    fn before_run(&mut self, call: &Call<'_, '_, '_>) -> Result<(), RunError>;
+    fn before_run(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError>;
 
     fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError>;
 
     /// Brings the outputs back to the caller if `succeeded`, and lets go of the call.
     fn after_run(&mut self, call: &mut Call<'_, '_, '_>, succeeded: bool) -> Result<(), RunError>;
+
+    /// The bytes of an output that [is late](crate::Port::is_late), after a run that succeeded.
+    fn late_output(&self, position: usize) -> &[u8];
 }
 
 /// The caller's memory for one run, in the graph's order and already checked against its types.
 #[derive(Debug)]
 pub struct Call<'a, 'input, 'output> {
-    pub sizes: &'a SizeValues,
+    pub signature: &'a Signature,
+    /// Stage 0 is evaluated. The back end adds the others as it reaches them.
+    pub sizes: &'a mut SizeValues,
+    /// It counts what the runner holds, from one run to the next.
+    pub budget: &'a mut Budget,
     pub inputs: &'a [TensorView<'input>],
+    /// The back end leaves those that are late alone.
     pub outputs: &'a mut [TensorViewMut<'output>],
+}
+
+/// One run. The first failure is the one that is reported.
+pub fn run(runner: &mut dyn Runner, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+    let outcome = runner.before_run(call).and_then(|()| runner.execute(call));
+    let ending = runner.after_run(call, outcome.is_ok());
+    outcome.and(ending)
 }
 
 /// Where the bytes of one run go.
@@ -55,6 +74,8 @@ pub struct MemoryReport {
     pub arena_bytes: usize,
     pub live_peak_bytes: usize,
     pub steps: Vec<StepReport>,
+    /// False if later stages, or the bodies of branches and loops, need more.
+    pub is_complete: bool,
 }
 
 #[derive(Clone, Debug)]

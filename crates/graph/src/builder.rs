@@ -1,14 +1,15 @@
 //! Adds nodes to a graph, typing and folding each as it comes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Deref;
 
 use bayplan_tensor::scalar::{self, Scalar};
 use bayplan_tensor::shape::permute;
 use bayplan_tensor::{ElementType, Tensor};
 
+use crate::bodies::Enclosure;
 use crate::ops::{Binary, Cast, Reshape, SizeList, Slice, Transpose, Typing, Unary};
-use crate::size::{Relation, Requirement, SizeValues, Sizes, Symbol};
+use crate::size::{Bounds, Relation, Requirement, SizeValues, Sizes, Source, Symbol};
 use crate::{
     Constant, Definition, Graph, Invalid, Node, Op, Origin, Size, TensorType, ValueId, ensure,
     shape_folding,
@@ -33,8 +34,12 @@ pub enum InputAxis {
 #[derive(Debug, Default)]
 pub struct Builder {
     pub(crate) graph: Graph,
-    origin: Origin,
+    pub(crate) origin: Origin,
     required: HashSet<(Size, Relation, Size)>,
+    /// For each value that was read as sizes, the list of those.
+    pub(crate) size_lists: HashMap<ValueId, ValueId>,
+    /// What is around the graph, if it is a body.
+    pub(crate) enclosure: Option<Box<Enclosure>>,
 }
 
 impl Deref for Builder {
@@ -61,18 +66,25 @@ impl Builder {
         element: ElementType,
         axes: &[InputAxis],
     ) -> Result<ValueId, Invalid> {
-        let input = self.graph.inputs.len();
         let shape = axes.iter().enumerate().map(|(axis, length)| match length {
             InputAxis::Fixed(len) => Size::from(*len),
-            InputAxis::Free(name) => {
-                self.graph.sizes.new_symbol(Symbol { input, axis, name: name.clone() })
-            }
+            InputAxis::Free(name) => self.free_axis(axis, name.clone()),
         });
         let ty = TensorType { element, shape: shape.collect() };
         ty.check_limits()?;
-        let value = self.push(Definition::Input(input), ty);
+        Ok(self.push_input(name, ty))
+    }
+
+    /// A symbol for an axis of the input that is added next.
+    pub(crate) fn free_axis(&mut self, axis: usize, name: Option<String>) -> Size {
+        let source = Source::Axis { input: self.graph.inputs.len(), axis };
+        self.sizes().new_symbol(Symbol { source, name }, Bounds::LENGTH)
+    }
+
+    pub(crate) fn push_input(&mut self, name: &str, ty: TensorType) -> ValueId {
+        let value = self.push(Definition::Input(self.graph.inputs.len()), ty);
         self.graph.inputs.push((name.to_owned(), value));
-        Ok(value)
+        value
     }
 
     pub fn constant(&mut self, constant: impl Into<Constant>) -> ValueId {
@@ -154,7 +166,7 @@ impl Builder {
             _ => 0,
         };
         let terms = terms_each.saturating_mul(shape.iter().product());
-        if terms > MAX_FOLDED_TERMS || !op.free_sizes().is_empty() {
+        if terms > MAX_FOLDED_TERMS || !op.is_foldable() {
             return Ok(None);
         }
         let aligned: Vec<_> = constants.iter().map(|c| c.aligned()).collect::<Result<_, _>>()?;

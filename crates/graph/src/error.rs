@@ -40,6 +40,9 @@ pub enum RunError {
     /// The system lacks memory or threads.
     #[error("{0}")]
     Resources(String),
+    /// The [`Budget`](crate::Budget) does not allow the bytes.
+    #[error("{needed} bytes are needed, and the limit is {limit}")]
+    OverLimit { needed: usize, limit: usize },
 }
 
 impl RunError {

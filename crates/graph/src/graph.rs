@@ -77,6 +77,11 @@ impl Graph {
         &self.node(value).ty
     }
 
+    /// Whether the shape of `value` depends on data.
+    pub fn is_late(&self, value: ValueId) -> bool {
+        self.sizes.stage_of(&self.ty(value).shape) > 0
+    }
+
     /// The operator that computes `value`, and its operands.
     pub fn producer(&self, value: ValueId) -> Option<(&Op, &[ValueId])> {
         match &self.node(value).definition {
@@ -95,6 +100,19 @@ impl Graph {
     /// The element of a constant that has exactly one.
     pub fn as_scalar(&self, value: ValueId) -> Option<Scalar> {
         self.as_constant(value)?.as_scalar()
+    }
+
+    /// The graph with `change` applied to the bodies of its own nodes.
+    pub(crate) fn map_bodies(mut self, change: &mut dyn FnMut(Self) -> Self) -> Self {
+        for node in &mut self.nodes {
+            if let Definition::Op(Op::Control(control), _) = &mut node.definition {
+                for body in &mut control.bodies {
+                    let graph = Arc::unwrap_or_clone(std::mem::take(&mut body.graph));
+                    body.graph = Arc::new(change(graph));
+                }
+            }
+        }
+        self
     }
 
     /// For each value, how many operands and graph outputs refer to it.

@@ -1,17 +1,22 @@
 //! The IR: symbolic sizes, primitives, passes, a verifier, a text form and the back-end traits.
 //!
 //! A [`Graph`] is a list of nodes in running order. Each node defines one value, whose type is
-//! known in terms of the inputs' free axes. Graphs are made only through a [`Builder`], which types
+//! known in terms of symbolic sizes. Graphs are made only through a [`Builder`], which types
 //! and folds each node as it is added.
 //!
 //! This crate is internal to bayplan, and its API may change in any release.
 
 pub mod backend;
+mod bodies;
+mod budget;
 mod builder;
 mod constant;
+mod control_flow;
+mod control_runner;
 mod data_sizes;
 mod error;
 mod graph;
+mod held;
 pub mod ops;
 pub mod passes;
 mod reference;
@@ -22,8 +27,11 @@ pub mod text;
 mod types;
 mod verifier;
 
+pub use budget::Budget;
 pub use builder::{Builder, InputAxis};
 pub use constant::{Constant, Storage};
+pub use control_flow::Iteration;
+pub use control_runner::{ControlRunner, ControlSignature};
 pub use error::{Invalid, RunError};
 pub use graph::{Definition, Graph, Node, Origin, ValueId};
 pub use ops::Op;

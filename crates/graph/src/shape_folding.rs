@@ -9,10 +9,10 @@ use crate::size::{Relation, SizeValues, Sizes};
 use crate::{Builder, Graph, Op, Size, TensorType, ValueId};
 
 /// A tensor with more elements than this is data, not a shape.
-const MAX_ELEMENTS: usize = 256;
+pub(crate) const MAX_ELEMENTS: usize = 256;
 
 impl Graph {
-    /// The elements of an integer or bool tensor, if they follow from the inputs' shapes alone.
+    /// The elements of an integer or bool tensor, if they are known as sizes already.
     pub fn as_sizes(&self, value: ValueId) -> Option<Vec<Size>> {
         if let Some((Op::SizeList(list), _)) = self.producer(value) {
             return Some(list.values.clone());
@@ -40,7 +40,7 @@ pub(crate) fn fold(
         && operands.iter().any(is_list)
         && is_small(ty)
         && operands.iter().all(|&value| is_small(builder.ty(value)))
-        && op.free_sizes().is_empty();
+        && op.is_foldable();
     let shape = ty.fixed_shape().filter(|_| foldable)?;
 
     let values = match op {

@@ -3,23 +3,40 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::size::{Expr, Requirement, SizeValues, Sizes};
-use crate::{Graph, Invalid, TensorType, ValueId, invalid};
+use bayplan_tensor::TensorView;
+use bayplan_tensor::scalar::ReadScalars;
+use bayplan_tensor::shape::Dims;
+
+use crate::ops::ReadSizes;
+use crate::size::{Expr, Requirement, SizeValues, Sizes, Source};
+use crate::{Graph, Invalid, Origin, RunError, Size, TensorType, ValueId, invalid};
+
+const UNDEFINED: &str = "the model's arithmetic on shapes overflows or divides by zero";
 
 /// An input or an output.
 #[derive(Clone, Debug)]
 pub struct Port {
     pub name: Arc<str>,
     pub ty: TensorType,
+    /// Whether its shape depends on data, and so is known only once the run is over.
+    pub is_late: bool,
 }
 
-/// The part of a graph that every back end shares, and that is needed to check a caller's inputs.
+impl Port {
+    /// The shape of the memory that a [`Call`](crate::backend::Call) holds for an output.
+    pub fn shape_before_run(&self, sizes: &SizeValues) -> Dims {
+        sizes.dims(if self.is_late { &[Size::ZERO] } else { &self.ty.shape })
+    }
+}
+
+/// The part of a graph that every back end shares, and that is needed to work a run's sizes out.
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     pub sizes: Sizes,
-    requirements: Vec<Requirement>,
+    /// For each stage, those that it settles.
+    requirements: Vec<Vec<Requirement>>,
 }
 
 impl Signature {
@@ -27,50 +44,99 @@ impl Signature {
         let port = |(name, value): &(String, ValueId)| Port {
             name: name.as_str().into(),
             ty: graph.ty(*value).clone(),
+            is_late: graph.is_late(*value),
         };
+        let mut requirements = vec![Vec::new(); graph.sizes.stage_count()];
+        for needed in &graph.requirements {
+            requirements[graph.sizes.stage_of(&[needed.left, needed.right])].push(needed.clone());
+        }
         Self {
             inputs: graph.inputs.iter().map(port).collect(),
             outputs: graph.outputs.iter().map(port).collect(),
             sizes: graph.sizes.clone(),
-            requirements: graph.requirements.clone(),
+            requirements,
         }
     }
 
-    /// Works out every size from the inputs' shapes, which must have the ranks of their types.
+    /// Works out stage 0 from the inputs' shapes, which must have the ranks of their types.
     pub fn evaluate<'a>(
         &self,
         shape_of: impl Fn(usize) -> &'a [usize],
         values: &mut SizeValues,
     ) -> Result<(), Invalid> {
-        let all_defined =
-            values.evaluate(&self.sizes, |symbol| shape_of(symbol.input)[symbol.axis]);
+        let all_defined = values.evaluate(&self.sizes, 0, |source| match source {
+            Source::Axis { input, axis } => shape_of(input)[axis] as i64,
+            _ => unreachable!("only a body has other symbols at stage 0"),
+        });
         let describe = |inputs: BTreeSet<usize>| {
             let shapes = inputs.into_iter().map(|input| {
                 format!("`{}` has shape {:?}", self.inputs[input].name, shape_of(input))
             });
             shapes.collect::<Vec<_>>().join(", ")
         };
-        for needed in &self.requirements {
-            needed.check(values.get(needed.left), values.get(needed.right)).map_err(|cause| {
-                let shapes = describe(self.inputs_behind(needed));
-                invalid!(
-                    "the input shapes do not fit the model: {shapes}\nat {}: {cause}",
-                    needed.origin
-                )
-            })?;
+        if let Some((needed, cause)) = self.unmet(0, values) {
+            let (shapes, origin) = (describe(self.inputs_behind(needed)), &needed.origin);
+            return Err(invalid!(
+                "the input shapes do not fit the model: {shapes}\nat {origin}: {cause}"
+            ));
         }
         if all_defined {
             return Ok(());
         }
-        let shapes = describe((0..self.inputs.len()).collect());
-        Err(invalid!("the model's arithmetic on shapes overflows or divides by zero: {shapes}"))
+        Err(invalid!("{UNDEFINED}: {}", describe((0..self.inputs.len()).collect())))
+    }
+
+    /// Works out the stage that `node` begins, from its operand.
+    pub fn read(
+        &self,
+        node: &ReadSizes,
+        operand: TensorView<'_>,
+        origin: &Origin,
+        values: &mut SizeValues,
+    ) -> Result<(), RunError> {
+        let element = |index| operand.get(index).to_int();
+        let (low, high) = (node.bounds.low, node.bounds.high);
+        let allowed = i128::from(low)..=high.into();
+        if let Some(value) = (0..operand.len()).map(element).find(|x| !allowed.contains(x)) {
+            let cause = invalid!("a computed size is {value}, but must be from {low} to {high}");
+            return Err(RunError::node(origin, cause));
+        }
+        self.settle(node.stage, origin, values, |source| match source {
+            Source::Data { index, .. } => element(index) as i64,
+            _ => unreachable!("a later stage has no other symbols"),
+        })
+    }
+
+    /// Works out a stage that the node at `origin` begins.
+    pub(crate) fn settle(
+        &self,
+        stage: usize,
+        origin: &Origin,
+        values: &mut SizeValues,
+        read: impl Fn(Source) -> i64,
+    ) -> Result<(), RunError> {
+        let all_defined = values.evaluate(&self.sizes, stage, read);
+        match self.unmet(stage, values) {
+            Some((needed, cause)) => Err(RunError::node(&needed.origin, cause)),
+            None if all_defined => Ok(()),
+            None => Err(RunError::node(origin, invalid!("{UNDEFINED}"))),
+        }
+    }
+
+    fn unmet(&self, stage: usize, values: &SizeValues) -> Option<(&Requirement, Invalid)> {
+        self.requirements[stage].iter().find_map(|needed| {
+            Some((needed, needed.check(values.get(needed.left), values.get(needed.right)).err()?))
+        })
     }
 
     fn inputs_behind(&self, needed: &Requirement) -> BTreeSet<usize> {
         let parts = self.sizes.parts_of([needed.left, needed.right]).into_iter();
-        let inputs = parts.filter_map(|part| match self.sizes.expr(part) {
-            Expr::Symbol(index) => Some(self.sizes.symbols()[*index].input),
-            _ => None,
+        let inputs = parts.filter_map(|part| {
+            let Expr::Symbol(index) = self.sizes.expr(part) else { return None };
+            let Source::Axis { input, .. } = self.sizes.symbols()[*index].source else {
+                return None;
+            };
+            Some(input)
         });
         inputs.collect()
     }

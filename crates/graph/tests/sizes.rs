@@ -1,11 +1,18 @@
 //! Symbolic arithmetic against the same arithmetic on numbers.
 
 use bayplan_graph::Size;
-use bayplan_graph::size::{SizeValues, Sizes, Symbol};
+use bayplan_graph::size::{Bounds, SizeValues, Sizes, Source, Symbol};
 use fastrand::Rng;
 
 fn symbol(sizes: &mut Sizes, axis: usize) -> Size {
-    sizes.new_symbol(Symbol { input: 0, axis, name: None })
+    sizes.new_symbol(Symbol { source: Source::Axis { input: 0, axis }, name: None }, Bounds::LENGTH)
+}
+
+fn evaluate(values: &mut SizeValues, sizes: &Sizes, lengths: &[usize]) -> bool {
+    values.evaluate(sizes, 0, |source| match source {
+        Source::Axis { axis, .. } => lengths[axis] as i64,
+        _ => unreachable!(),
+    })
 }
 
 #[test]
@@ -36,7 +43,7 @@ fn simplifying_never_changes_a_value_and_bounds_hold() {
         }
 
         let mut values = SizeValues::default();
-        assert!(values.evaluate(&sizes, |symbol| lengths[symbol.axis]), "seed {seed}");
+        assert!(evaluate(&mut values, &sizes, &lengths), "seed {seed}");
         for (size, expected) in known {
             let bounds = sizes.bounds(size);
             assert_eq!(values.get(size), expected, "seed {seed}");
@@ -70,7 +77,7 @@ fn repeated_squaring_stays_small_and_its_overflow_is_reported() {
     let power = (0..1000).fold(sum, |power, _| sizes.mul(power, power));
 
     let mut values = SizeValues::default();
-    assert!(values.evaluate(&sizes, |symbol| symbol.axis));
+    assert!(evaluate(&mut values, &sizes, &[0, 1]));
     assert_eq!(values.get(power), 1);
-    assert!(!values.evaluate(&sizes, |_| 1));
+    assert!(!evaluate(&mut values, &sizes, &[1, 1]));
 }

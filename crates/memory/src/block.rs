@@ -28,12 +28,12 @@ impl Block {
         Ok(Self(Some(map)))
     }
 
-    /// Makes the block at least `bytes` long. If it has to grow, its contents are lost.
-    pub fn reserve(&mut self, bytes: usize) -> Result<(), OutOfMemory> {
+    /// Makes the block at least `bytes` long, and keeps its contents.
+    pub fn grow(&mut self, bytes: usize) -> Result<(), OutOfMemory> {
         if self.len() < bytes {
-            // The old block goes first, so that the two are never held together.
-            self.0 = None;
-            *self = Self::new(bytes)?;
+            let mut grown = Self::new(bytes)?;
+            grown[..self.len()].copy_from_slice(self);
+            *self = grown;
         }
         Ok(())
     }

@@ -18,6 +18,8 @@ pub(crate) struct Lifetime {
     pub first: usize,
     pub last: usize,
     pub bytes: usize,
+    /// The offset that an earlier stage gave it.
+    pub pinned: Option<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -82,13 +84,13 @@ impl Placer {
 
     fn place_by_priority(&mut self, lifetimes: &[Lifetime]) -> usize {
         self.order.clear();
-        self.order.extend(0..lifetimes.len());
+        self.order.extend((0..lifetimes.len()).filter(|&at| lifetimes[at].pinned.is_none()));
         // The bits of positive floats sort as the floats do.
         self.order.sort_unstable_by_key(|&at| (Reverse(self.priorities[at].to_bits()), at));
         self.trial.clear();
-        self.trial.resize(lifetimes.len(), None);
+        self.trial.extend(lifetimes.iter().map(|life| life.pinned));
 
-        let mut arena = 0;
+        let mut arena = pinned_end(lifetimes);
         for &index in &self.order {
             self.taken.clear();
             self.taken.extend(self.overlaps[index].iter().filter_map(|&other| {
@@ -110,21 +112,25 @@ impl Placer {
     }
 }
 
+fn pinned_end(lifetimes: &[Lifetime]) -> usize {
+    lifetimes.iter().filter_map(|life| Some(life.pinned? + life.bytes)).max().unwrap_or(0)
+}
+
 /// Allocates and frees as a best-fit heap would, in `n log n` time however many overlap.
 fn place_in_step_order(lifetimes: &[Lifetime], offsets: &mut Vec<usize>) -> usize {
     let mut deaths: Vec<usize> = (0..lifetimes.len()).collect();
     deaths.sort_unstable_by_key(|&index| lifetimes[index].last);
     let mut deaths = deaths.into_iter().peekable();
     let mut gaps = Gaps::default();
-    gaps.insert(0, usize::MAX);
+    let mut arena = pinned_end(lifetimes);
+    gaps.insert(arena, usize::MAX - arena);
 
-    let mut arena = 0;
     offsets.clear();
     for life in lifetimes {
         while let Some(dead) = deaths.next_if(|&dead| lifetimes[dead].last < life.first) {
             gaps.give_back(offsets[dead], lifetimes[dead].bytes);
         }
-        let offset = gaps.take(life.bytes);
+        let offset = life.pinned.unwrap_or_else(|| gaps.take(life.bytes));
         offsets.push(offset);
         arena = arena.max(offset + life.bytes);
     }

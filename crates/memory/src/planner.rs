@@ -1,5 +1,7 @@
 //! Turns a schedule and its buffers' sizes into offsets.
 
+use std::ops::Range;
+
 use crate::placement::{Lifetime, Placer};
 use crate::{ALIGNMENT, BufferId, Schedule, Step};
 
@@ -28,53 +30,98 @@ pub struct Planner {
     /// Buffers that overwrite one another share a lifetime. These are in order of birth.
     lifetimes: Vec<Lifetime>,
     lifetime_of: Vec<Option<usize>>,
+    /// The buffers that are written before step `carried_to`, and read from there on.
+    carried: Vec<BufferId>,
+    carried_to: usize,
     placer: Placer,
 }
 
 impl Planner {
     /// Fills `plan` for buffers of the given sizes in bytes.
     pub fn plan(&mut self, schedule: &Schedule, sizes: &[usize], plan: &mut Plan) {
-        self.find_lifetimes(schedule, sizes, plan);
-        self.count_live_bytes(schedule.steps().len(), &mut plan.live_bytes);
-        let (offsets, arena_bytes) = self.placer.place(&self.lifetimes, plan.live_peak_bytes());
-        plan.arena_bytes = arena_bytes;
-        plan.offsets.clear();
-        plan.offsets.extend(self.lifetime_of.iter().map(|life| life.map_or(0, |at| offsets[at])));
+        self.plan_stage(schedule, 0..schedule.steps().len(), sizes, plan);
     }
 
-    fn find_lifetimes(&mut self, schedule: &Schedule, sizes: &[usize], plan: &mut Plan) {
-        self.lifetimes.clear();
-        self.lifetime_of.clear();
-        self.lifetime_of.resize(schedule.buffer_count(), None);
-        plan.overwrites.clear();
+    /// Plans `steps` only, for when the sizes of later buffers are not known yet.
+    ///
+    /// The steps before them must be in `plan`, and what they wrote stays where it is.
+    pub fn plan_stage(
+        &mut self,
+        schedule: &Schedule,
+        steps: Range<usize>,
+        sizes: &[usize],
+        plan: &mut Plan,
+    ) {
+        plan.offsets.resize(schedule.buffer_count(), 0);
+        plan.overwrites.truncate(steps.start);
+        plan.live_bytes.truncate(steps.start);
+        self.carry_to(schedule, steps.start);
+        self.find_lifetimes(schedule, steps.clone(), sizes, plan);
+        self.count_live_bytes(steps.clone(), &mut plan.live_bytes);
 
-        for (now, step) in schedule.steps().iter().enumerate() {
-            let overwritten = buffer_to_overwrite(schedule, sizes, now, step);
-            plan.overwrites.push(overwritten);
-            for (buffer, heir_of) in [(step.writes, overwritten), (step.scratch, None)] {
-                let Some(buffer) = buffer.filter(|buffer| sizes[buffer.0] > 0) else { continue };
-                let inherited = heir_of.and_then(|old| self.lifetime_of[old.0]);
-                let lifetime = inherited.unwrap_or_else(|| {
-                    let bytes = sizes[buffer.0].next_multiple_of(ALIGNMENT);
-                    self.lifetimes.push(Lifetime { first: now, last: now, bytes });
-                    self.lifetimes.len() - 1
-                });
-                self.lifetimes[lifetime].last = schedule.last_use(buffer);
-                self.lifetime_of[buffer.0] = Some(lifetime);
+        let floor = plan.live_bytes[steps.start..].iter().copied().max().unwrap_or(0);
+        let (offsets, arena_bytes) = self.placer.place(&self.lifetimes, floor);
+        plan.arena_bytes = arena_bytes.max(if steps.start == 0 { 0 } else { plan.arena_bytes });
+        for step in &schedule.steps()[steps] {
+            for buffer in step.writes.iter().chain(&step.scratch) {
+                plan.offsets[buffer.0] = self.lifetime_of[buffer.0].map_or(0, |at| offsets[at]);
             }
         }
     }
 
-    fn count_live_bytes(&self, steps: usize, live: &mut Vec<usize>) {
+    fn carry_to(&mut self, schedule: &Schedule, start: usize) {
+        if start < self.carried_to {
+            self.carried.clear();
+            self.carried_to = 0;
+        }
+        let passed = &schedule.steps()[std::mem::replace(&mut self.carried_to, start)..start];
+        self.carried.extend(passed.iter().filter_map(|step| step.writes));
+        self.carried.retain(|&buffer| schedule.last_use(buffer) >= start);
+    }
+
+    fn find_lifetimes(
+        &mut self,
+        schedule: &Schedule,
+        steps: Range<usize>,
+        sizes: &[usize],
+        plan: &mut Plan,
+    ) {
+        let Self { lifetimes, lifetime_of, .. } = self;
+        lifetimes.clear();
+        lifetime_of.resize(schedule.buffer_count(), None);
+        let mut begin = |buffer: BufferId, now, heir_of: Option<BufferId>, pinned| {
+            let bytes = sizes[buffer.0].next_multiple_of(ALIGNMENT);
+            lifetime_of[buffer.0] = (bytes > 0).then(|| {
+                let lifetime = heir_of.and_then(|old| lifetime_of[old.0]).unwrap_or_else(|| {
+                    lifetimes.push(Lifetime { first: now, last: now, bytes, pinned });
+                    lifetimes.len() - 1
+                });
+                lifetimes[lifetime].last = schedule.last_use(buffer);
+                lifetime
+            });
+        };
+
+        for &buffer in &self.carried {
+            begin(buffer, steps.start, None, Some(plan.offsets[buffer.0]));
+        }
+        for (now, step) in steps.clone().zip(&schedule.steps()[steps]) {
+            let overwritten = buffer_to_overwrite(schedule, sizes, now, step);
+            plan.overwrites.push(overwritten);
+            step.writes.into_iter().for_each(|buffer| begin(buffer, now, overwritten, None));
+            step.scratch.into_iter().for_each(|buffer| begin(buffer, now, None, None));
+        }
+    }
+
+    fn count_live_bytes(&self, steps: Range<usize>, live: &mut Vec<usize>) {
         // Differences first, then their running sum. A difference may be negative, so it wraps.
-        live.clear();
-        live.resize(steps + 1, 0);
+        live.resize(steps.end + 1, 0);
         for life in &self.lifetimes {
+            let end = steps.end.min(life.last + 1);
             live[life.first] = live[life.first].wrapping_add(life.bytes);
-            live[life.last + 1] = live[life.last + 1].wrapping_sub(life.bytes);
+            live[end] = live[end].wrapping_sub(life.bytes);
         }
         live.pop();
-        for step in 1..steps {
+        for step in steps.skip(1) {
             live[step] = live[step].wrapping_add(live[step - 1]);
         }
     }

@@ -3,10 +3,10 @@
 use std::num::NonZeroUsize;
 
 use bayplan_cpu::{CpuBackend, Isa};
-use bayplan_graph::backend::{Backend, Call};
+use bayplan_graph::backend::{self, Backend, Call};
 use bayplan_graph::ops::Window;
-use bayplan_graph::size::SizeValues;
-use bayplan_graph::{Builder, Graph, InputAxis, ReferenceBackend, Signature, ValueId};
+use bayplan_graph::size::{SizeValues, Source};
+use bayplan_graph::{Budget, Builder, Graph, InputAxis, ReferenceBackend, Signature, ValueId};
 use bayplan_tensor::scalar::{self, Scalar};
 use bayplan_tensor::{ElementType, Tensor};
 use fastrand::Rng;
@@ -73,9 +73,10 @@ impl Case {
     /// The lengths that `value` has for this case's inputs.
     pub fn dims(&mut self, value: ValueId) -> Vec<usize> {
         let mut sizes = SizeValues::default();
-        assert!(
-            sizes.evaluate(self.builder.sizes(), |free| self.inputs[free.input].shape()[free.axis])
-        );
+        assert!(sizes.evaluate(self.builder.sizes(), 0, |source| match source {
+            Source::Axis { input, axis } => self.inputs[input].shape()[axis] as i64,
+            _ => unreachable!(),
+        }));
         sizes.dims(&self.builder.ty(value).shape).to_vec()
     }
 
@@ -111,15 +112,14 @@ fn run(mut backend: impl Backend, signature: &Signature, inputs: &[Tensor]) -> V
     let mut outputs: Vec<Tensor> = signature.outputs.iter().map(allocate).collect();
 
     backend.setup_runs().unwrap();
-    let mut runner = backend.runner();
+    let (mut runner, mut budget) = (backend.runner(), Budget::UNLIMITED);
     for _ in 0..2 {
         let inputs: Vec<_> = inputs.iter().map(Tensor::view).collect();
         let mut views: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
         views.iter_mut().for_each(|view| view.as_mut_bytes().fill(0x7e));
-        let mut call = Call { sizes: &sizes, inputs: &inputs, outputs: &mut views };
-        runner.before_run(&call).unwrap();
-        runner.execute(&mut call).unwrap();
-        runner.after_run(&mut call, true).unwrap();
+        let (sizes, budget) = (&mut sizes, &mut budget);
+        let mut call = Call { signature, sizes, budget, inputs: &inputs, outputs: &mut views };
+        backend::run(&mut *runner, &mut call).unwrap();
     }
     outputs
 }

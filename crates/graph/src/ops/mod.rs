@@ -7,6 +7,7 @@ mod attributes;
 mod binary;
 mod cast;
 mod concat;
+mod control;
 mod conv;
 mod cum_sum;
 mod epilogue;
@@ -18,6 +19,8 @@ mod normalize;
 mod packed_matmul;
 mod pad;
 mod pool;
+mod random;
+mod read_sizes;
 mod reduce;
 mod select;
 mod softmax;
@@ -32,6 +35,7 @@ use bayplan_tensor::{TensorView, TensorViewMut};
 pub use binary::Binary;
 pub use cast::Cast;
 pub use concat::Concat;
+pub use control::{Body, Control, ResultOf};
 pub use conv::Conv;
 pub use cum_sum::CumSum;
 pub use epilogue::Epilogue;
@@ -43,6 +47,9 @@ pub use normalize::Normalize;
 pub use packed_matmul::PackedMatMul;
 pub use pad::{Pad, PadMode};
 pub use pool::{Pool, Pooling};
+pub use random::Random;
+pub(crate) use random::mix;
+pub use read_sizes::ReadSizes;
 pub use reduce::{Reduce, Reduction};
 pub use select::Select;
 pub use softmax::Softmax;
@@ -132,6 +139,7 @@ primitives! {
         ArgExtreme: "arg_extreme",
         Cast: "cast",
         Concat: "concat",
+        Control: "control",
         Conv: "conv",
         CumSum: "cum_sum",
         Expand: "expand",
@@ -143,8 +151,11 @@ primitives! {
         PackedMatMul: "packed_matmul",
         Pad: "pad",
         Pool: "pool",
+        Random: "random",
+        ReadSizes: "read_sizes",
         Reduce: "reduce",
         Reshape: "reshape",
+        ResultOf: "result_of",
         Select: "select",
         SizeList: "sizes",
         Slice: "slice",
@@ -199,9 +210,17 @@ impl Op {
         attributes
     }
 
+    /// Whether the operands are all that the result depends on, so that it can be folded.
+    pub(crate) fn is_foldable(&self) -> bool {
+        !matches!(self, Self::Control(_) | Self::Random(_) | Self::ReadSizes(_) | Self::ResultOf(_))
+            && self.free_sizes().is_empty()
+    }
+
     /// The sizes among the attributes that only a run can evaluate.
     pub(crate) fn free_sizes(&self) -> Vec<Size> {
         let attributes = self.attributes();
-        attributes.iter().flat_map(|(_, attribute)| attribute.free_sizes()).collect()
+        let own = attributes.iter().flat_map(|(_, attribute)| attribute.free_sizes());
+        let bodies = if let Self::Control(control) = self { &control.bodies[..] } else { &[] };
+        own.chain(bodies.iter().flat_map(|body| body.outer_sizes.clone())).collect()
     }
 }

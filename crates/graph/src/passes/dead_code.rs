@@ -1,14 +1,16 @@
 //! Removes what no output needs.
 
-use crate::{Definition, Graph, ValueId};
+use crate::{Definition, Graph, Op, ValueId};
 
-/// Inputs stay, even if nothing reads them, since callers still pass them.
+/// Inputs stay, even if nothing reads them, since callers still pass them. So do the nodes that
+/// read sizes, which types and requirements depend on.
 pub fn remove_dead_code(mut graph: Graph) -> Graph {
     let mut needed = vec![false; graph.nodes.len()];
     for (_, value) in graph.inputs.iter().chain(&graph.outputs) {
         needed[value.0] = true;
     }
     for (value, node) in graph.nodes().rev() {
+        needed[value.0] |= matches!(node.definition, Definition::Op(Op::ReadSizes(_), _));
         if needed[value.0] {
             node.operands().iter().for_each(|operand| needed[operand.0] = true);
         }

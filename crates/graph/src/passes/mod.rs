@@ -38,11 +38,16 @@ const PIPELINE: &[(&str, Pass)] = &[
     ("fuse_epilogues", fuse_epilogues),
 ];
 
-/// Runs every pass. Builds with debug assertions verify the graph after each.
+/// Runs every pass, on bodies too. Builds with debug assertions verify the graph after each.
 pub fn optimize(graph: Graph) -> Graph {
-    PIPELINE.iter().fold(graph, |graph, (name, pass)| {
+    PIPELINE.iter().fold(graph.map_bodies(&mut optimize), |graph, (name, pass)| {
         let graph = pass(graph);
         debug_assert_eq!(verify(&graph), Ok(()), "after {name}");
         graph
     })
+}
+
+/// Runs only the pass that is part of a model's meaning.
+pub fn leave_unoptimized(graph: Graph) -> Graph {
+    widen_half_floats(graph.map_bodies(&mut leave_unoptimized))
 }

@@ -2,7 +2,7 @@
 
 use bayplan_tensor::shape::MAX_BYTES;
 
-use super::{Expr, Function, Polynomial, Size, Sizes};
+use super::{Function, Polynomial, Size, Sizes};
 
 /// An inclusive range. It saturates, which is sound because a size that overflows fails the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,18 +12,15 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    const ANY: Self = Self { low: i64::MIN, high: i64::MAX };
+    pub const ANY: Self = Self { low: i64::MIN, high: i64::MAX };
+    /// What the length of an axis can be.
+    pub const LENGTH: Self = Self { low: 0, high: MAX_BYTES as i64 };
 
     pub(super) fn exactly(value: i64) -> Self {
         Self { low: value, high: value }
     }
 
-    pub(super) fn of(expr: &Expr, sizes: &Sizes) -> Self {
-        let (function, arguments) = match expr {
-            Expr::Symbol(_) => return Self { low: 0, high: MAX_BYTES as i64 },
-            Expr::Polynomial(sum) => return Self::of_polynomial(sum, sizes),
-            Expr::Call(function, arguments) => (function, arguments),
-        };
+    pub(super) fn of_call(function: Function, arguments: &[Size], sizes: &Sizes) -> Self {
         let combine = |a: Self, b: Self| match function {
             Function::Add => a.corners(b, i64::saturating_add),
             Function::Mul => a.corners(b, i64::saturating_mul),

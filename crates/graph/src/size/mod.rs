@@ -1,8 +1,11 @@
-//! Symbolic sizes: integer expressions over the inputs' free axes.
+//! Symbolic sizes: integer expressions over the inputs' free axes, and over numbers read from data.
 //!
 //! Expressions are interned in a [`Sizes`] table and kept in a normal form, so two sizes that are
 //! `==` are always equal at run time. The reverse does not hold. An expression refers only to
 //! earlier ones, so one pass over the table evaluates them all.
+//!
+//! A run learns its sizes in *stages*. Stage 0 is what the inputs' shapes settle, and each
+//! [`ReadSizes`](crate::ops::ReadSizes) node begins another.
 
 mod arithmetic;
 mod bounds;
@@ -15,7 +18,7 @@ use std::collections::{BTreeSet, HashMap};
 pub use bounds::Bounds;
 pub(crate) use polynomial::Polynomial;
 pub use requirement::{Relation, Requirement};
-pub use values::SizeValues;
+pub use values::{Entropy, SizeValues};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Size {
@@ -72,31 +75,76 @@ pub(crate) enum Function {
     Broadcast,
 }
 
-/// A free axis of an input. Every such axis has its own, whatever the model calls it.
+/// A size that is no function of others.
 #[derive(Clone, Debug)]
 pub struct Symbol {
-    pub input: usize,
-    pub axis: usize,
+    pub source: Source,
     /// The model's name for the axis, for display only.
     pub name: Option<String>,
 }
 
+/// Where a symbol's value comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    /// A free axis of an input. Every such axis has its own symbol, whatever the model calls it.
+    Axis { input: usize, axis: usize },
+    /// In a body, one of the sizes that it takes from the graph around it.
+    Outer(usize),
+    /// An element of the tensor that begins a stage.
+    Data { stage: usize, index: usize },
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    expr: Expr,
+    bounds: Bounds,
+    stage: usize,
+}
+
 /// Every size expression of one graph.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Sizes {
-    exprs: Vec<(Expr, Bounds)>,
+    exprs: Vec<Entry>,
     ids: HashMap<Expr, ExprId>,
     symbols: Vec<Symbol>,
+    /// The expressions that each stage settles, in order.
+    stages: Vec<Vec<ExprId>>,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self { exprs: Vec::new(), ids: HashMap::new(), symbols: Vec::new(), stages: vec![vec![]] }
+    }
 }
 
 impl Sizes {
-    pub fn new_symbol(&mut self, symbol: Symbol) -> Size {
+    /// Whoever gives the symbol its value keeps that within `bounds`.
+    pub fn new_symbol(&mut self, symbol: Symbol, bounds: Bounds) -> Size {
+        let stage = if let Source::Data { stage, .. } = symbol.source { stage } else { 0 };
         self.symbols.push(symbol);
-        self.intern(Expr::Symbol(self.symbols.len() - 1))
+        self.push(Entry { expr: Expr::Symbol(self.symbols.len() - 1), bounds, stage })
     }
 
     pub fn symbols(&self) -> &[Symbol] {
         &self.symbols
+    }
+
+    pub(crate) fn new_stage(&mut self) -> usize {
+        self.stages.push(Vec::new());
+        self.stages.len() - 1
+    }
+
+    pub fn stage_count(&self) -> usize {
+        self.stages.len()
+    }
+
+    /// The stage from which on all of `sizes` are known.
+    pub fn stage_of(&self, sizes: &[Size]) -> usize {
+        let stages = sizes.iter().map(|size| match size {
+            Size::Fixed(_) => 0,
+            Size::Free(id) => self.exprs[id.0].stage,
+        });
+        stages.max().unwrap_or(0)
     }
 
     /// The symbol that `size` is, if it is nothing more.
@@ -111,12 +159,12 @@ impl Sizes {
     pub fn bounds(&self, size: Size) -> Bounds {
         match size {
             Size::Fixed(value) => Bounds::exactly(value),
-            Size::Free(id) => self.exprs[id.0].1,
+            Size::Free(id) => self.exprs[id.0].bounds,
         }
     }
 
     pub(crate) fn expr(&self, id: ExprId) -> &Expr {
-        &self.exprs[id.0].0
+        &self.exprs[id.0].expr
     }
 
     fn expr_of(&self, size: Size) -> Option<&Expr> {
@@ -146,9 +194,23 @@ impl Sizes {
         if let Some(&id) = self.ids.get(&expr) {
             return Size::Free(id);
         }
+        let (bounds, parts) = match &expr {
+            Expr::Symbol(_) => unreachable!("symbols are made one by one"),
+            Expr::Polynomial(sum) => {
+                (Bounds::of_polynomial(sum, self), sum.factors().map(Size::Free).collect())
+            }
+            Expr::Call(function, arguments) => {
+                (Bounds::of_call(*function, arguments, self), arguments.clone())
+            }
+        };
+        self.ids.insert(expr.clone(), ExprId(self.exprs.len()));
+        self.push(Entry { expr, bounds, stage: self.stage_of(&parts) })
+    }
+
+    fn push(&mut self, entry: Entry) -> Size {
         let id = ExprId(self.exprs.len());
-        self.exprs.push((expr.clone(), Bounds::of(&expr, self)));
-        self.ids.insert(expr, id);
+        self.stages[entry.stage].push(id);
+        self.exprs.push(entry);
         Size::Free(id)
     }
 }

@@ -2,33 +2,50 @@
 
 use bayplan_tensor::shape::Dims;
 
-use super::{Expr, Function, Size, Sizes, Symbol};
+use super::{Expr, Function, Polynomial, Size, Sizes, Source};
 
-/// The value of every expression in a [`Sizes`] table. The default knows only fixed sizes.
+/// The value of each expression in a [`Sizes`] table, up to the stage that the run has reached.
+/// The default knows only fixed sizes.
 #[derive(Clone, Debug, Default)]
 pub struct SizeValues {
-    symbols: Vec<usize>,
+    symbols: Vec<i64>,
     values: Vec<i64>,
+    pub entropy: Entropy,
+}
+
+/// What random generators draw from in one run.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entropy {
+    /// For the generators that have no seed of their own.
+    pub seed: u64,
+    /// Differs from run to run, and from one iteration of a loop to the next.
+    pub turn: u64,
 }
 
 impl SizeValues {
-    /// Evaluates the table. Returns false if something overflowed or was divided by zero.
+    /// Evaluates one stage. Returns false if something overflowed or was divided by zero.
     #[must_use]
-    pub fn evaluate(&mut self, sizes: &Sizes, length_of: impl Fn(&Symbol) -> usize) -> bool {
+    pub fn evaluate(&mut self, sizes: &Sizes, stage: usize, read: impl Fn(Source) -> i64) -> bool {
         self.symbols.clear();
-        self.symbols.extend(sizes.symbols.iter().map(length_of));
-        self.values.clear();
+        self.values.resize(sizes.exprs.len(), 0);
         let mut all_defined = true;
-        for (expr, _) in &sizes.exprs {
-            let value = self.value_of(expr);
+        for &id in &sizes.stages[stage] {
+            let value = match sizes.expr(id) {
+                Expr::Symbol(index) => {
+                    self.symbols.push(read(sizes.symbols[*index].source));
+                    self.symbols.last().copied()
+                }
+                Expr::Polynomial(sum) => self.sum(sum),
+                Expr::Call(function, arguments) => self.call(*function, arguments),
+            };
             all_defined &= value.is_some();
-            self.values.push(value.unwrap_or(0));
+            self.values[id.0] = value.unwrap_or(0);
         }
         all_defined
     }
 
-    /// The length of each free input axis, which is all that the other sizes depend on.
-    pub fn symbols(&self) -> &[usize] {
+    /// The symbols of the last stage that was evaluated: all that it added to the earlier ones.
+    pub fn symbols(&self) -> &[i64] {
         &self.symbols
     }
 
@@ -45,28 +62,23 @@ impl SizeValues {
         shape.iter().map(|&size| self.get(size) as usize).collect()
     }
 
-    fn value_of(&self, expr: &Expr) -> Option<i64> {
-        match expr {
-            Expr::Symbol(index) => self.symbols[*index].try_into().ok(),
-            Expr::Polynomial(sum) => {
-                sum.terms().try_fold(0_i64, |total, (factors, coefficient)| {
-                    let mut values = factors.iter().map(|factor| self.values[factor.0]);
-                    total.checked_add(values.try_fold(coefficient, i64::checked_mul)?)
-                })
-            }
-            Expr::Call(function, arguments) => {
-                let mut values = arguments.iter().map(|&size| self.get(size));
-                values.next().and_then(|first| {
-                    values.try_fold(first, |a, b| match function {
-                        Function::Add => a.checked_add(b),
-                        Function::Mul => a.checked_mul(b),
-                        Function::FloorDiv => (b > 0).then(|| a.div_euclid(b)),
-                        Function::Min => Some(a.min(b)),
-                        Function::Max => Some(a.max(b)),
-                        Function::Broadcast => Some(if a == 1 { b } else { a }),
-                    })
-                })
-            }
-        }
+    fn sum(&self, sum: &Polynomial) -> Option<i64> {
+        sum.terms().try_fold(0_i64, |total, (factors, coefficient)| {
+            let mut values = factors.iter().map(|factor| self.values[factor.0]);
+            total.checked_add(values.try_fold(coefficient, i64::checked_mul)?)
+        })
+    }
+
+    fn call(&self, function: Function, arguments: &[Size]) -> Option<i64> {
+        let mut values = arguments.iter().map(|&size| self.get(size));
+        let first = values.next()?;
+        values.try_fold(first, |a, b| match function {
+            Function::Add => a.checked_add(b),
+            Function::Mul => a.checked_mul(b),
+            Function::FloorDiv => (b > 0).then(|| a.div_euclid(b)),
+            Function::Min => Some(a.min(b)),
+            Function::Max => Some(a.max(b)),
+            Function::Broadcast => Some(if a == 1 { b } else { a }),
+        })
     }
 }
