@@ -56,6 +56,10 @@ impl Builder {
         self.origin = origin;
     }
 
+    pub fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
     pub fn sizes(&mut self) -> &mut Sizes {
         &mut self.graph.sizes
     }

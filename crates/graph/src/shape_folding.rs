@@ -138,10 +138,7 @@ fn binary(sizes: &mut Sizes, function: Binary, a: Size, b: Size) -> Option<Size>
             let greater = sizes.less(b, a);
             sizes.sub(Size::ONE, greater)
         }
-        Binary::Equal => {
-            let differ = sizes.differ(a, b);
-            sizes.sub(Size::ONE, differ)
-        }
+        Binary::Equal => sizes.equal(a, b),
         Binary::Div if has_no_sign(sizes) => truncating_div(sizes, a, b),
         Binary::Rem | Binary::Mod if has_no_sign(sizes) => {
             let quotient = match function {

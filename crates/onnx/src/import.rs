@@ -1,175 +1,144 @@
-//! Walks a model's nodes, lowering each and collecting everything that cannot be.
+//! Turns a model into a graph, or into the list of everything that stands in the way.
 
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 
-use bayplan_graph::{Builder, Graph, Invalid, Origin, ValueId, ensure, invalid};
+use bayplan_graph::{Builder, Graph, Invalid, Origin, ensure, invalid};
 
-use crate::model::qualified_name;
-use crate::node::Node;
-use crate::order::needed_nodes;
-use crate::proto::{NodeProto, TensorProto};
+use crate::functions::Functions;
+use crate::model::{default_opset, qualified_name};
+use crate::proto::{FunctionProto, NodeProto, OperatorSetIdProto};
+use crate::scope::Scope;
 use crate::tensors::TensorReader;
-use crate::{Declared, Model, OPSETS, Obstacle, lower};
+use crate::{Model, OPSETS, Obstacle, lower};
 
-/// What a name in the model stands for.
-#[derive(Clone)]
-enum Binding<'a> {
-    Value(ValueId),
-    /// An initializer that nothing has read yet.
-    Weight(&'a TensorProto),
-    /// An optional output of a node that is otherwise supported.
-    Unsupported(Origin),
-    /// It depends on an obstacle that is already listed.
-    Blocked,
+/// A loop's body is lowered again when a carried shape turns out to change. This bounds the work,
+/// which nested loops would multiply.
+const LOWERINGS_PER_NODE: usize = 256;
+
+/// What all the scopes of one model share.
+pub(crate) struct Importer<'a> {
+    pub tensors: &'a TensorReader<'a>,
+    pub functions: Functions<'a>,
+    lowerings_left: Cell<usize>,
+    next_stream: Cell<i64>,
+    surveyed: RefCell<HashSet<*const FunctionProto>>,
+    obstacles: RefCell<Vec<Obstacle>>,
+    obstacle_with_cause: RefCell<HashMap<String, usize>>,
 }
 
-struct Importer<'a> {
-    builder: Builder,
-    opset: i64,
-    tensors: &'a TensorReader<'a>,
-    names: HashMap<&'a str, Binding<'a>>,
-    obstacles: Vec<Obstacle>,
-    obstacle_with_cause: HashMap<String, usize>,
-}
-
-pub(crate) fn import<'a>(
-    model: &'a Model,
-    tensors: &'a TensorReader<'a>,
-) -> Result<Graph, Vec<Obstacle>> {
+pub(crate) fn import(model: &Model, tensors: &TensorReader<'_>) -> Result<Graph, Vec<Obstacle>> {
     let whole_model = |cause: Invalid| vec![Obstacle { cause: cause.0, places: Vec::new() }];
-    let opset = check_header(model).map_err(whole_model)?;
-    let nodes = needed_nodes(&model.graph).map_err(whole_model)?;
-    let inputs = model.inputs();
-
-    let weights = model.graph.initializer.iter();
-    let mut importer = Importer {
-        builder: Builder::default(),
-        opset,
+    let functions = Functions::new(&model.header.functions);
+    let node_count = functions.count_nodes(&model.graph.node).map_err(whole_model)?;
+    let importer = Importer {
         tensors,
-        names: weights.map(|weight| (weight.name.as_str(), Binding::Weight(weight))).collect(),
-        obstacles: Vec::new(),
-        obstacle_with_cause: HashMap::new(),
+        functions,
+        lowerings_left: Cell::new(node_count * LOWERINGS_PER_NODE),
+        next_stream: Cell::default(),
+        surveyed: RefCell::default(),
+        obstacles: RefCell::default(),
+        obstacle_with_cause: RefCell::default(),
     };
-    inputs.iter().for_each(|input| importer.input(input));
-    nodes.into_iter().for_each(|node| importer.node(node));
-
-    let mut seen = HashSet::new();
-    let names =
-        model.graph.output.iter().map(|output| &output.name).filter(|name| seen.insert(*name));
-    let outputs = names
-        .filter_map(|name| {
-            Some((name.clone(), importer.value(name, &format!("output `{name}`").into())?))
-        })
-        .collect();
-    if importer.obstacles.is_empty() {
-        Ok(importer.builder.finish(outputs))
-    } else {
-        Err(importer.obstacles)
-    }
+    let graph = importer.main_graph(model).map_err(whole_model)?;
+    let obstacles = importer.obstacles.into_inner();
+    if obstacles.is_empty() { Ok(graph) } else { Err(obstacles) }
 }
 
-/// Returns the opset.
-fn check_header(model: &Model) -> Result<i64, Invalid> {
+/// The version of the default domain among `imports`, or else `inherited`.
+pub(crate) fn supported_opset(
+    imports: &[OperatorSetIdProto],
+    inherited: i64,
+) -> Result<i64, Invalid> {
     let (oldest, newest) = (*OPSETS.start(), *OPSETS.end());
-    let opset = model.opset().unwrap_or(newest);
+    let opset = default_opset(imports).unwrap_or(inherited);
     ensure!(
         OPSETS.contains(&opset),
         "the model uses opset {opset}, and opsets {oldest} to {newest} are supported; \
          `onnx.version_converter` converts between them"
     );
-    ensure!(model.graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
-    ensure!(!model.graph.output.is_empty(), "the graph has no outputs");
     Ok(opset)
 }
 
-impl<'a> Importer<'a> {
-    fn input(&mut self, input: &'a Declared) {
-        let origin: Origin = format!("input `{}`", input.name).into();
-        self.builder.set_origin(origin.clone());
-        let value = input.element.clone().and_then(|element| {
-            let shape = input.shape.as_ref().ok_or_else(|| {
-                invalid!("it has no declared shape; declare one, with names for its free axes")
-            })?;
-            self.builder.input(&input.name, element, shape)
-        });
-        let binding = self.note(&origin, value).map_or(Binding::Blocked, Binding::Value);
-        self.define(&input.name, binding, &origin);
+impl Importer<'_> {
+    /// The graph lacks whatever obstacles are listed for.
+    fn main_graph(&self, model: &Model) -> Result<Graph, Invalid> {
+        let opset = supported_opset(&model.header.opset_import, *OPSETS.end())?;
+        ensure!(!model.graph.output.is_empty(), "the graph has no outputs");
+        let mut b = Builder::default();
+        let scope = Scope::of_graph(self, &model.graph, opset, &b)?;
+        for input in model.inputs() {
+            let origin: Origin = format!("input `{}`", input.name).into();
+            b.set_origin(origin.clone());
+            let value = input.element.and_then(|element| {
+                let shape = input.shape.ok_or_else(|| {
+                    invalid!("it has no declared shape; declare one, with names for its free axes")
+                })?;
+                b.input(&input.name, element, &shape)
+            });
+            scope.define(&input.name, self.note(&origin, value).into(), &origin);
+        }
+
+        let mut seen = HashSet::new();
+        let names = model.graph.output.iter().map(|output| output.name.as_str());
+        let names: Vec<_> = names.filter(|name| seen.insert(*name)).collect();
+        let values = scope.lower(&mut b, &model.graph.node, &names)?;
+        let outputs = names.into_iter().zip(values);
+        Ok(b.finish(outputs.filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()))
     }
 
-    fn node(&mut self, proto: &'a NodeProto) {
-        let origin = origin_of(proto);
-        let operator = self.note(&origin, lower::find(&qualified_name(proto)));
-        let faults = operator.map(|operator| operator.check(proto)).unwrap_or_default();
-        let operator = operator.filter(|_| faults.is_empty());
-        faults.into_iter().for_each(|fault| self.refuse(&origin, fault));
+    /// Counts the lowering of so many nodes against the limit.
+    pub fn count_lowerings(&self, nodes: usize) -> Result<(), Invalid> {
+        let left = self.lowerings_left.get().checked_sub(nodes);
+        self.lowerings_left.set(left.unwrap_or(0));
+        ensure!(left.is_some(), "too many loops whose values change shape lie in one another");
+        Ok(())
+    }
 
-        // Collected in full before any is unwrapped, so that each one's obstacle is listed.
-        let inputs: Vec<Option<Option<ValueId>>> = (proto.input.iter())
-            .map(
-                |name| {
-                    if name.is_empty() { Some(None) } else { self.value(name, &origin).map(Some) }
-                },
-            )
-            .collect();
-        let results = operator.zip(inputs.into_iter().collect()).and_then(|(operator, inputs)| {
-            self.builder.set_origin(origin.clone());
-            let node = Node { proto, opset: self.opset, inputs, tensors: self.tensors };
-            let results = operator.lower(&mut self.builder, &node);
-            self.note(&origin, results)
-        });
+    /// A number that no other random generator of the model has.
+    pub fn new_stream(&self) -> i64 {
+        self.next_stream.replace(self.next_stream.get() + 1)
+    }
 
-        for (index, name) in proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-            let binding = match results.as_ref().map(|values| values.get(index)) {
-                Some(Some(&value)) => Binding::Value(value),
-                Some(None) => Binding::Unsupported(origin.clone()),
-                None => Binding::Blocked,
-            };
-            self.define(name, binding, &origin);
+    /// Lists the faults that show without types, inside a node that cannot be lowered.
+    pub fn survey_inside(&self, node: &NodeProto) {
+        let function = self.functions.called_by(node);
+        let function = function.filter(|&function| self.surveyed.borrow_mut().insert(function));
+        let in_function = function.into_iter().flat_map(|function| &function.node);
+        for inner in node.subgraphs().flat_map(|graph| &graph.node).chain(in_function) {
+            if self.functions.called_by(inner).is_none() {
+                self.operator(inner, &origin_of(inner));
+            }
+            self.survey_inside(inner);
         }
     }
 
-    fn define(&mut self, name: &'a str, binding: Binding<'a>, origin: &Origin) {
-        if self.names.insert(name, binding).is_some() {
-            self.refuse(origin, invalid!("`{name}` is defined twice"));
-        }
+    /// The node's operator, or `None` once all the node's plain faults are listed.
+    pub fn operator(&self, node: &NodeProto, origin: &Origin) -> Option<&'static lower::Operator> {
+        let operator = self.note(origin, lower::find(&qualified_name(node)))?;
+        let faults = operator.check(node);
+        let is_sound = faults.is_empty();
+        faults.into_iter().for_each(|fault| self.refuse(origin, fault));
+        is_sound.then_some(operator)
     }
 
-    /// The value of that name, or `None` once an obstacle is listed that explains why there is
-    /// none.
-    fn value(&mut self, name: &'a str, reader: &Origin) -> Option<ValueId> {
-        let value = match self.names.get(name).cloned() {
-            Some(Binding::Value(value)) => return Some(value),
-            Some(Binding::Blocked) => return None,
-            Some(Binding::Weight(weight)) => {
-                let origin: Origin = format!("initializer `{name}`").into();
-                self.builder.set_origin(origin.clone());
-                let constant = self.note(&origin, self.tensors.read(weight));
-                constant.map(|constant| self.builder.constant(constant))
-            }
-            Some(Binding::Unsupported(origin)) => {
-                self.note(&origin, Err(invalid!("its optional output `{name}` is not supported")))
-            }
-            None => self.note(reader, Err(invalid!("it needs `{name}`, which nothing defines"))),
-        };
-        self.names.insert(name, value.map_or(Binding::Blocked, Binding::Value));
-        value
-    }
-
-    fn note<T>(&mut self, origin: &Origin, result: Result<T, Invalid>) -> Option<T> {
+    pub fn note<T>(&self, origin: &Origin, result: Result<T, Invalid>) -> Option<T> {
         result.map_err(|cause| self.refuse(origin, cause)).ok()
     }
 
-    fn refuse(&mut self, origin: &Origin, Invalid(cause): Invalid) {
-        let index = *self.obstacle_with_cause.entry(cause.clone()).or_insert_with(|| {
-            self.obstacles.push(Obstacle { cause, places: Vec::new() });
-            self.obstacles.len() - 1
-        });
-        self.obstacles[index].places.push(origin.clone());
+    pub fn refuse(&self, origin: &Origin, Invalid(cause): Invalid) {
+        let mut obstacles = self.obstacles.borrow_mut();
+        let index =
+            *self.obstacle_with_cause.borrow_mut().entry(cause.clone()).or_insert_with(|| {
+                obstacles.push(Obstacle { cause, places: Vec::new() });
+                obstacles.len() - 1
+            });
+        obstacles[index].places.push(origin.clone());
     }
 }
 
 /// A node without a name goes by its first output.
-fn origin_of(node: &NodeProto) -> Origin {
+pub(crate) fn origin_of(node: &NodeProto) -> Origin {
     let name = node.output.first().filter(|_| node.name.is_empty()).unwrap_or(&node.name);
     format!("{} `{name}`", node.op_type).into()
 }

@@ -4,6 +4,7 @@
 
 mod decode;
 mod error;
+mod functions;
 mod import;
 mod lower;
 mod mapping;
@@ -11,6 +12,7 @@ mod model;
 mod node;
 mod order;
 pub mod proto;
+mod scope;
 mod tensors;
 
 pub use error::{LoadError, Obstacle};

@@ -8,14 +8,16 @@ use bayplan_tensor::ElementType;
 
 use crate::decode::decode;
 use crate::mapping::FileBytes;
-use crate::proto::{Dimension, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto};
+use crate::proto::{
+    Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto,
+};
 use crate::tensors::{TensorReader, element_type, external_location};
 use crate::{LoadError, Obstacle};
 
 /// A model that decodes. Whether it can be compiled is found out by [`import`](Self::import).
 #[derive(Debug)]
 pub struct Model {
-    header: ModelProto,
+    pub(crate) header: ModelProto,
     pub(crate) graph: GraphProto,
     file: FileBytes,
     folder: Option<PathBuf>,
@@ -54,8 +56,7 @@ impl Model {
 
     /// The version of ONNX's default operator set, unless the model uses only other domains.
     pub fn opset(&self) -> Option<i64> {
-        let default = self.header.opset_import.iter().filter(|set| is_default_domain(&set.domain));
-        default.map(|set| set.version).max()
+        default_opset(&self.header.opset_import)
     }
 
     pub fn producer(&self) -> String {
@@ -78,10 +79,10 @@ impl Model {
         self.graph.output.iter().map(declared).collect()
     }
 
-    /// How many nodes there are of each operator.
+    /// How many nodes there are of each operator, with those of subgraphs and functions.
     pub fn operator_counts(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
-        for node in &self.graph.node {
+        for node in self.all_nodes() {
             *counts.entry(qualified_name(node)).or_default() += 1;
         }
         counts
@@ -89,11 +90,28 @@ impl Model {
 
     /// The files beside the model that hold its weights.
     pub fn external_files(&self) -> BTreeSet<&str> {
-        let attributes = self.graph.node.iter().flat_map(|node| &node.attribute);
-        let in_nodes = attributes.filter_map(|attribute| attribute.t.as_deref());
-        let tensors = self.graph.initializer.iter().chain(in_nodes);
-        tensors.filter_map(|tensor: &TensorProto| external_location(tensor).ok()?).collect()
+        let nodes = self.all_nodes();
+        let graphs = nodes.iter().flat_map(|node| node.subgraphs()).chain([&self.graph]);
+        let attributes = nodes.iter().flat_map(|node| &node.attribute);
+        let tensors = (graphs.flat_map(|graph| &graph.initializer))
+            .chain(attributes.filter_map(|attribute| attribute.t.as_deref()));
+        tensors.filter_map(|tensor| external_location(tensor).ok()?).collect()
     }
+
+    fn all_nodes(&self) -> Vec<&NodeProto> {
+        let in_functions = self.header.functions.iter().flat_map(|function| &function.node);
+        let mut nodes: Vec<_> = self.graph.node.iter().chain(in_functions).collect();
+        let mut visited = 0;
+        while let Some(&node) = nodes.get(visited) {
+            nodes.extend(node.subgraphs().flat_map(|graph| &graph.node));
+            visited += 1;
+        }
+        nodes
+    }
+}
+
+pub(crate) fn default_opset(imports: &[OperatorSetIdProto]) -> Option<i64> {
+    imports.iter().filter(|set| is_default_domain(&set.domain)).map(|set| set.version).max()
 }
 
 fn is_default_domain(domain: &str) -> bool {
@@ -109,7 +127,7 @@ pub(crate) fn qualified_name(node: &NodeProto) -> String {
     }
 }
 
-fn declared(info: &ValueInfoProto) -> Declared {
+pub(crate) fn declared(info: &ValueInfoProto) -> Declared {
     let tensor = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
     // Some exporters write -1 for a free axis.
     let axis = |dim: &Dimension| match dim.dim_value.map(usize::try_from) {

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 
 use bayplan_graph::{Builder, Constant, Invalid, Size, ValueId, ensure, invalid};
 
-use crate::proto::{AttributeProto, AttributeType, NodeProto};
-use crate::tensors::TensorReader;
+use crate::proto::{AttributeProto, AttributeType, GraphProto, NodeProto};
+use crate::scope::Scope;
 
 pub(crate) struct Node<'a> {
     pub proto: &'a NodeProto,
     pub opset: i64,
     pub inputs: Vec<Option<ValueId>>,
-    pub tensors: &'a TensorReader<'a>,
+    pub scope: &'a Scope<'a>,
 }
 
 impl Node<'_> {
@@ -72,7 +72,22 @@ impl Node<'_> {
 
     pub fn tensor(&self, name: &str) -> Result<Option<Constant>, Invalid> {
         let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|found| found.t.as_ref());
-        proto.map(|proto| self.tensors.read(proto)).transpose()
+        proto.map(|proto| self.scope.importer.tensors.read(proto)).transpose()
+    }
+
+    pub fn graph(&self, name: &str) -> Result<Option<&GraphProto>, Invalid> {
+        Ok(self.attribute(name, AttributeType::Graph)?.and_then(|found| found.g.as_deref()))
+    }
+
+    /// Lowers the graph attribute `name` into what `b` is building, and returns its outputs.
+    pub fn lower_graph(
+        &self,
+        b: &mut Builder,
+        name: &str,
+        inputs: &[ValueId],
+    ) -> Result<Vec<ValueId>, Invalid> {
+        let outputs = self.scope.lower_subgraph(b, required(self.graph(name)?, name)?, inputs);
+        outputs.map_err(|cause| invalid!("`{name}`: {cause}"))
     }
 
     /// What a string attribute stands for. The first option is the default.

@@ -37,7 +37,7 @@ pub use cast::Cast;
 pub use concat::Concat;
 pub use control::{Body, Control, ResultOf};
 pub use conv::Conv;
-pub use cum_sum::CumSum;
+pub use cum_sum::{Accumulation, CumSum};
 pub use epilogue::Epilogue;
 pub use gather::Gather;
 pub use generators::{Iota, SizeList};

@@ -98,6 +98,12 @@ impl Sizes {
         self.add(below, above)
     }
 
+    /// 1 if `a == b`, else 0.
+    pub fn equal(&mut self, a: Size, b: Size) -> Size {
+        let differ = self.differ(a, b);
+        self.sub(Size::ONE, differ)
+    }
+
     /// `yes` where `condition` is 1, and `no` where it is 0.
     pub fn select(&mut self, condition: Size, yes: Size, no: Size) -> Size {
         let otherwise = self.sub(Size::ONE, condition);

@@ -1,7 +1,7 @@
 //! Arithmetic, comparisons, activations and casts.
 
 use bayplan_graph::ops::{Binary, Select, Unary};
-use bayplan_graph::{Builder, ValueId, ensure};
+use bayplan_graph::{Builder, ValueId};
 
 use super::{Lowered, Operator, VARIADIC, operator};
 use crate::node::{Node, required};
@@ -62,7 +62,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Cast", 1, &["to", "saturate", "round_mode"], cast),
     operator("CastLike", 2, &["saturate", "round_mode"], cast_like),
     operator("Clip", 3, &["min", "max"], clip),
-    operator("Dropout", 3, &["ratio", "seed"], dropout),
     operator("Elu", 1, &["alpha"], elu),
     operator("Gelu", 1, &["approximate"], gelu),
     operator("HardSigmoid", 1, &["alpha", "beta"], hard_sigmoid),
@@ -110,13 +109,6 @@ fn clip(b: &mut Builder, node: &Node<'_>) -> Lowered {
             })
         }
     }
-}
-
-/// Outside training it does nothing, whatever its ratio and seed.
-fn dropout(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let is_off = |mode| b.as_scalar(mode).is_some_and(|mode| !mode.is_true());
-    ensure!(node.optional(2).is_none_or(is_off), "training mode is not supported");
-    node.input(0)
 }
 
 fn elu(b: &mut Builder, node: &Node<'_>) -> Lowered {

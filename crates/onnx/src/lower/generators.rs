@@ -1,7 +1,8 @@
 //! Operators that make tensors from attributes and shapes.
 
-use bayplan_graph::ops::{Binary, Expand, Iota, SizeList};
-use bayplan_graph::{Builder, Size, ensure, invalid};
+use bayplan_graph::ops::{Binary, Expand, Iota, Select, Unary};
+use bayplan_graph::size::Relation;
+use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::{ElementType, Tensor};
 
 use super::{Lowered, Operator, check_stash_type, operator};
@@ -54,32 +55,51 @@ fn range(b: &mut Builder, node: &Node<'_>) -> Lowered {
         if element.is_float() { float_range_len(b, node)? } else { integer_range_len(b, node)? };
 
     let wide = if element.is_float() { ElementType::F64 } else { ElementType::I64 };
-    let steps = b.add(Iota { len }, &[])?;
-    let (steps, start, delta) = (b.cast(steps, wide)?, b.cast(start, wide)?, b.cast(delta, wide)?);
-    let offsets = b.binary(Binary::Mul, steps, delta)?;
-    let values = b.binary(Binary::Add, offsets, start)?;
+    let (start, delta) = (b.cast(start, wide)?, b.cast(delta, wide)?);
+    let values = progression(b, start, delta, len)?;
     b.cast(values, element)
+}
+
+/// `len` numbers that go from `start` in steps of `step`.
+pub(super) fn progression(b: &mut Builder, start: ValueId, step: ValueId, len: Size) -> Lowered {
+    let counts = b.add(Iota { len }, &[])?;
+    let counts = b.cast(counts, b.ty(step).element)?;
+    let offsets = b.binary(Binary::Mul, counts, step)?;
+    b.binary(Binary::Add, offsets, start)
+}
+
+/// How many numbers lie from `start` on, in steps of `step`, before `end` is reached.
+pub(super) fn steps_between(b: &mut Builder, start: Size, end: Size, step: Size) -> Lowered<Size> {
+    let sizes = b.sizes();
+    let is_backward = sizes.less(step, Size::ZERO);
+    let sign = sizes.select(is_backward, Size::Fixed(-1), Size::ONE);
+    let gap = sizes.sub(end, start);
+    let (distance, stride) = (sizes.mul(sign, gap), sizes.mul(sign, step));
+    b.require("the size of a step", stride, Relation::AtLeast, Size::ONE)?;
+    let count = b.sizes().ceil_div(distance, stride);
+    Ok(b.sizes().max(count, Size::ZERO))
 }
 
 fn integer_range_len(b: &mut Builder, node: &Node<'_>) -> Lowered<Size> {
     let start = only(node.sizes(b, 0, "start")?, "start")?;
     let limit = only(node.sizes(b, 1, "limit")?, "limit")?;
-    let delta = only(node.fixed(b, 2, "delta")?, "delta")?;
-    ensure!(delta != 0, "`delta` is 0");
-    let sizes = b.sizes();
-    let distance = if delta > 0 { sizes.sub(limit, start) } else { sizes.sub(start, limit) };
-    let len = sizes.ceil_div(distance, Size::Fixed(delta.saturating_abs()));
-    Ok(sizes.max(len, Size::ZERO))
+    let delta = only(node.sizes(b, 2, "delta")?, "delta")?;
+    steps_between(b, start, limit, delta)
 }
 
-fn float_range_len(b: &Builder, node: &Node<'_>) -> Lowered<Size> {
-    let number = |index| -> Lowered<f64> {
-        let value = b.as_scalar(node.input(index)?).map(|value| value.to_f64());
-        value.ok_or_else(|| invalid!("a range of floats is supported only between constants"))
-    };
-    let len = ((number(1)? - number(0)?) / number(2)?).ceil();
-    ensure!(len.is_finite(), "the range has no finite length");
-    Ok(Size::Fixed(len.max(0.0) as i64))
+fn float_range_len(b: &mut Builder, node: &Node<'_>) -> Lowered<Size> {
+    let mut wide = |index| b.cast(node.input(index)?, ElementType::F64);
+    let (start, limit, delta) = (wide(0)?, wide(1)?, wide(2)?);
+    let distance = b.binary(Binary::Sub, limit, start)?;
+    let steps = b.binary(Binary::Div, distance, delta)?;
+    let steps = b.unary(Unary::Ceil, steps)?;
+    let len = b.binary_scalar(Binary::Max, steps, 0.0)?;
+    // An endless range, or one of NaN, gets a length that is refused.
+    let is_finite = b.binary_scalar(Binary::Less, len, i64::MAX as f64)?;
+    let refused = b.scalar(ElementType::F64, -1.0)?;
+    let len = b.add(Select, &[is_finite, len, refused])?;
+    let len = b.cast(len, ElementType::I64)?;
+    b.read_length(len)
 }
 
 fn shape(b: &mut Builder, node: &Node<'_>) -> Lowered {
@@ -88,11 +108,11 @@ fn shape(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let clamp = |axis: i64| (if axis < 0 { axis + rank } else { axis }).clamp(0, rank) as usize;
     let (start, end) = (node.int("start")?.unwrap_or(0), node.int("end")?.unwrap_or(rank));
     let values = shape.get(clamp(start)..clamp(end)).unwrap_or_default().to_vec();
-    b.add(SizeList { shape: vec![values.len()], values, ..SizeList::default() }, &[])
+    b.size_vector(&values)
 }
 
 fn size(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let shape = b.ty(node.input(0)?).shape.clone();
-    let values = vec![b.sizes().product(&shape)];
-    b.add(SizeList { values, ..SizeList::default() }, &[])
+    let count = b.sizes().product(&shape);
+    b.size_scalar(count)
 }

@@ -1,11 +1,15 @@
 //! ONNX operators as primitives. Each module has a table of its operators, and their lowerings.
 
+mod axes;
+mod control;
 mod element_wise;
 mod generators;
 mod microsoft;
 mod norms;
 mod products;
 mod quantised;
+mod random;
+mod recurrent;
 mod reductions;
 mod selection;
 mod shapes;
@@ -26,10 +30,13 @@ type Lowered<T = ValueId> = Result<T, Invalid>;
 const VARIADIC: usize = usize::MAX;
 
 const TABLES: &[&[Operator]] = &[
+    control::OPERATORS,
     element_wise::OPERATORS,
     generators::OPERATORS,
     norms::OPERATORS,
     products::OPERATORS,
+    random::OPERATORS,
+    recurrent::OPERATORS,
     reductions::OPERATORS,
     selection::OPERATORS,
     shapes::OPERATORS,

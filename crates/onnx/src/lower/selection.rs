@@ -1,13 +1,15 @@
 //! Operators that pick some elements, or add a border.
 
 use bayplan_graph::ops::{Binary, Gather, Iota, Pad, PadMode, Select, Slice};
-use bayplan_graph::size::{Relation, Sizes};
+use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::MAX_BYTES;
 
+use super::axes::Axes;
+use super::generators::{progression, steps_between};
 use super::{Lowered, Operator, operator, with_outputs};
-use crate::node::{Node, required, resolve_axes};
+use crate::node::{Node, required};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Gather", 2, &["axis"], gather),
@@ -33,13 +35,13 @@ fn pad(b: &mut Builder, node: &Node<'_>) -> Lowered {
     ];
     let mode = node.choice("mode", &modes)?;
     let pads = required(node.sizes(b, 1, "pads")?, "pads")?;
-    let axes = node.fixed(b, 3, "axes")?.unwrap_or_else(|| (0..rank as i64).collect());
+    let axes = node.sizes(b, 3, "axes")?.unwrap_or_else(|| Axes::leading(rank));
     ensure!(pads.len() == 2 * axes.len(), "{} pads do not fit {} axes", pads.len(), axes.len());
 
-    let mut pad = Pad { mode, before: vec![Size::ZERO; rank], after: vec![Size::ZERO; rank] };
-    for (index, axis) in resolve_axes(&axes, rank)?.into_iter().enumerate() {
-        (pad.before[axis], pad.after[axis]) = (pads[index], pads[axes.len() + index]);
-    }
+    let (before, after) = pads.split_at(axes.len());
+    let (axes, none) = (Axes::new(b, &axes, rank)?, vec![Size::ZERO; rank]);
+    let [before, after] = [before, after].map(|pads| axes.spread(b.sizes(), pads, &none));
+    let pad = Pad { mode, before, after };
     let value = match node.optional(2) {
         Some(value) => value,
         None => b.scalar(element, node.float("value")?.unwrap_or(0.0))?,
@@ -52,40 +54,61 @@ fn slice(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let starts = required(node.sizes(b, 1, "starts")?, "starts")?;
     let ends = required(node.sizes(b, 2, "ends")?, "ends")?;
     let count = starts.len();
-    let axes = node.fixed(b, 3, "axes")?.unwrap_or_else(|| (0..count as i64).collect());
-    let steps = node.fixed(b, 4, "steps")?.unwrap_or_else(|| vec![1; count]);
+    let axes = node.sizes(b, 3, "axes")?.unwrap_or_else(|| Axes::leading(count));
+    let steps = node.sizes(b, 4, "steps")?.unwrap_or_else(|| vec![Size::ONE; count]);
     ensure!(
         [ends.len(), axes.len(), steps.len()] == [count; 3],
         "`starts`, `ends`, `axes` and `steps` must have one length"
     );
-    ensure!(!steps.contains(&0), "a step is 0");
 
-    let mut slice = Slice::whole(&b.ty(x).shape);
-    for (index, axis) in resolve_axes(&axes, slice.shape.len())?.into_iter().enumerate() {
-        // No axis is longer than this, and a larger step could overflow.
-        let step = steps[index].clamp(-(MAX_BYTES as i64), MAX_BYTES as i64);
-        let bounds = [starts[index], ends[index]];
-        (slice.starts[axis], slice.shape[axis]) =
-            slice_axis(b.sizes(), slice.shape[axis], bounds, step);
-        slice.steps[axis] = step;
+    let shape = b.ty(x).shape.clone();
+    let axes = Axes::new(b, &axes, shape.len())?;
+    let mut spread = |values: Vec<Size>, defaults: &[Size], is_step: bool| {
+        // No axis is longer than the limit, and arithmetic on larger numbers could overflow. A
+        // constant bound is left alone, so that "to the end" is seen to be just that.
+        let (sizes, limit) = (b.sizes(), MAX_BYTES as i64);
+        let values = values.into_iter().map(|value| match value {
+            Size::Fixed(_) if !is_step && axes.fixed().is_some() => value,
+            _ => sizes.clamp(value, Size::Fixed(-limit - 1), Size::Fixed(limit)),
+        });
+        let values: Vec<_> = values.collect();
+        axes.spread(sizes, &values, defaults)
+    };
+    let starts = spread(starts, &vec![Size::ZERO; shape.len()], false);
+    let ends = spread(ends, &shape, false);
+    let steps = spread(steps, &vec![Size::ONE; shape.len()], true);
+
+    let (mut slice, mut x) = (Slice::whole(&shape), x);
+    for (axis, (&len, step)) in shape.iter().zip(steps).enumerate() {
+        if (starts[axis], ends[axis], step) == (Size::ZERO, len, Size::ONE) {
+            continue;
+        }
+        let (start, count) = slice_axis(b, len, [starts[axis], ends[axis]], step)?;
+        slice.shape[axis] = count;
+        if let Size::Fixed(step) = step {
+            (slice.starts[axis], slice.steps[axis]) = (start, step);
+        } else {
+            let (start, step) = (b.size_scalar(start)?, b.size_scalar(step)?);
+            let indices = progression(b, start, step, count)?;
+            x = b.add(Gather { axis }, &[x, indices])?;
+        }
     }
     b.add(slice, &[x])
 }
 
 /// The first index and the number of elements taken from an axis of length `len`.
-fn slice_axis(sizes: &mut Sizes, len: Size, bounds: [Size; 2], step: i64) -> (Size, Size) {
+fn slice_axis(b: &mut Builder, len: Size, bounds: [Size; 2], step: Size) -> Lowered<(Size, Size)> {
+    let sizes = b.sizes();
     let [start, end] = bounds.map(|index| {
         let is_negative = sizes.less(index, Size::ZERO);
         let wrap = sizes.mul(is_negative, len);
         sizes.add(index, wrap)
     });
-    let (highest, lowest_end) =
-        if step > 0 { (len, Size::ZERO) } else { (sizes.sub(len, Size::ONE), Size::Fixed(-1)) };
+    let is_backward = sizes.less(step, Size::ZERO);
+    let (highest, lowest_end) = (sizes.sub(len, is_backward), sizes.sub(Size::ZERO, is_backward));
     let (start, end) =
         (sizes.clamp(start, Size::ZERO, highest), sizes.clamp(end, lowest_end, highest));
-    let distance = if step > 0 { sizes.sub(end, start) } else { sizes.sub(start, end) };
-    let count = sizes.ceil_div(distance, Size::Fixed(step.abs()));
-    (start, sizes.max(count, Size::ZERO))
+    Ok((start, steps_between(b, start, end, step)?))
 }
 
 fn split(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {

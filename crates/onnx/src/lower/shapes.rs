@@ -5,8 +5,9 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::shape::MAX_RANK;
 
+use super::axes::Axes;
 use super::{Lowered, Operator, VARIADIC, operator};
-use crate::node::{Node, required, resolve_axes};
+use crate::node::{Node, required};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Concat", VARIADIC, &["axis"], concat),
@@ -52,7 +53,13 @@ fn reshape(b: &mut Builder, node: &Node<'_>) -> Lowered {
         "the shape has {} axes, and the limit is {MAX_RANK}",
         shape.len()
     );
-    if !node.flag("allowzero", false)? {
+    let copies_zeros = !node.flag("allowzero", false)?;
+    let sizes = b.sizes();
+    if shape.iter().any(|&len| sizes.stage_of(&[len]) > 0 && sizes.bounds(len).low < 0) {
+        let shape = resolve_at_run_time(b, &old, shape, copies_zeros)?;
+        return b.reshape(x, shape);
+    }
+    if copies_zeros {
         for (axis, len) in shape.iter_mut().enumerate() {
             match (*len, old.get(axis)) {
                 (Size::ZERO, Some(&kept)) => *len = kept,
@@ -76,10 +83,47 @@ fn reshape(b: &mut Builder, node: &Node<'_>) -> Lowered {
     b.reshape(x, shape)
 }
 
+/// Gives 0 and -1 their meanings in a shape that is read from data, where any length may be one.
+fn resolve_at_run_time(
+    b: &mut Builder,
+    old: &[Size],
+    mut shape: Vec<Size>,
+    copies_zeros: bool,
+) -> Lowered<Vec<Size>> {
+    let (mut is_inferred, mut inferred_count) = (Vec::new(), Size::ZERO);
+    for (axis, len) in shape.iter_mut().enumerate() {
+        b.require("a length", *len, Relation::AtLeast, Size::Fixed(-1))?;
+        let sizes = b.sizes();
+        is_inferred.push(sizes.less(*len, Size::ZERO));
+        inferred_count = sizes.add(inferred_count, is_inferred[axis]);
+        let magnitude = sizes.max(*len, is_inferred[axis]);
+        let is_given = sizes.min(magnitude, Size::ONE);
+        let kept = old.get(axis).copied().filter(|_| copies_zeros);
+        *len = kept.map_or(magnitude, |kept| sizes.select(is_given, magnitude, kept));
+    }
+    b.require(
+        "the number of lengths that may be -1",
+        Size::ONE,
+        Relation::AtLeast,
+        inferred_count,
+    )?;
+    let (total, rest) = (b.sizes().product(old), b.sizes().product(&shape));
+    b.require("the product of the lengths beside a -1", rest, Relation::AtLeast, inferred_count)?;
+
+    let sizes = b.sizes();
+    let divisor = sizes.max(rest, Size::ONE);
+    let inferred = sizes.floor_div(total, divisor);
+    Ok(is_inferred
+        .into_iter()
+        .zip(shape)
+        .map(|(is, len)| sizes.select(is, inferred, len))
+        .collect())
+}
+
 fn squeeze(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
     let shape = b.ty(x).shape.clone();
-    let Some(axes) = node.fixed(b, 1, "axes")?.filter(|axes| !axes.is_empty()) else {
+    let Some(axes) = node.sizes(b, 1, "axes")?.filter(|axes| !axes.is_empty()) else {
         // The rank must be known now, so a run in which a free axis would vanish is refused.
         for &len in shape.iter().filter(|len| len.fixed().is_none()) {
             b.require(
@@ -91,11 +135,13 @@ fn squeeze(b: &mut Builder, node: &Node<'_>) -> Lowered {
         }
         return b.reshape(x, shape.into_iter().filter(|&len| len != Size::ONE).collect());
     };
-    let axes = resolve_axes(&axes, shape.len())?;
-    for &axis in &axes {
-        b.require("a squeezed length and 1", shape[axis], Relation::Equal, Size::ONE)?;
+    let axes = Axes::new(b, &axes, shape.len())?;
+    for (is_squeezed, &len) in axes.flags(b.sizes()).into_iter().zip(&shape) {
+        let squeezed = b.sizes().select(is_squeezed, len, Size::ONE);
+        b.require("a squeezed length and 1", squeezed, Relation::Equal, Size::ONE)?;
     }
-    drop_axes(b, x, &axes)
+    let shape = axes.remove_from(b.sizes(), &shape);
+    b.reshape(x, shape)
 }
 
 /// Removes `axes`, which have length 1.
@@ -106,12 +152,9 @@ pub(super) fn drop_axes(b: &mut Builder, x: ValueId, axes: &[usize]) -> Lowered 
 
 fn unsqueeze(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
-    let mut shape = b.ty(x).shape.clone();
-    let axes = required(node.fixed(b, 1, "axes")?, "axes")?;
-    ensure!(axes.len() <= MAX_RANK, "{} axes are added, and the limit is {MAX_RANK}", axes.len());
-    let mut axes = resolve_axes(&axes, shape.len() + axes.len())?;
-    axes.sort_unstable();
-    axes.into_iter().for_each(|axis| shape.insert(axis, Size::ONE));
+    let shape = b.ty(x).shape.clone();
+    let axes = required(node.sizes(b, 1, "axes")?, "axes")?;
+    let shape = Axes::new(b, &axes, shape.len() + axes.len())?.insert_into(b.sizes(), &shape);
     b.reshape(x, shape)
 }
 
@@ -119,20 +162,18 @@ fn tile(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
     let repeats = required(node.sizes(b, 1, "repeats")?, "repeats")?;
     ensure!(repeats.len() == b.ty(x).rank(), "`repeats` must have one count for each axis");
-    // Each repeated axis gets a new axis before it, which is broadcast and merged back.
-    let (mut split, mut repeated, mut merged) = (Vec::new(), Vec::new(), Vec::new());
-    for (len, count) in b.ty(x).shape.clone().into_iter().zip(repeats) {
-        if count != Size::ONE {
-            split.push(Size::ONE);
-            repeated.push(count);
+    repeats.into_iter().enumerate().try_fold(x, |x, (axis, count)| {
+        if count == Size::ONE {
+            return Ok(x);
         }
-        split.push(len);
-        repeated.push(len);
-        merged.push(b.sizes().mul(count, len));
-    }
-    let x = b.reshape(x, split)?;
-    let x = b.add(Expand { shape: repeated }, &[x])?;
-    b.reshape(x, merged)
+        // A new axis before the repeated one is broadcast, and then merged with it.
+        let mut shape = b.ty(x).shape.clone();
+        let (outer, inner) = (b.sizes().product(&shape[..axis]), b.sizes().product(&shape[axis..]));
+        shape[axis] = b.sizes().mul(count, shape[axis]);
+        let x = b.reshape(x, vec![outer, Size::ONE, inner])?;
+        let x = b.add(Expand { shape: vec![outer, count, inner] }, &[x])?;
+        b.reshape(x, shape)
+    })
 }
 
 fn transpose(b: &mut Builder, node: &Node<'_>) -> Lowered {

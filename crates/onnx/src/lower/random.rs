@@ -1,0 +1,120 @@
+//! Random generators, all made from uniform numbers. Dropout is here too, though it draws none.
+
+use std::f64::consts::TAU;
+
+use bayplan_graph::ops::{Binary, CumSum, Expand, Random, Reduce, Reduction, Softmax, Unary};
+use bayplan_graph::size::Relation;
+use bayplan_graph::{Builder, Size, TensorType, ValueId, ensure, invalid};
+use bayplan_tensor::ElementType;
+
+use super::{Lowered, Operator, operator, with_outputs};
+use crate::node::{Node, required};
+use crate::tensors::element_type;
+
+const NOTE: &str = "The numbers are not ONNX Runtime's, even with the same seed.";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("Bernoulli", 1, &["dtype", "seed"], bernoulli).note(NOTE),
+    with_outputs("Dropout", 3, &["ratio", "seed"], dropout).note("Training mode is refused."),
+    operator("Multinomial", 1, &["dtype", "sample_size", "seed"], multinomial).note(NOTE),
+    operator("RandomNormal", 0, &["dtype", "mean", "scale", "seed", "shape"], normal).note(NOTE),
+    operator("RandomNormalLike", 1, &["dtype", "mean", "scale", "seed"], normal).note(NOTE),
+    operator("RandomUniform", 0, &["dtype", "high", "low", "seed", "shape"], uniform).note(NOTE),
+    operator("RandomUniformLike", 1, &["dtype", "high", "low", "seed"], uniform).note(NOTE),
+];
+
+/// Numbers in `[0, 1)`. `draw` tells a node's several sets of them apart.
+fn fractions(b: &mut Builder, node: &Node<'_>, shape: &[Size], draw: i64) -> Lowered {
+    let seed = node.float("seed")?;
+    let stream = match seed {
+        Some(seed) => 2 * i64::from((seed as f32).to_bits()) + draw,
+        None => node.scope.importer.new_stream(),
+    };
+    b.add(Random { shape: shape.to_vec(), stream, is_seeded: seed.is_some() }, &[])
+}
+
+/// The type of the input if there is one, or else that of the attributes.
+fn result_type(b: &Builder, node: &Node<'_>) -> Lowered<TensorType> {
+    let ty = match node.optional(0) {
+        Some(x) => b.ty(x).clone(),
+        None => TensorType::fixed(ElementType::F32, &required(node.counts("shape")?, "shape")?),
+    };
+    Ok(ty.with_element(node.int("dtype")?.map_or(Ok(ty.element), element_type)?))
+}
+
+/// `x * scale + shift`, as floats of the result's type.
+fn finish(b: &mut Builder, x: ValueId, scale: f64, shift: f64, ty: &TensorType) -> Lowered {
+    ensure!(ty.element.is_float(), "`dtype` must be a float, but is {}", ty.element);
+    let scaled = b.binary_scalar(Binary::Mul, x, scale)?;
+    let shifted = b.binary_scalar(Binary::Add, scaled, shift)?;
+    b.cast(shifted, ty.element)
+}
+
+fn uniform(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let ty = result_type(b, node)?;
+    let (low, high) = (node.float("low")?.unwrap_or(0.0), node.float("high")?.unwrap_or(1.0));
+    // Cut to the result's precision first, so that rounding cannot make a fraction 1.
+    let steps = 2_f64.powi(match ty.element {
+        ElementType::BF16 => 8,
+        ElementType::F16 => 11,
+        ElementType::F32 => 24,
+        _ => 53,
+    });
+    let fractions = fractions(b, node, &ty.shape, 0)?;
+    let scaled = b.binary_scalar(Binary::Mul, fractions, steps)?;
+    let whole = b.unary(Unary::Floor, scaled)?;
+    finish(b, whole, (high - low) / steps, low, &ty)
+}
+
+/// By the Box-Muller transform.
+fn normal(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let ty = result_type(b, node)?;
+    let (u, v) = (fractions(b, node, &ty.shape, 0)?, fractions(b, node, &ty.shape, 1)?);
+    let negated = b.unary(Unary::Neg, u)?;
+    let log = b.unary(Unary::Log1p, negated)?;
+    let square = b.binary_scalar(Binary::Mul, log, -2.0)?;
+    let angle = b.binary_scalar(Binary::Mul, v, TAU)?;
+    let (radius, cosine) = (b.unary(Unary::Sqrt, square)?, b.unary(Unary::Cos, angle)?);
+    let standard = b.binary(Binary::Mul, radius, cosine)?;
+    let (scale, mean) = (node.float("scale")?.unwrap_or(1.0), node.float("mean")?.unwrap_or(0.0));
+    finish(b, standard, scale, mean, &ty)
+}
+
+fn bernoulli(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let (chances, ty) = (b.cast(node.input(0)?, ElementType::F64)?, result_type(b, node)?);
+    let fractions = fractions(b, node, &ty.shape, 0)?;
+    let hits = b.binary(Binary::Less, fractions, chances)?;
+    b.cast(hits, ty.element)
+}
+
+/// A sample's class is the number of classes whose cumulative chance it has passed.
+fn multinomial(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let logits = b.cast(node.input(0)?, ElementType::F64)?;
+    let [batch, classes] = b.ty(logits).shape[..] else {
+        return Err(invalid!("expected a matrix, found {}", b.ty(node.input(0)?)));
+    };
+    b.require("the number of classes", classes, Relation::AtLeast, Size::ONE)?;
+    let samples = Size::Fixed(node.int("sample_size")?.unwrap_or(1));
+    let chances = b.add(Softmax::default(), &[logits])?;
+    let bounds = b.add(CumSum { axis: 1, ..CumSum::default() }, &[chances])?;
+    let bounds = b.reshape(bounds, vec![batch, Size::ONE, classes])?;
+    let inner_count = b.sizes().sub(classes, Size::ONE);
+    let inner_bounds = b.narrow(bounds, 2, Size::ZERO, inner_count)?;
+
+    let fractions = fractions(b, node, &[batch, samples, Size::ONE], 0)?;
+    let is_passed = b.binary(Binary::LessEqual, inner_bounds, fractions)?;
+    let passed =
+        b.cast(is_passed, node.int("dtype")?.map_or(Ok(ElementType::I32), element_type)?)?;
+    let class = b.add(Reduce { function: Reduction::Sum, axes: vec![2] }, &[passed])?;
+    b.reshape(class, vec![batch, samples])
+}
+
+/// Outside training it keeps every element, whatever its ratio and seed.
+fn dropout(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    let is_off = |mode| b.as_scalar(mode).is_some_and(|mode| !mode.is_true());
+    ensure!(node.optional(2).is_none_or(is_off), "training mode is not supported");
+    let x = node.input(0)?;
+    let TensorType { element, shape } = b.ty(x).clone();
+    let kept = b.scalar(if node.opset < 10 { element } else { ElementType::Bool }, true)?;
+    Ok(vec![x, b.add(Expand { shape }, &[kept])?])
+}

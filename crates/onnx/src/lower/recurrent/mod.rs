@@ -1,0 +1,205 @@
+//! RNN, GRU and LSTM, as loops over time.
+//!
+//! The inputs of all steps are multiplied by their weights at once, before the loop.
+
+mod activations;
+mod cells;
+
+use bayplan_graph::ops::{Binary, Concat, Expand, Iota, MatMul, Select};
+use bayplan_graph::size::Relation;
+use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
+use bayplan_tensor::ElementType;
+
+use self::activations::Activation;
+use self::cells::{Cell, Kind};
+use super::control::{for_each_row, in_direction};
+use super::shapes::drop_axes;
+use super::{Lowered, Operator, with_outputs};
+use crate::node::Node;
+
+macro_rules! attributes {
+    ($($own:literal)?) => {
+        &[
+            "activation_alpha",
+            "activation_beta",
+            "activations",
+            "clip",
+            "direction",
+            "hidden_size",
+            "layout",
+            $($own)?
+        ]
+    };
+}
+
+pub(super) const OPERATORS: &[Operator] = &[
+    with_outputs("GRU", 6, attributes!("linear_before_reset"), |b, node| {
+        layer(b, node, Kind::Gru { resets_late: node.flag("linear_before_reset", false)? })
+    }),
+    with_outputs("LSTM", 8, attributes!("input_forget"), |b, node| {
+        layer(b, node, Kind::Lstm { is_coupled: node.flag("input_forget", false)? })
+    }),
+    with_outputs("RNN", 6, attributes!(), |b, node| layer(b, node, Kind::Plain)),
+];
+
+// The positions of the inputs.
+const WEIGHTS: usize = 1;
+const RECURRENCE: usize = 2;
+const BIASES: usize = 3;
+const LENGTHS: usize = 4;
+const FIRST_STATE: usize = 5;
+const PEEPHOLES: usize = 7;
+
+/// What the directions of one layer share.
+struct Layer<'a> {
+    node: &'a Node<'a>,
+    kind: Kind,
+    /// `[time, batch, features]`.
+    x: ValueId,
+    batch: Size,
+    hidden: usize,
+    is_batch_first: bool,
+}
+
+fn layer(b: &mut Builder, node: &Node<'_>, kind: Kind) -> Lowered<Vec<ValueId>> {
+    let choices =
+        [("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])];
+    let directions = node.choice("direction", &choices)?;
+    let layer = Layer::new(b, node, kind, directions.len())?;
+    let activations = Activation::list(node, kind.default_activations(), directions.len())?;
+
+    let mut outputs = vec![Vec::new(); 1 + kind.state_count()];
+    for (index, (&is_backward, activations)) in directions.iter().zip(activations).enumerate() {
+        let results = layer.run(b, index, is_backward, activations)?;
+        outputs.iter_mut().zip(results).for_each(|(parts, part)| parts.push(part));
+    }
+    let joined = outputs.into_iter().enumerate().map(|(output, mut parts)| {
+        // The directions' axis comes just before the batch's, or in the other layout just after.
+        let axis = usize::from(output == 0);
+        for part in &mut parts {
+            let mut shape = b.ty(*part).shape.clone();
+            shape.insert(axis, Size::ONE);
+            *part = b.reshape(*part, shape)?;
+        }
+        let joined = b.add(Concat { axis }, &parts)?;
+        let order: &[usize] = if output == 0 { &[2, 0, 1, 3] } else { &[1, 0, 2] };
+        if layer.is_batch_first { b.transpose(joined, order) } else { Ok(joined) }
+    });
+    joined.collect()
+}
+
+impl<'a> Layer<'a> {
+    fn new(b: &mut Builder, node: &'a Node<'a>, kind: Kind, directions: usize) -> Lowered<Self> {
+        let is_batch_first = node.flag("layout", false)?;
+        let x =
+            b.transpose(node.input(0)?, if is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] })?;
+        let (batch, features) = (b.ty(x).shape[1], b.ty(x).shape[2]);
+        let recurrence = b.ty(node.input(RECURRENCE)?);
+        let hidden = (recurrence.shape.last().and_then(|len| len.fixed()))
+            .ok_or_else(|| invalid!("`R` is {recurrence}, but its last axis must be fixed"))?;
+        let declared = node.int("hidden_size")?;
+        ensure!(declared.is_none_or(|it| it == hidden as i64), "`hidden_size` does not fit `R`");
+
+        let (count, gates) = (directions.into(), kind.gate_count() * hidden);
+        let mut state = vec![count, batch, hidden.into()];
+        state.swap(0, is_batch_first.into());
+        let shapes = [
+            ("W", vec![count, gates.into(), features]),
+            ("R", vec![count, gates.into(), hidden.into()]),
+            ("B", vec![count, (2 * gates).into()]),
+            ("sequence_lens", vec![batch]),
+            ("initial_h", state.clone()),
+            ("initial_c", state),
+            ("P", vec![count, (3 * hidden).into()]),
+        ];
+        for (&input, (name, expected)) in node.inputs[1..].iter().zip(shapes) {
+            let Some(ty) = input.map(|input| b.ty(input).clone()) else { continue };
+            ensure!(ty.rank() == expected.len(), "`{name}` is {ty}, of the wrong rank");
+            for (&found, expected) in ty.shape.iter().zip(expected) {
+                b.require("a length and what the layer needs", found, Relation::Equal, expected)
+                    .map_err(|cause| invalid!("`{name}` is {ty}: {cause}"))?;
+            }
+        }
+        Ok(Self { node, kind, x, batch, hidden, is_batch_first })
+    }
+
+    /// One direction's `[time, batch, hidden]` output, and then its last states.
+    fn run(
+        &self,
+        b: &mut Builder,
+        direction: usize,
+        is_backward: bool,
+        activations: Vec<Activation>,
+    ) -> Lowered<Vec<ValueId>> {
+        let states = (0..self.kind.state_count()).map(|at| self.first_state(b, at, direction));
+        let states: Vec<_> = states.collect::<Lowered<_>>()?;
+        let mut rows = vec![self.gate_inputs(b, direction)?];
+        rows.extend(self.node.optional(LENGTHS).map(|it| self.validity(b, it)).transpose()?);
+        for row in &mut rows {
+            *row = in_direction(b, *row, is_backward)?;
+        }
+
+        let mut results = for_each_row(b, &states, &rows, |b, states, rows| {
+            let mut part = |input| {
+                let all = self.node.optional(input).map(|all| b.capture(all, 1));
+                all.map(|all| item(b, all, 0, direction)).transpose()
+            };
+            let cell = Cell {
+                kind: self.kind,
+                hidden: self.hidden,
+                activations: &activations,
+                clip: self.node.float("clip")?,
+                recurrence: part(RECURRENCE)?.expect("the layer has checked it"),
+                biases: part(BIASES)?,
+                peepholes: part(PEEPHOLES)?,
+            };
+            let mut next = cell.step(b, rows[0], states)?;
+            next.push(next[0]);
+            // Past the end of its sequence, a state stays as it is and the output is zero.
+            let Some(&is_valid) = rows.get(1) else { return Ok(next) };
+            let zero = b.scalar(b.ty(next[0]).element, 0.0)?;
+            let pairs = next.into_iter().zip(states.iter().copied().chain([zero]));
+            pairs.map(|(new, old)| b.add(Select, &[is_valid, new, old])).collect()
+        })?;
+        results.rotate_right(1);
+        results[0] = in_direction(b, results[0], is_backward)?;
+        Ok(results)
+    }
+
+    /// `[time, batch, gates]`: what the input and its bias add to each gate.
+    fn gate_inputs(&self, b: &mut Builder, direction: usize) -> Lowered {
+        let weights = item(b, self.node.input(WEIGHTS)?, 0, direction)?;
+        let weights = b.transpose(weights, &[1, 0])?;
+        let products = b.add(MatMul::default(), &[self.x, weights])?;
+        let Some(biases) = self.node.optional(BIASES) else { return Ok(products) };
+        let biases = item(b, biases, 0, direction)?;
+        let own = b.narrow(biases, 0, Size::ZERO, (self.kind.gate_count() * self.hidden).into())?;
+        b.binary(Binary::Add, products, own)
+    }
+
+    /// `[time, batch, 1]`: whether each step is within its sequence.
+    fn validity(&self, b: &mut Builder, lengths: ValueId) -> Lowered {
+        let time = b.ty(self.x).shape[0];
+        let steps = b.add(Iota { len: time }, &[])?;
+        let steps = b.reshape(steps, vec![time, Size::ONE, Size::ONE])?;
+        let lengths = b.cast(lengths, ElementType::I64)?;
+        let lengths = b.reshape(lengths, vec![self.batch, Size::ONE])?;
+        b.binary(Binary::Less, steps, lengths)
+    }
+
+    fn first_state(&self, b: &mut Builder, index: usize, direction: usize) -> Lowered {
+        let shape = vec![self.batch, self.hidden.into()];
+        if let Some(given) = self.node.optional(FIRST_STATE + index) {
+            let own = item(b, given, self.is_batch_first.into(), direction)?;
+            return b.reshape(own, shape);
+        }
+        let zero = b.scalar(b.ty(self.x).element, 0.0)?;
+        b.add(Expand { shape }, &[zero])
+    }
+}
+
+/// The part of `x` at `index` along `axis`, without that axis.
+fn item(b: &mut Builder, x: ValueId, axis: usize, index: usize) -> Lowered {
+    let part = b.narrow(x, axis, index.into(), Size::ONE)?;
+    drop_axes(b, part, &[axis])
+}
