@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::Path;
 
+pub use bayplan_tensor::files::image::ImageOptions;
 use bayplan_tensor::files::{self, image, npy, npz, safetensors};
+use bayplan_tensor::scalar::{self, ReadScalars};
 
-use crate::{Dim, Error, ErrorKind, Result, Tensor, TensorInfo, TensorView};
+use crate::{Dim, ElementType, Error, ErrorKind, Result, Tensor, TensorInfo, TensorView};
 
 /// Reads one tensor from a `.npy` file or an ONNX `.pb` file.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
@@ -19,12 +21,53 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
 /// run from 0 to 1, and `u8` from 0 to 255. Transparent parts are laid over white. It is not
 /// resized.
 pub fn read_input(path: impl AsRef<Path>, input: &TensorInfo) -> Result<Tensor> {
+    read_input_with(path, input, &ImageOptions::new())
+}
+
+/// The same as [`read_input`], with an image resized and normalised as `options` say.
+pub fn read_input_with(
+    path: impl AsRef<Path>,
+    input: &TensorInfo,
+    options: &ImageOptions,
+) -> Result<Tensor> {
     let path = path.as_ref();
-    if !matches!(&*extension(path), "png" | "jpg" | "jpeg") {
+    if !is_image(path) {
         return read_one(path, ".npy, .pb, .png, .jpg or .jpeg");
     }
     let shape: Vec<_> = input.shape().iter().map(Dim::fixed).collect();
-    in_file(path, open(path).and_then(|file| image::read(file, input.element_type(), &shape)))
+    in_file(
+        path,
+        open(path).and_then(|file| image::read(file, input.element_type(), &shape, options)),
+    )
+}
+
+/// Whether [`read_input`] takes the file for an image.
+pub fn is_image(path: impl AsRef<Path>) -> bool {
+    matches!(&*extension(path.as_ref()), "png" | "jpg" | "jpeg")
+}
+
+/// The same numbers as another element type, such as NumPy's default `f64` as `f32`.
+///
+/// Floats are rounded to a narrower float. Any other value that would change is an error.
+pub fn convert(tensor: TensorView<'_>, to: ElementType) -> Result<Tensor> {
+    let values = || (0..tensor.len()).map(|index| tensor.get(index));
+    let converted = scalar::collect(to, tensor.shape(), values())?;
+    let view = converted.view();
+    let is_rounded = tensor.element_type().is_float() && to.is_float();
+    let misfit = values().enumerate().find(|&(index, old)| {
+        let new = view.get(index);
+        if is_rounded {
+            old.to_f64().is_finite() != new.to_f64().is_finite()
+        } else {
+            (old.to_int(), old.to_f64()) != (new.to_int(), new.to_f64())
+        }
+    });
+    match misfit {
+        Some((index, value)) => {
+            Err(Error::argument(format!("the value {value} at index {index} does not fit {to}")))
+        }
+        None => Ok(converted),
+    }
 }
 
 /// Reads every tensor, with its name, from a `.npz` or `.safetensors` file.
@@ -52,11 +95,17 @@ pub fn write_npz<'a>(
 
 fn read_one(path: &Path, accepted: &str) -> Result<Tensor> {
     match &*extension(path) {
-        "npy" => in_file(path, open(path).and_then(npy::read)),
+        "npy" => in_file(path, open(path).and_then(read_npy)),
         "pb" => bayplan_onnx::read_tensor(in_file(path, fs::read(path))?)
             .map_err(|cause| Error::new(ErrorKind::Format, cause).in_file(path)),
         _ => Err(unknown_extension(path, accepted)),
     }
+}
+
+fn read_npy(file: BufReader<File>) -> io::Result<Tensor> {
+    // A pipe has no length.
+    let metadata = file.get_ref().metadata()?;
+    npy::read(file, if metadata.is_file() { metadata.len() } else { u64::MAX })
 }
 
 fn extension(path: &Path) -> String {

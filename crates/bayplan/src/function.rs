@@ -168,12 +168,18 @@ impl Function {
     }
 
     /// Where every byte would live in a run with named input shapes. No arena is allocated.
+    ///
+    /// Fails if such a run, with new outputs, would pass the memory limit.
     pub fn plan(
         &self,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<MemoryPlan> {
-        let report =
-            self.0.backend.get().plan(&self.0.sizes_for(input_shapes)?).map_err(Error::run)?;
+        let sizes = self.0.sizes_for(input_shapes)?;
+        let report = self.0.backend.get().plan(&sizes).map_err(Error::run)?;
+        let arena_bytes = report.as_ref().map_or(0, |report| report.arena_bytes);
+        let output_bytes = memory_limit::output_bytes(&self.0.signature.outputs, &sizes)?;
+        let mut budget = self.0.budget;
+        budget.spend(arena_bytes.saturating_add(output_bytes), || Ok(())).map_err(Error::run)?;
         report
             .map(MemoryPlan::new)
             .ok_or_else(|| Error::argument("this target does not plan its memory"))

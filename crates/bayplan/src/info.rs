@@ -24,6 +24,7 @@ pub struct TensorInfo {
     name: String,
     element_type: ElementType,
     shape: Vec<Dim>,
+    depends_on_data: bool,
 }
 
 /// An input or output as a model's file declares it, which may be incomplete or wrong.
@@ -47,7 +48,12 @@ impl TensorInfo {
             Some(len) => Dim::Fixed(len),
             None => Dim::Free(sizes.as_symbol(size).and_then(|symbol| symbol.name.clone())),
         });
-        Self { name: port.name.to_string(), element_type: port.ty.element, shape: shape.collect() }
+        Self {
+            name: port.name.to_string(),
+            element_type: port.ty.element,
+            shape: shape.collect(),
+            depends_on_data: port.is_late,
+        }
     }
 
     /// The model's name for it.
@@ -63,6 +69,11 @@ impl TensorInfo {
     /// Its axes.
     pub fn shape(&self) -> &[Dim] {
         &self.shape
+    }
+
+    /// Whether the inputs' shapes do not settle its shape, as for the output of a `NonZero`.
+    pub fn depends_on_data(&self) -> bool {
+        self.depends_on_data
     }
 
     /// The type alone, such as `f32[batch, 10]`.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use bayplan::{Function, Model, Options, Target};
+use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
 #[derive(Args)]
@@ -40,6 +41,14 @@ pub struct CompileArguments {
     /// Where values are kept between layers
     #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
     strategy: Strategy,
+
+    /// Refuse, before allocating, if the weights and one run need more than this, such as 256MiB
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+
+    /// Refuse a run whose loops take more iterations than this [default: 100000000]
+    #[arg(long, value_name = "N")]
+    iteration_limit: Option<u64>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -66,6 +75,10 @@ impl CompileArguments {
             TargetName::Cpu => Target::Cpu,
             TargetName::Reference => Target::Reference,
         };
-        Options::new().target(target).threads(self.threads.unwrap_or(0))
+        let mut options = Options::new().target(target).threads(self.threads.unwrap_or(0));
+        if let Some(size) = self.memory_limit {
+            options = options.memory_limit(size.as_u64().try_into().unwrap_or(usize::MAX));
+        }
+        self.iteration_limit.into_iter().fold(options, Options::iteration_limit)
     }
 }

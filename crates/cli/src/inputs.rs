@@ -6,6 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use bayplan::{Function, Tensor, TensorInfo, TensorView, files};
 use clap::Args;
 
+use crate::display::line;
+use crate::image_flags::ImageFlags;
+
 pub type Inputs = Vec<(String, Tensor)>;
 
 pub fn views(inputs: &Inputs) -> impl Iterator<Item = (&str, TensorView<'_>)> {
@@ -34,17 +37,24 @@ pub struct InputFiles {
     /// Inputs by name, from a folder of NAME.npy files, or a .npz or .safetensors file
     #[arg(long, value_name = "DIR|FILE")]
     inputs: Option<PathBuf>,
+
+    #[command(flatten)]
+    images: ImageFlags,
 }
 
 impl InputFiles {
     /// The inputs that were given. One from `--input` replaces its namesake from `--inputs`.
     pub fn read(&self, function: &Function) -> Result<Inputs> {
+        ensure!(
+            !self.images.are_given() || self.input.iter().any(files::is_image),
+            "resizing and normalising apply to PNG and JPEG inputs, and none is given"
+        );
         let mut inputs = Inputs::new();
         let mut unnamed = Vec::new();
         for argument in &self.input {
             match split_name(argument, function.inputs())? {
                 Some((info, path)) => {
-                    inputs.push((info.name().to_owned(), files::read_input(path, info)?))
+                    inputs.push((info.name().to_owned(), self.read_one(path, info)?))
                 }
                 None => unnamed.push(argument),
             }
@@ -59,10 +69,37 @@ impl InputFiles {
             let info = info.with_context(|| {
                 format!("no input is left for `{path}`: the model has {}", function.inputs().len())
             })?;
-            inputs.push((info.name().to_owned(), files::read_input(path, info)?));
+            inputs.push((info.name().to_owned(), self.read_one(path, info)?));
+        }
+        for (name, tensor) in &mut inputs {
+            let info = function.inputs().iter().find(|info| info.name() == name);
+            info.map_or(Ok(()), |info| convert(tensor, info))?;
         }
         Ok(inputs)
     }
+
+    fn read_one(&self, path: &str, info: &TensorInfo) -> Result<Tensor> {
+        let tensor = files::read_input_with(path, info, &self.images.options())?;
+        let mut axes = info.shape().iter().zip(tensor.shape());
+        if files::is_image(path) && axes.any(|(dim, &len)| dim.fixed().is_some_and(|it| it != len))
+        {
+            eprintln!("note: `--resize auto` fits an image to its input");
+        }
+        Ok(tensor)
+    }
+}
+
+/// Gives floats or integers the width that the input has. Another kind of number is more likely a
+/// mistake than a default of whatever saved it, so that is left for the run to refuse.
+fn convert(tensor: &mut Tensor, info: &TensorInfo) -> Result<()> {
+    let (name, from, to) = (info.name(), tensor.element_type(), info.element_type());
+    let same_kind = (from.is_float() && to.is_float()) || (from.is_integer() && to.is_integer());
+    if same_kind && from != to {
+        *tensor = files::convert(tensor.view(), to)
+            .with_context(|| format!("input `{name}` is {from}, and cannot be converted"))?;
+        eprintln!("note: converted input `{}` from {from} to {to}", line(name));
+    }
+    Ok(())
 }
 
 pub fn has(inputs: &Inputs, name: &str) -> bool {

@@ -91,6 +91,15 @@ impl FreeAxes {
     }
 }
 
+/// The name and shape of each input, whether it is given or missing.
+pub fn all_shapes<'a>(
+    given: &'a Inputs,
+    missing: &'a [(&TensorInfo, Vec<usize>)],
+) -> impl Iterator<Item = (&'a str, &'a [usize])> {
+    let given = given.iter().map(|(name, tensor)| (name.as_str(), tensor.shape()));
+    given.chain(missing.iter().map(|(info, shape)| (info.name(), &shape[..])))
+}
+
 /// Floats spread over 0 to 1, and otherwise ones, which suit both token ids and masks.
 pub fn make_up(element: ElementType, shape: &[usize]) -> Result<Tensor> {
     const GOLDEN_RATIO: f64 = 1.618_033_988_749_895;

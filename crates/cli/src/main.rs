@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod display;
+mod image_flags;
 mod inputs;
 mod made_up;
 

@@ -106,7 +106,7 @@ impl Body {
 }
 
 impl Graph {
-    pub(crate) fn output_types(&self) -> impl ExactSizeIterator<Item = &TensorType> {
+    pub(crate) fn output_types(&self) -> impl ExactSizeIterator<Item = &TensorType> + Clone {
         self.outputs.iter().map(|(_, value)| self.ty(*value))
     }
 }

@@ -3,7 +3,7 @@
 use bayplan_tensor::ElementType;
 
 use crate::ops::{Body, Control, ResultOf};
-use crate::size::Bounds;
+use crate::size::{Bounds, Relation};
 use crate::{Builder, Invalid, Size, TensorType, ValueId, ensure, invalid};
 
 /// A shape with `None` for each length that only the run can tell.
@@ -36,6 +36,14 @@ impl Builder {
         let (yes, no) = (self.body(|b| build(b, true))?, self.body(|b| build(b, false))?);
         let (ours, theirs) = (yes.body.graph.output_types(), no.body.graph.output_types());
         ensure!(ours.len() == theirs.len(), "the branches give different numbers of values");
+        // This is how PyTorch exports `squeeze(axis)` of a free axis, which is meant to be 1.
+        if let Some(&[truth]) = self.as_sizes(condition).as_deref()
+            && !ours.clone().map(TensorType::rank).eq(theirs.clone().map(TensorType::rank))
+        {
+            let subject = "as the branches differ in rank, the condition and 1";
+            self.require(subject, truth, Relation::Equal, Size::ONE)?;
+            return build(self, true);
+        }
         let shapes = ours.zip(theirs).map(|(a, b)| {
             ensure!(
                 (a.element, a.rank()) == (b.element, b.rank()),

@@ -42,10 +42,20 @@ impl Builder {
         value: ValueId,
         bounds: Bounds,
     ) -> Result<Vec<Size>, Invalid> {
-        let (count, stage) = (self.ty(value).fixed_len().unwrap_or(0), self.sizes().new_stage());
-        let symbol = |index| Symbol { source: Source::Data { stage, index }, name: None };
-        let symbols: Vec<_> =
-            (0..count).map(|index| self.sizes().new_symbol(symbol(index), bounds)).collect();
+        self.named_stage(value, bounds, vec![None; self.ty(value).fixed_len().unwrap_or(0)])
+    }
+
+    pub(crate) fn named_stage(
+        &mut self,
+        value: ValueId,
+        bounds: Bounds,
+        names: impl IntoIterator<Item = Option<String>>,
+    ) -> Result<Vec<Size>, Invalid> {
+        let stage = self.sizes().new_stage();
+        let symbols = names.into_iter().enumerate().map(|(index, name)| {
+            self.sizes().new_symbol(Symbol { source: Source::Data { stage, index }, name }, bounds)
+        });
+        let symbols: Vec<_> = symbols.collect();
         self.add(ReadSizes { stage, symbols: symbols.clone(), bounds }, &[value])?;
         Ok(symbols)
     }

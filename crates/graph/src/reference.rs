@@ -43,10 +43,8 @@ impl Backend for ReferenceBackend {
 fn constants_bytes(graph: &Graph) -> usize {
     let bytes = graph.nodes.iter().map(|node| match &node.definition {
         Definition::Constant(constant) => constant.bytes().len(),
-        Definition::Op(Op::Control(control), _) => {
-            control.bodies.iter().map(|body| constants_bytes(&body.graph)).sum()
-        }
-        _ => 0,
+        Definition::Op(op, _) => op.bodies().iter().map(|body| constants_bytes(&body.graph)).sum(),
+        Definition::Input(_) => 0,
     });
     bytes.sum()
 }

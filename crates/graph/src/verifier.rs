@@ -2,16 +2,29 @@
 
 use crate::ops::Typing;
 use crate::size::Sizes;
-use crate::{Definition, Graph, Invalid, Node, ValueId, ensure, invalid};
+use crate::{Definition, Graph, Invalid, Node, Op, ValueId, ensure, invalid};
 
-/// Lists every node that reads a later value or does not have the type that its definition implies.
+/// Lists every node that reads a later value or size, or does not have the type that its definition implies.
 pub fn verify(graph: &Graph) -> Result<(), Vec<Invalid>> {
     let mut sizes = graph.sizes.clone();
-    let mut faults = Vec::new();
+    let (mut faults, mut stage) = (Vec::new(), 0);
     for (value, node) in graph.nodes() {
+        if let Definition::Op(Op::ReadSizes(read), _) = &node.definition {
+            stage += 1;
+            if read.stage != stage {
+                faults.push(invalid!("node {} begins stage {} out of turn", value.0, read.stage));
+            }
+        }
+        if graph.sizes.stage_of(&node.ty.shape) > stage {
+            faults.push(invalid!("node {} has a size that is not read yet", value.0));
+        }
         if let Err(cause) = verify_node(graph, value, node, &mut sizes) {
             faults.push(invalid!("node {} ({}): {cause}", value.0, node.origin));
         }
+    }
+    let ops = graph.nodes().filter_map(|(value, _)| graph.producer(value));
+    for body in ops.flat_map(|(op, _)| op.bodies()) {
+        faults.extend(verify(&body.graph).err().into_iter().flatten());
     }
     for (name, value) in graph.inputs.iter().chain(&graph.outputs) {
         if value.0 >= graph.nodes.len() {

@@ -30,6 +30,25 @@ graph(%x: f32[batch, 4]) {
 }
 
 #[test]
+fn bodies_and_sizes_from_data_parse_back() {
+    let text = "\
+graph(%count: i64[], %go: bool[], %x: f32[batch]) {
+  %0: i64[3] = control %count, %go, %x {carried = 1}
+    body[batch = batch] graph(%in0: i64[], %in1: bool[], %in2: f32[len]) {
+      %0: f32[2 * len] = concat %in2, %in2
+      %1: f64[batch] = random {shape = [batch]}
+      return %in1 as out0, %0 as out1, %1 as out2
+    }
+  %1: i64[0] = read_sizes %0 {low = 0, symbols = [a, b, c]}
+  size $0 = min(batch, a)
+  %2: f32[a] = result_of %0 {shape = [a]}
+  %3: i64[$0] = iota {len = $0}
+  return %2 as y, %3 as z
+}";
+    assert_eq!(parse(text).unwrap().to_string(), text);
+}
+
+#[test]
 fn any_name_survives_the_round_trip() {
     let graph = awkward_graph();
     let parsed = parse(&graph.to_string()).unwrap();

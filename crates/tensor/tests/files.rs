@@ -2,6 +2,7 @@
 
 use std::io::{self, Cursor, Write};
 
+use bayplan_tensor::files::image::ImageOptions;
 use bayplan_tensor::files::{self, image, npy, npz, safetensors};
 use bayplan_tensor::scalar::{self, Scalar};
 use bayplan_tensor::{ElementType, Tensor};
@@ -21,7 +22,10 @@ fn byte_order_and_axis_order_do_not_change_an_array() {
         (">i2", "False", [0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6]),
         ("<i2", "True", [1, 0, 4, 0, 2, 0, 5, 0, 3, 0, 6, 0]),
     ] {
-        assert_eq!(npy::read(&npy_file(descr, fortran, "(2, 3)", &data)[..]).unwrap(), expected);
+        assert_eq!(
+            npy::read(&npy_file(descr, fortran, "(2, 3)", &data)[..], 99).unwrap(),
+            expected
+        );
     }
 }
 
@@ -29,6 +33,7 @@ fn byte_order_and_axis_order_do_not_change_an_array() {
 fn a_bad_array_is_refused_with_its_cause() {
     for (file, cause) in [
         (npy_file("<f4", "False", "(3,)", &[0; 8]), "cut short: its header promises f32[3]"),
+        (npy_file("<f4", "False", "(99999999999,)", &[]), "cut short"),
         (npy_file("<U2", "False", "(1,)", &[0; 8]), "expected numbers or bools"),
         (npy_file("<f4", "False", "(4000000, 4000000)", &[]), "over the limit"),
         (npy_file("<f4", "False", "(4294967296, 4294967296, 2)", &[]), "over the limit"),
@@ -36,7 +41,7 @@ fn a_bad_array_is_refused_with_its_cause() {
         (b"\x93NUMPY\x02\x00\xff\xff\xff\xff".to_vec(), "over the limit of 10000 bytes"),
         (b"1,2,3\n4,5,6\n".to_vec(), "not a valid .npy file"),
     ] {
-        let message = npy::read(&file[..]).unwrap_err().to_string();
+        let message = npy::read(&file[..], file.len() as u64).unwrap_err().to_string();
         assert!(message.contains(cause), "{message}");
     }
 }
@@ -73,8 +78,9 @@ fn an_image_takes_the_layout_that_the_input_wants() {
     let orange_and_clear =
         ::image::RgbaImage::from_raw(2, 1, vec![255, 100, 0, 255, 0, 0, 0, 0]).unwrap();
     orange_and_clear.write_to(&mut png, ::image::ImageFormat::Png).unwrap();
-    let read =
-        |shape: &[Option<usize>]| image::read(Cursor::new(png.get_ref()), ElementType::U8, shape);
+    let read = |shape: &[Option<usize>]| {
+        image::read(Cursor::new(png.get_ref()), ElementType::U8, shape, &ImageOptions::new())
+    };
     let bytes = |shape: &[usize], values: &[u8]| Tensor::new(shape, values).unwrap();
 
     assert_eq!(

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use bayplan::{Context, Function, Model, Outputs};
+use bayplan::{Context, ErrorKind, Function, Model, Outputs};
 
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::inputs::{InputFiles, Inputs, views};
-use crate::made_up::{FreeAxes, make_up};
+use crate::made_up::{FreeAxes, all_shapes, make_up};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,7 +47,14 @@ impl Arguments {
         let path = self.model.path()?;
         let (function, load_ms) = timed(|| Model::load(path)?.compile(&self.compile.options()))?;
         let mut inputs = self.files.read(&function)?;
-        for (info, shape) in self.axes.missing_shapes(&function, &inputs)? {
+        let missing = self.axes.missing_shapes(&function, &inputs)?;
+        // Inputs too large for the memory limit are refused before they are made up.
+        if let Err(error) = function.plan(all_shapes(&inputs, &missing))
+            && error.kind() == ErrorKind::Resources
+        {
+            return Err(error.into());
+        }
+        for (info, shape) in missing {
             inputs.push((info.name().to_owned(), make_up(info.element_type(), &shape)?));
         }
 
@@ -112,14 +119,13 @@ impl Caller {
         inputs: &Inputs,
         duration: Duration,
     ) -> Result<Vec<f64>> {
+        // An output whose shape depends on data may not fit its last one.
+        let late = function.outputs().iter().filter(|info| info.depends_on_data());
+        let late: Vec<_> = late.map(|info| info.name()).collect();
         let (start, mut timings) = (Instant::now(), Vec::new());
         while timings.is_empty() || start.elapsed() < duration {
-            timings.push(
-                timed(|| {
-                    function.run_into(&mut self.context, views(inputs), self.outputs.views_mut())
-                })?
-                .1,
-            );
+            let lent = self.outputs.views_mut().filter(|(name, _)| !late.contains(name));
+            timings.push(timed(|| function.run_into(&mut self.context, views(inputs), lent))?.1);
         }
         Ok(timings)
     }

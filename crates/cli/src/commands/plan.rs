@@ -10,7 +10,7 @@ use serde_json::json;
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::{bytes, line};
 use crate::inputs::InputFiles;
-use crate::made_up::FreeAxes;
+use crate::made_up::{FreeAxes, all_shapes};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -36,9 +36,13 @@ impl Arguments {
         let function = self.model.compile(&self.compile)?;
         let given = self.files.read(&function)?;
         let made_up = self.axes.missing_shapes(&function, &given)?;
-        let given = given.iter().map(|(name, tensor)| (name.as_str(), tensor.shape()));
-        let plan = function
-            .plan(given.chain(made_up.iter().map(|(info, shape)| (info.name(), &shape[..]))))?;
+        let plan = function.plan(all_shapes(&given, &made_up))?;
+        if !plan.is_complete {
+            eprintln!(
+                "note: a run needs more than this: the plan ends where a size first depends on \
+                 data, and leaves out the bodies of branches and loops"
+            );
+        }
         Ok(writeln!(out, "{}", if self.json { to_json(&plan) } else { to_table(&plan) })?)
     }
 }
@@ -53,7 +57,8 @@ fn to_json(plan: &MemoryPlan) -> String {
     });
     json!({
         "constants_bytes": plan.constants_bytes, "arena_bytes": plan.arena_bytes,
-        "live_peak_bytes": plan.live_peak_bytes, "steps": steps.collect::<Vec<_>>(),
+        "live_peak_bytes": plan.live_peak_bytes, "is_complete": plan.is_complete,
+        "steps": steps.collect::<Vec<_>>(),
     })
     .to_string()
 }

@@ -22,6 +22,10 @@ pub struct Arguments {
     #[arg(short, long, value_name = "DIR|FILE.npz")]
     output: Option<PathBuf>,
 
+    /// Seed the model's random operators [default: a new seed each time]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+
     #[command(flatten)]
     files: InputFiles,
 
@@ -33,7 +37,9 @@ impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let function = self.model.compile(&self.compile)?;
         let inputs = self.files.read(&function)?;
-        let outputs = function.run(&mut function.context(), views(&inputs))?;
+        let mut context = function.context();
+        self.seed.into_iter().for_each(|seed| context.seed(seed));
+        let outputs = function.run(&mut context, views(&inputs))?;
         match &self.output {
             Some(path) => save(path, &outputs),
             None => outputs.views().try_for_each(|(name, tensor)| summarise(out, name, tensor)),

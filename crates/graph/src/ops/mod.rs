@@ -210,6 +210,10 @@ impl Op {
         attributes
     }
 
+    pub(crate) fn bodies(&self) -> &[Body] {
+        if let Self::Control(control) = self { &control.bodies } else { &[] }
+    }
+
     /// Whether the operands are all that the result depends on, so that it can be folded.
     pub(crate) fn is_foldable(&self) -> bool {
         !matches!(self, Self::Control(_) | Self::Random(_) | Self::ReadSizes(_) | Self::ResultOf(_))
@@ -220,7 +224,6 @@ impl Op {
     pub(crate) fn free_sizes(&self) -> Vec<Size> {
         let attributes = self.attributes();
         let own = attributes.iter().flat_map(|(_, attribute)| attribute.free_sizes());
-        let bodies = if let Self::Control(control) = self { &control.bodies[..] } else { &[] };
-        own.chain(bodies.iter().flat_map(|body| body.outer_sizes.clone())).collect()
+        own.chain(self.bodies().iter().flat_map(|body| body.outer_sizes.clone())).collect()
     }
 }

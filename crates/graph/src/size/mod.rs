@@ -129,6 +129,18 @@ impl Sizes {
         &self.symbols
     }
 
+    /// The symbols that stand for sizes outside a body, in order.
+    pub(crate) fn outer_symbols(&self) -> impl Iterator<Item = Size> {
+        let all = self.stages[0].iter().map(|&id| Size::Free(id));
+        all.filter(|&size| {
+            matches!(self.as_symbol(size), Some(Symbol { source: Source::Outer(_), .. }))
+        })
+    }
+
+    pub(crate) fn settled_by(&self, stage: usize) -> &[ExprId] {
+        &self.stages[stage]
+    }
+
     pub(crate) fn new_stage(&mut self) -> usize {
         self.stages.push(Vec::new());
         self.stages.len() - 1

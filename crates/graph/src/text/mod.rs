@@ -10,6 +10,9 @@
 //! }
 //! ```
 //!
+//! A `read_sizes` node defines the names in its `symbols`. A `control` node is followed by each of
+//! its bodies, as `body[inner = outer size, ...] graph(...) {...}`.
+//!
 //! Attributes at their default are left out. A node's type is optional when parsing, and is checked
 //! if given. `{}` prints large constants as `...`, and `{:#}` prints them in full. Origins are not
 //! kept, nor are requirements of nodes that were removed.

@@ -1,21 +1,26 @@
 //! Tokens to graphs.
 
 use std::collections::HashMap;
+use std::mem::take;
 
 use bayplan_tensor::ElementType;
 use bayplan_tensor::scalar::{self, Scalar};
 
 use super::lexer::{Token, tokenize};
-use crate::ops::{Attribute, Field};
-use crate::size::{Function, Sizes};
-use crate::{Builder, Graph, InputAxis, Invalid, Op, Size, TensorType, ValueId, ensure, invalid};
+use crate::ops::{Attribute, Body, Field};
+use crate::size::{Bounds, Function, Sizes};
+use crate::{Builder, Graph, Invalid, Op, Size, TensorType, ValueId, ensure, invalid};
 
 /// Reads a graph. It goes through a [`Builder`], so nodes of small constants are folded.
 pub fn parse(text: &str) -> Result<Graph, Invalid> {
     let mut tokens = tokenize(text)?;
     tokens.reverse();
     let mut parser = Parser { tokens, ..Parser::default() };
-    match parser.graph() {
+    let outputs = parser.graph().and_then(|outputs| {
+        ensure!(parser.tokens.is_empty(), "there is text after the graph");
+        Ok(outputs)
+    });
+    match outputs {
         Ok(outputs) => Ok(parser.builder.finish(outputs)),
         Err(cause) => Err(invalid!("line {}: {cause}", parser.line)),
     }
@@ -39,12 +44,28 @@ impl Parser {
         while !self.eat_word("return") {
             if self.eat_word("size") { self.size_definition()? } else { self.node()? }
         }
-        let outputs = self.items_until('}', |this| {
+        self.items_until('}', |this| {
             let (own_name, value) = this.operand()?;
             Ok((if this.eat_word("as") { this.name()?.1 } else { own_name }, value))
+        })
+    }
+
+    fn body(&mut self) -> Result<Body, Invalid> {
+        let outer_sizes = self.list('[', ']', |this| {
+            let name = this.name()?.1;
+            this.expect('=')?;
+            Ok((name, this.size()?))
         })?;
-        ensure!(self.tokens.is_empty(), "there is text after the graph");
-        Ok(outputs)
+        let closure = self.builder.body(|builder| {
+            let sizes = outer_sizes.into_iter().map(|(name, it)| (name, builder.capture_size(it)));
+            let sizes = sizes.collect();
+            let (tokens, own) = (take(&mut self.tokens), take(builder));
+            let mut inner = Self { tokens, builder: own, sizes, ..Self::default() };
+            let outputs = inner.graph();
+            (self.tokens, self.line, *builder) = (inner.tokens, inner.line, inner.builder);
+            Ok(outputs?.into_iter().map(|(_, value)| value).collect())
+        });
+        Ok(closure?.body)
     }
 
     fn input(&mut self) -> Result<(), Invalid> {
@@ -52,22 +73,29 @@ impl Parser {
         let (key, name) = self.name()?;
         self.expect(':')?;
         let element = self.element()?;
-        let axes = self.list('[', ']', |this| match this.next()? {
-            Token::Int(len @ 0..) => Ok(InputAxis::Fixed(len as usize)),
-            Token::Word(name) => Ok(InputAxis::Free(Some(name))),
+        let axes = self.list('[', ']', Self::next)?;
+        let shape = axes.into_iter().enumerate().map(|(axis, token)| match token {
+            Token::Int(len @ 0..) => Ok(Size::from(len as usize)),
+            Token::Word(name) => self.axis(axis, name),
             other => Err(invalid!("expected a length or a name, found {other:?}")),
-        })?;
-        let value = self.builder.input(&name, element, &axes)?;
-        for (axis, &size) in axes.into_iter().zip(&self.builder.ty(value).shape) {
-            if let InputAxis::Free(Some(name)) = axis {
-                ensure!(
-                    self.sizes.insert(name, size).is_none(),
-                    "each free axis needs its own name"
-                );
-            }
-        }
+        });
+        let ty = TensorType { element, shape: shape.collect::<Result<_, _>>()? };
+        ty.check_limits()?;
+        let value = self.builder.push_input(&name, ty);
         self.values.insert(key, value);
         Ok(())
+    }
+
+    /// A new free axis, unless a body knows the name from outside.
+    fn axis(&mut self, axis: usize, name: String) -> Result<Size, Invalid> {
+        if let Some(&known) = self.sizes.get(&name) {
+            let is_outer = self.builder.sizes.outer_symbols().any(|outer| outer == known);
+            ensure!(is_outer, "each free axis needs its own name");
+            return Ok(known);
+        }
+        let size = self.builder.free_axis(axis, Some(name.clone()));
+        self.sizes.insert(name, size);
+        Ok(size)
     }
 
     fn size_definition(&mut self) -> Result<(), Invalid> {
@@ -119,11 +147,14 @@ impl Parser {
         let name = self.name()?.1;
         let mut op = Op::from_name(&name).ok_or_else(|| invalid!("unknown operator `{name}`"))?;
         let mut operands = Vec::new();
-        if !matches!(op, Op::Iota(_) | Op::SizeList(_)) {
+        if self.is_at_operand() {
             operands.push(self.operand()?.1);
             while self.eat(',') {
                 operands.push(self.operand()?.1);
             }
+        }
+        if let (Op::ReadSizes(_), &[operand]) = (&op, &operands[..]) {
+            return self.read_sizes(operand);
         }
         let mut given = Vec::new();
         if self.eat('{') {
@@ -137,7 +168,38 @@ impl Parser {
             given.retain(|(own, value)| own != key || field.set(value).is_none());
         });
         ensure!(given.is_empty(), "`{name}` has no attribute `{}` of that kind", given[0].0);
+        while let Op::Control(control) = &mut op
+            && self.eat_word("body")
+        {
+            control.bodies.push(self.body()?);
+        }
         self.builder.add(op, &operands)
+    }
+
+    /// Whether a `%` follows that does not begin the next node.
+    fn is_at_operand(&self) -> bool {
+        let after_name = self.tokens.iter().nth_back(2).map(|(_, token)| token);
+        self.peek() == Some(&Token::Mark('%'))
+            && !matches!(after_name, Some(Token::Mark(':' | '=')))
+    }
+
+    /// The attributes of a `read_sizes`, whose `symbols` are new names.
+    fn read_sizes(&mut self, operand: ValueId) -> Result<ValueId, Invalid> {
+        let mut bounds = Bounds::ANY;
+        self.expect('{')?;
+        for (key, bound) in [("low", &mut bounds.low), ("high", &mut bounds.high)] {
+            if self.eat_word(key) {
+                self.expect('=')?;
+                bound.set(&self.attribute()?).ok_or_else(|| invalid!("expected a number"))?;
+                self.expect(',')?;
+            }
+        }
+        ensure!(self.eat_word("symbols") && self.eat('='), "expected `symbols`");
+        let names = self.list('[', ']', |this| Ok(this.name()?.1))?;
+        self.expect('}')?;
+        let symbols = self.builder.named_stage(operand, bounds, names.iter().cloned().map(Some))?;
+        self.sizes.extend(names.into_iter().zip(symbols));
+        Ok(ValueId(self.builder.nodes.len() - 1))
     }
 
     fn attribute(&mut self) -> Result<Attribute, Invalid> {

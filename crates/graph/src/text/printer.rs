@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::fmt::{self, Display};
 
 use super::lexer::{is_word, is_word_char};
-use crate::ops::Attribute;
+use crate::ops::{Attribute, Body};
 use crate::size::{Expr, ExprId, Polynomial};
 use crate::{Constant, Definition, Graph, Op, Size, TensorType};
 
@@ -19,12 +19,7 @@ impl Display for Graph {
             .iter()
             .map(|(_, value)| format!("{}: {}", names.values[value.0], names.ty(self.ty(*value))));
         writeln!(f, "graph({}) {{", list(inputs))?;
-        for &id in &names.calls {
-            if let Expr::Call(function, arguments) = self.sizes.expr(id) {
-                let arguments = list(arguments.iter().map(|&size| names.size(size)));
-                writeln!(f, "  size {} = {function}({arguments})", names.sizes[&id])?;
-            }
-        }
+        names.write_calls(f, 0)?;
         for (value, node) in self.nodes() {
             let (name, ty) = (&names.values[value.0], names.ty(&node.ty));
             match &node.definition {
@@ -37,6 +32,10 @@ impl Display for Graph {
                     let words = [op.name(), &operands, &names.attributes(op)];
                     let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
                     writeln!(f, "  {name}: {ty} = {}", words.join(" "))?;
+                    op.bodies().iter().try_for_each(|body| names.write_body(f, body))?;
+                    if let Op::ReadSizes(read) = op {
+                        names.write_calls(f, read.stage)?;
+                    }
                 }
             }
         }
@@ -52,7 +51,6 @@ pub(super) struct Names<'a> {
     values: Vec<String>,
     /// Symbols and calls. Polynomials are written out, as they cannot nest.
     sizes: HashMap<ExprId, String>,
-    calls: Vec<ExprId>,
 }
 
 impl<'a> Names<'a> {
@@ -62,13 +60,13 @@ impl<'a> Names<'a> {
             Definition::Input(position) => format!("%{}", quote(&graph.inputs[position].0)),
             _ => format!("%{}", numbers.next().unwrap_or(0)),
         });
-        let mut names =
-            Self { graph, values: values.collect(), sizes: HashMap::new(), calls: Vec::new() };
+        let mut names = Self { graph, values: values.collect(), sizes: HashMap::new() };
 
         let in_types = graph.nodes.iter().flat_map(|node| node.ty.shape.clone());
         let ops = graph.nodes().filter_map(|(value, _)| graph.producer(value));
-        let mut taken = HashSet::new();
-        for id in graph.sizes.parts_of(in_types.chain(ops.flat_map(|(op, _)| op.free_sizes()))) {
+        let used = in_types.chain(ops.flat_map(|(op, _)| op.free_sizes()));
+        let (mut taken, mut calls) = (HashSet::new(), 0..);
+        for id in graph.sizes.parts_of(used.chain(graph.sizes.outer_symbols())) {
             let name = match graph.sizes.expr(id) {
                 Expr::Polynomial(_) => continue,
                 Expr::Symbol(index) => {
@@ -83,10 +81,7 @@ impl<'a> Names<'a> {
                     }
                     name
                 }
-                Expr::Call(..) => {
-                    names.calls.push(id);
-                    format!("${}", names.calls.len() - 1)
-                }
+                Expr::Call(..) => format!("${}", calls.next().unwrap_or(0)),
             };
             names.sizes.insert(id, name);
         }
@@ -95,6 +90,28 @@ impl<'a> Names<'a> {
 
     pub fn ty(&self, ty: &TensorType) -> String {
         format!("{}[{}]", ty.element, list(ty.shape.iter().map(|&size| self.size(size))))
+    }
+
+    fn write_body(&self, f: &mut fmt::Formatter<'_>, body: &Body) -> fmt::Result {
+        let (graph, inner) = (&body.graph, Names::of(&body.graph));
+        let pairs = graph.sizes.outer_symbols().zip(&body.outer_sizes);
+        let pairs =
+            pairs.map(|(own, &outer)| format!("{} = {}", inner.size(own), self.size(outer)));
+        let text = if f.alternate() { format!("{graph:#}") } else { graph.to_string() };
+        writeln!(f, "    body[{}] {}", list(pairs), text.replace('\n', "\n    "))
+    }
+
+    /// Defines the calls that `stage` settles.
+    fn write_calls(&self, f: &mut fmt::Formatter<'_>, stage: usize) -> fmt::Result {
+        for id in self.graph.sizes.settled_by(stage) {
+            if let (Expr::Call(function, arguments), Some(name)) =
+                (self.graph.sizes.expr(*id), self.sizes.get(id))
+            {
+                let arguments = list(arguments.iter().map(|&size| self.size(size)));
+                writeln!(f, "  size {name} = {function}({arguments})")?;
+            }
+        }
+        Ok(())
     }
 
     fn attributes(&self, op: &Op) -> String {

@@ -25,7 +25,10 @@ pub(super) const OPERATORS: &[Operator] = &[
             node.lower_graph(b, if truth { "then_branch" } else { "else_branch" }, &[])
         })
     })
-    .note("Unless the condition is a constant, both branches must give the same ranks."),
+    .note(
+        "Branches that give different ranks need a constant condition, or one on shapes; \
+         a run in which the latter is false is refused.",
+    ),
     with_outputs("Loop", VARIADIC, &["body"], repeat)
         .note("A carried value may change its shape, but not its rank."),
     with_outputs("Scan", VARIADIC, SCAN, scan).note("At opset 8, `sequence_lens` is refused."),

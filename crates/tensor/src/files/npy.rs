@@ -14,7 +14,9 @@ use crate::{Element, ElementType, Tensor, TensorView};
 const MAX_HEADER_BYTES: usize = 10_000;
 
 /// Reads one array, in either byte order and either axis order.
-pub fn read(mut reader: impl Read) -> io::Result<Tensor> {
+///
+/// The reader holds at most `most_bytes`, so a header that promises more allocates nothing.
+pub fn read(mut reader: impl Read, most_bytes: u64) -> io::Result<Tensor> {
     let header = read_header(&mut reader)
         .map_err(|error| invalid(format!("not a valid .npy file: {error}")))?;
     let (element, endianness) = element_type(&header.dtype()).ok_or_else(|| {
@@ -26,13 +28,16 @@ pub fn read(mut reader: impl Read) -> io::Result<Tensor> {
         shape.reverse();
     }
 
+    let cut_short = || {
+        invalid(format!("the file is cut short: its header promises {element}{:?}", header.shape()))
+    };
+    if shape::byte_len(element, &shape).map_err(invalid)? as u64 > most_bytes {
+        return Err(cut_short());
+    }
     let mut tensor = Tensor::zeros(element, &shape).map_err(invalid)?;
     let bytes = tensor.view_mut().bytes;
     reader.read_exact(bytes).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => invalid(format!(
-            "the file is cut short: its header promises {element}{:?}",
-            header.shape()
-        )),
+        io::ErrorKind::UnexpectedEof => cut_short(),
         _ => error,
     })?;
     if endianness == Endianness::Big {

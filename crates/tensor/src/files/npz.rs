@@ -8,8 +8,12 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::{invalid, npy};
 use crate::{Tensor, TensorView};
 
+/// Deflate can shrink nothing further, so an archive that claims more is damaged.
+const MAX_DEFLATE_RATIO: u64 = 1032;
+
 /// Reads every array, with its key.
-pub fn read(reader: impl Read + Seek) -> io::Result<Vec<(String, Tensor)>> {
+pub fn read(mut reader: impl Read + Seek) -> io::Result<Vec<(String, Tensor)>> {
+    let mut bytes_left = reader.seek(io::SeekFrom::End(0))?.saturating_mul(MAX_DEFLATE_RATIO);
     let mut archive = ZipArchive::new(reader)
         .map_err(|error| invalid(format!("not a valid .npz file: {error}")))?;
     (0..archive.len())
@@ -18,7 +22,9 @@ pub fn read(reader: impl Read + Seek) -> io::Result<Vec<(String, Tensor)>> {
             let name = String::from_utf8_lossy(entry.name_raw());
             let key = name.strip_suffix(".npy").unwrap_or(&name).to_owned();
             let in_array = |error| invalid(format!("array `{key}`: {error}"));
-            let tensor = npy::read(&mut entry).map_err(in_array)?;
+            let most_bytes = entry.size().min(bytes_left);
+            let tensor = npy::read(&mut entry, most_bytes).map_err(in_array)?;
+            bytes_left -= tensor.view().as_bytes().len() as u64;
             // The checksum is tested only at the entry's end.
             io::copy(&mut entry, &mut io::sink()).map_err(in_array)?;
             Ok((key, tensor))
