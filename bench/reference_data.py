@@ -17,15 +17,25 @@ TOKEN_ID_RANGE = (1_000, 30_000)
 
 
 def write_reference_data(model: Model, folder: Path) -> None:
-    session = onnxruntime.InferenceSession(folder / MODEL_FILE, providers=["CPUExecutionProvider"])
-    for index, sizes in enumerate((model.benchmark, *model.further_tests)):
-        inputs = _make_inputs(session, sizes, np.random.default_rng(index))
-        if index == 0:
-            np.savez(folder / INPUTS_FILE, allow_pickle=False, **inputs)
+    session = _open(folder)
+    all_sizes = enumerate((model.benchmark, *model.further_tests))
+    feeds = [_make_inputs(session, sizes, np.random.default_rng(seed)) for seed, sizes in all_sizes]
+    np.savez(folder / INPUTS_FILE, allow_pickle=False, **feeds[0])
+    write_data_sets(folder, feeds)
+
+
+def write_data_sets(folder: Path, feeds: list[Tensors]) -> None:
+    session = _open(folder)
+    for index, feed in enumerate(feeds):
+        inputs = {declared.name: feed[declared.name] for declared in session.get_inputs()}
         data_set = folder / f"test_data_set_{index}"
         data_set.mkdir()
         _write_tensors(data_set, "input", inputs)
         _write_tensors(data_set, "output", _run(session, inputs))
+
+
+def _open(folder: Path) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(folder / MODEL_FILE, providers=["CPUExecutionProvider"])
 
 
 def _run(session: onnxruntime.InferenceSession, inputs: Tensors) -> Tensors:

@@ -9,6 +9,9 @@ from onnx import helper, numpy_helper
 
 from cases import TARGETS, run_cases, write_case
 
+# Each function that `recipe` has seen, with its lengths.
+RECIPES = []
+
 
 class Net:
     """A graph under construction. `net.Add(a, b)` adds a node and returns its output's name."""
@@ -83,6 +86,8 @@ def recipe(count, lengths=(1, 2, 5), peak_tol=1e-4):
     """
 
     def make_test(build):
+        RECIPES.append((build, lengths))
+
         def test(tmp_path):
             for seed in range(count):
                 net = Net(seed)

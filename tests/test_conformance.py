@@ -1,53 +1,43 @@
-"""ONNX's own operator tests. A case may be refused, but none may get another answer."""
+"""ONNX's own operator tests. None may get another answer, and only those listed may be refused."""
 
-import warnings
+from pathlib import Path
 
-import numpy as np
-import onnx
 import pytest
-from onnx.backend.test.case.node import collect_testcases
 
-from cases import TARGETS, run_cases, to_proto, write_case
+from cases import TARGETS, run_cases, write_case
+from published_cases import SUPPORTED_TYPES, element_types, frozen, published_cases
 
-# Raise these as operators are added.
-LEAST_PASSING = {"published": 926, "frozen": 1111}
+LINES = (Path(__file__).parent / "refused_cases.txt").read_text().splitlines()
+REFUSED = {line for line in LINES if line and not line.startswith("#")}
 
-# It counts taps beyond the padding in its divisor. ONNX Runtime does not, and neither does bayplan.
-DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
-
-
-def holds_only_tensors(case):
-    values = [*case.model.graph.input, *case.model.graph.output]
-    return all(value.type.HasField("tensor_type") for value in values)
+FORMS = {"published": lambda case: (case.model, case.data_sets), "frozen": frozen}
 
 
-def freeze(case):
-    """Makes every input but the first an initializer, as shapes and weights are in real models."""
-    model = onnx.ModelProto()
-    model.CopyFrom(case.model)
-    inputs, outputs = case.data_sets[0]
-    kept = 0 if model.graph.node[0].op_type in ("ConstantOfShape", "Range") else 1
-    for info, value in zip(model.graph.input[kept:], inputs[kept:], strict=True):
-        model.graph.initializer.append(to_proto(value))
-        model.graph.initializer[-1].name = info.name
-    return model, [(inputs[:kept], outputs)]
+def comparable_cases():
+    # Bernoulli's cases expect NumPy's random numbers.
+    return [case for case in published_cases() if not case.name.startswith("test_bernoulli")]
 
 
-@pytest.fixture(scope="module")
-def suites(tmp_path_factory):
-    roots = {name: tmp_path_factory.mktemp(name) for name in LEAST_PASSING}
-    np.random.seed(0)  # noqa: NPY002 - the generators draw from the global state.
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
-    for case in filter(holds_only_tensors, cases):
-        write_case(roots["published"] / case.name, case.model, case.data_sets)
-        write_case(roots["frozen"] / case.name, *freeze(case))
-    return roots
+@pytest.fixture(scope="module", params=FORMS)
+def suite(request, tmp_path_factory):
+    """The form, and a folder of cases for each tolerance that ONNX asks for."""
+    roots = {}
+    for case in comparable_cases():
+        tolerance = ("--rtol", str(case.rtol), "--atol", str(case.atol))
+        if tolerance not in roots:
+            roots[tolerance] = tmp_path_factory.mktemp(request.param)
+        write_case(roots[tolerance] / case.name, *FORMS[request.param](case))
+    return request.param, roots
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("suite", LEAST_PASSING)
-def test_no_case_is_wrong_and_none_stops_passing(suites, suite, target):
-    reports = run_cases(suites[suite], "--target", target)
-    assert [report.split(":")[0] for report in reports["FAILED"]] == [DISPUTED]
-    assert len(reports["ok"]) >= LEAST_PASSING[suite]
+def test_no_case_is_wrong_and_none_stops_passing(suite, target):
+    form, roots = suite
+    runs = [run_cases(root, "--target", target, *tolerance) for tolerance, root in roots.items()]
+    assert [report for run in runs for report in run["FAILED"]] == []
+
+    typed = {case.name for case in comparable_cases() if element_types(case) <= SUPPORTED_TYPES}
+    refused = typed - {name for run in runs for name in run["ok"]}
+    assert refused - REFUSED == set(), "these no longer pass"
+    if form == "published":
+        assert REFUSED - refused == set(), "these pass now, so take them off the list"

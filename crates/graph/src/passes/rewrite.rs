@@ -10,6 +10,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::remove_dead_code;
+use crate::ops::SizeList;
 use crate::{Builder, Definition, Graph, Op, TensorType, ValueId};
 
 /// The new graph so far. A rule sees its node's operands there, already rewritten.
@@ -23,6 +24,8 @@ pub(super) struct Candidate<'a> {
     pub op: &'a Op,
     pub operands: &'a [ValueId],
     pub ty: &'a TensorType,
+    /// How many operands and graph outputs refer to it.
+    pub readers: usize,
 }
 
 impl Rewriter {
@@ -31,6 +34,12 @@ impl Rewriter {
         let is_shared = self.readers.get(value.0).is_some_and(|&readers| readers > 1);
         let (op, operands) = self.producer(value).filter(|_| !is_shared)?;
         Some((op.clone(), operands.to_vec()))
+    }
+
+    /// Frees what a node holds, once nothing can read it any more.
+    pub fn discard(&mut self, value: ValueId) {
+        self.builder.graph.nodes[value.0].definition =
+            Definition::Op(SizeList::default().into(), Vec::new());
     }
 
     /// Adds a node that takes over from `absorbed`, under that node's origin.
@@ -74,7 +83,7 @@ pub(super) fn rewrite(
         let mut offer = None;
         if let Definition::Op(op, operands) = &mut node.definition {
             operands.iter_mut().for_each(|operand| *operand = replaced_by[operand.0]);
-            offer = rule(&mut cx, &Candidate { op, operands, ty: &node.ty });
+            offer = rule(&mut cx, &Candidate { op, operands, ty: &node.ty, readers });
         }
         let value = offer.filter(|&value| *cx.ty(value) == node.ty).unwrap_or_else(|| {
             cx.set_origin(node.origin);

@@ -1,0 +1,174 @@
+#!/usr/bin/env python3
+"""Builds published models of other families into bench/models/published/, in ONNX's test layout.
+
+They are checked against ONNX Runtime, and not timed.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# The libraries read these as they are imported.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import torch
+import transformers
+from huggingface_hub import hf_hub_download
+
+from catalog import MODEL_FILE, MODELS_DIR
+from reference_data import Tensors, write_data_sets
+
+PUBLISHED_DIR = MODELS_DIR / "published"
+
+
+def noise(*shape: int) -> Any:
+    return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
+
+
+def tokens(*shape: int, below: int = 30_000) -> Any:
+    return np.random.default_rng(shape).integers(1, below, size=shape, dtype=np.int64)
+
+
+def whisper_tiny(path: Path) -> list[Tensors]:
+    feeds = [
+        {"input_features": noise(batch, 80, 3000), "decoder_input_ids": tokens(batch, length)}
+        for batch, length in [(2, 5), (1, 1)]
+    ]
+    model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    return export(model, feeds, ["logits", "encoder_last_hidden_state"], path, use_cache=False)
+
+
+def wav2vec2_base(path: Path) -> list[Tensors]:
+    feeds = [{"input_values": noise(*shape)} for shape in [(2, 16_000), (1, 7_321)]]
+    model = transformers.Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h")
+    return export(model, feeds, ["logits"], path)
+
+
+def detr_resnet50(path: Path) -> list[Tensors]:
+    feeds = [{"pixel_values": noise(*shape)} for shape in [(2, 3, 256, 320), (1, 3, 301, 227)]]
+    model = transformers.DetrForObjectDetection.from_pretrained(
+        "facebook/detr-resnet-50", use_pretrained_backbone=False
+    )
+    return export(model, feeds, ["logits", "pred_boxes"], path)
+
+
+def t5_small(path: Path) -> list[Tensors]:
+    feeds = [
+        {"input_ids": tokens(batch, source), "decoder_input_ids": tokens(batch, target)}
+        for batch, source, target in [(2, 9, 5), (1, 40, 1), (3, 1, 17)]
+    ]
+    model = transformers.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small")
+    return export(model, feeds, ["logits"], path, use_cache=False)
+
+
+def dinov2_small(path: Path) -> list[Tensors]:
+    feeds = [{"pixel_values": noise(*shape)} for shape in [(2, 3, 224, 168), (1, 3, 98, 280)]]
+    model = transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+    return export(model, feeds, ["last_hidden_state"], path)
+
+
+def piper_ljspeech(path: Path) -> list[Tensors]:
+    file = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    shutil.copyfile(hf_hub_download("rhasspy/piper-voices", file), path)
+    # The two scales of noise are 0, since no two engines draw the same numbers.
+    scales = np.array([0, 1, 0], dtype=np.float32)
+    return [
+        {"input": tokens(1, count, below=60), "input_lengths": np.array([count]), "scales": scales}
+        for count in (25, 3)
+    ]
+
+
+def smollm2_q4(path: Path) -> list[Tensors]:
+    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    shutil.copyfile(hf_hub_download(repo, "onnx/model_q4.onnx"), path)
+    config = transformers.AutoConfig.from_pretrained(repo)
+    names = [
+        f"past_key_values.{layer}.{part}"
+        for layer in range(config.num_hidden_layers)
+        for part in ("key", "value")
+    ]
+    return [
+        {
+            "input_ids": tokens(1, count),
+            "attention_mask": np.ones((1, past + count), dtype=np.int64),
+            "position_ids": np.arange(past, past + count)[None],
+        }
+        | {name: noise(1, config.num_key_value_heads, past, config.head_dim) / 8 for name in names}
+        for count, past in [(12, 0), (1, 12)]
+    ]
+
+
+BUILDERS: dict[str, Callable[[Path], list[Tensors]]] = {
+    build.__name__.replace("_", "-"): build
+    for build in (
+        whisper_tiny,
+        wav2vec2_base,
+        detr_resnet50,
+        t5_small,
+        dinov2_small,
+        piper_ljspeech,
+        smollm2_q4,
+    )
+}
+
+
+class ByPosition(torch.nn.Module):
+    """A model whose named inputs and outputs are given and returned in order."""
+
+    def __init__(self, model: Any, inputs: list[str], outputs: list[str], **options: bool) -> None:
+        super().__init__()
+        self.model, self.inputs, self.outputs, self.options = model, inputs, outputs, options
+
+    def forward(self, *values: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results = self.model(**dict(zip(self.inputs, values, strict=True)), **self.options)
+        return tuple(results[name] for name in self.outputs)
+
+
+def export(
+    model: Any, feeds: list[Tensors], outputs: list[str], path: Path, **options: bool
+) -> list[Tensors]:
+    """Traces the first feed. The axes on which the feeds differ are left free."""
+    free_axes = {
+        name: {
+            axis: f"{name}_{axis}"
+            for axis, length in enumerate(example.shape)
+            if any(feed[name].shape[axis] != length for feed in feeds)
+        }
+        for name, example in feeds[0].items()
+    }
+    torch.onnx.export(
+        ByPosition(model, list(feeds[0]), outputs, **options).eval(),
+        tuple(torch.from_numpy(example) for example in feeds[0].values()),
+        path,
+        input_names=list(feeds[0]),
+        output_names=outputs,
+        dynamic_axes=free_axes,
+        opset_version=17,
+        dynamo=False,
+    )
+    return feeds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=BUILDERS, nargs="+", default=list(BUILDERS))
+    for name in parser.parse_args().only:
+        if (PUBLISHED_DIR / name).exists():
+            continue
+        print(f"{name}: building", file=sys.stderr)
+        # Renamed last, so that a model's folder is whole or absent.
+        staging = PUBLISHED_DIR / f".{name}.partial"
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir(parents=True)
+        write_data_sets(staging, BUILDERS[name](staging / MODEL_FILE))
+        staging.rename(PUBLISHED_DIR / name)
+
+
+if __name__ == "__main__":
+    main()
