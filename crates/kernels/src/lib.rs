@@ -1,4 +1,4 @@
-//! Vectorised, threaded `f32` kernels. They know nothing of graphs.
+//! Vectorised, threaded kernels. They know nothing of graphs.
 //!
 //! Every kernel writes into memory that it is given and allocates nothing. Threads share out the
 //! elements of a result and never one element's sum, so results do not depend on the thread count.
@@ -7,12 +7,16 @@
 //! This crate is internal to bayplan, and its API may change in any release.
 
 pub mod binary;
+pub mod cast;
 pub mod conv;
 pub mod copy;
 pub mod depthwise;
+pub mod exact;
 mod functions;
+pub mod integer_matmul;
 mod isa;
 pub mod matmul;
+pub mod packed_matmul;
 pub mod pool;
 pub mod product;
 pub mod reduce;

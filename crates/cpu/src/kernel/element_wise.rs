@@ -22,6 +22,7 @@ pub(super) fn vectorised(function: Unary) -> Option<unary::Function> {
         Unary::Neg => Function::Neg,
         Unary::Reciprocal => Function::Reciprocal,
         Unary::Relu => Function::Clamp { low: 0.0, high: f32::INFINITY },
+        Unary::Round => Function::Round,
         Unary::Sigmoid => Function::Sigmoid,
         Unary::Silu => Function::Silu,
         Unary::Sqrt => Function::Sqrt,
@@ -137,7 +138,7 @@ impl Kernel for Where {
 }
 
 /// Each operand's strides, broadcast to the result.
-fn strides<const N: usize>(inputs: &Inputs<'_>) -> [Strides; N] {
+pub(super) fn strides<const N: usize>(inputs: &Inputs<'_>) -> [Strides; N] {
     let result = inputs.shapes.result();
     std::array::from_fn(|position| broadcast_strides(&inputs.shapes.operand(position), &result))
 }

@@ -2,12 +2,15 @@
 //!
 //! A primitive or element type with no tuned kernel runs its reference, still in planned memory.
 
+mod cast;
 mod conv;
 mod copy;
 mod element_wise;
 mod epilogue;
+mod exact;
 mod matmul;
 mod pool;
+mod quantised;
 mod reduce;
 mod rows;
 
@@ -59,6 +62,12 @@ pub(crate) fn select(
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
         Op::Select(_) if is_f32(result) => Some(element_wise::select_where()),
+        Op::Cast(cast) => cast::select(graph.ty(operands[0]).element, cast.to),
+        Op::Binary(function) if !is_f32(graph.ty(operands[0])) => {
+            exact::select(*function, graph.ty(operands[0]).element)
+        }
+        Op::IntegerMatMul(product) => Some(Box::new(*product) as _),
+        Op::PackedMatMul(product) if is_f32(result) => Some(Box::new(*product) as _),
         _ if !is_f32(result) || !operands.iter().all(|&operand| is_f32(graph.ty(operand))) => None,
         Op::Unary(function) => element_wise::select_unary(*function),
         Op::Binary(function) => element_wise::select_binary(*function),

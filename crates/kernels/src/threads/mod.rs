@@ -2,11 +2,13 @@
 
 #![allow(unsafe_code)]
 
+mod blocks;
 mod pool;
 
 use std::io;
 use std::num::NonZeroUsize;
 
+pub(crate) use blocks::Block;
 use pool::Pool;
 
 /// Element-wise work is handed out in pieces of about this many elements: a few microseconds'

@@ -1,5 +1,21 @@
 //! Quantised operators.
 
+mod conv;
+mod gguf;
+pub(super) mod grid;
+mod layers;
+pub(super) mod linear;
+pub(super) mod packing;
+pub(super) mod products;
+mod window;
+
 use super::Operator;
 
-pub(super) const TABLES: &[&[Operator]] = &[];
+pub(super) const TABLES: &[&[Operator]] = &[
+    conv::OPERATORS,
+    gguf::OPERATORS,
+    layers::OPERATORS,
+    linear::OPERATORS,
+    packing::OPERATORS,
+    products::OPERATORS,
+];

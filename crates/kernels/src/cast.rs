@@ -1,0 +1,55 @@
+//! The conversions that quantised models make between `f32` and integers.
+
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, i32x16};
+
+use crate::Cpu;
+use crate::isa::vectorize;
+use crate::threads::CHUNK;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Integers<'a> {
+    U8(&'a [u8]),
+    I8(&'a [i8]),
+    I32(&'a [i32]),
+}
+
+pub fn to_floats(cpu: &Cpu, input: Integers<'_>, output: &mut [f32]) {
+    #[inline(always)]
+    fn convert<T: Copy + Into<i32>>(input: &[T], output: &mut [f32]) {
+        output.iter_mut().zip(input).for_each(|(y, &x)| *y = x.into() as f32);
+    }
+    cpu.threads.for_each_chunk(output, 2 * CHUNK, |start, chunk| {
+        vectorize!(cpu.isa, |_simd| match input {
+            Integers::U8(all) => convert(&all[start..], chunk),
+            Integers::I8(all) => convert(&all[start..], chunk),
+            Integers::I32(all) => convert(&all[start..], chunk),
+        });
+    });
+}
+
+/// Rounds towards zero, and wraps. What does not fit in `i32` gives any value.
+pub fn to_i32(cpu: &Cpu, input: &[f32], output: &mut [i32]) {
+    truncate(cpu, input, output, |whole| whole);
+}
+
+/// The low bytes of what [`to_i32`] gives, which serve for both `u8` and `i8`.
+pub fn to_bytes(cpu: &Cpu, input: &[f32], output: &mut [u8]) {
+    truncate(cpu, input, output, |whole| whole as u8);
+}
+
+fn truncate<T: Send>(cpu: &Cpu, input: &[f32], output: &mut [T], narrow: impl Fn(i32) -> T + Sync) {
+    cpu.threads.for_each_chunk(output, 2 * CHUNK, |start, chunk| {
+        let (vectors, rest) = input[start..][..chunk.len()].as_chunks::<16>();
+        let (results, last) = chunk.as_chunks_mut::<16>();
+        // `as` saturates, which keeps the compiler from vectorising it. It also makes 0 of NaN.
+        vectorize!(cpu.isa, |simd| {
+            for (result, x) in results.iter_mut().zip(vectors) {
+                let x = f32x16::load_array_ref(simd, x);
+                let whole: i32x16<_> = x.simd_eq(x).select(x, f32x16::splat(simd, 0.0)).to_int();
+                result.iter_mut().zip(whole.to_array()).for_each(|(y, whole)| *y = narrow(whole));
+            }
+        });
+        last.iter_mut().zip(rest).for_each(|(y, &x)| *y = narrow(x as i32));
+    });
+}

@@ -1,0 +1,63 @@
+//! Shares out rectangles of a stack of matrices.
+
+use std::marker::PhantomData;
+use std::ops::Range;
+
+use super::Threads;
+
+/// Some rows and columns of one matrix, which only one task writes.
+pub(crate) struct Block<'a, T> {
+    pub matrix: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    region: Region<'a, T>,
+}
+
+/// The memory of a [`Block`]. Its own lengths are private, so that safe code cannot widen it.
+struct Region<'a, T> {
+    corner: *mut T,
+    row_stride: usize,
+    height: usize,
+    width: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+impl<T> Block<'_, T> {
+    /// The block's part of its row `index`, counted from its first.
+    #[inline(always)]
+    pub fn row(&mut self, index: usize) -> &mut [T] {
+        let Region { corner, row_stride, height, width, .. } = self.region;
+        assert!(index < height);
+        // SAFETY: the row lies in the region, which lies in the output and overlaps no other.
+        unsafe { std::slice::from_raw_parts_mut(corner.add(index * row_stride), width) }
+    }
+}
+
+struct Shared<T>(*mut T);
+
+// SAFETY: each element is handed to one thread, which is what `Send` allows.
+unsafe impl<T: Send> Sync for Shared<T> {}
+
+impl Threads {
+    /// Cuts matrices of `[rows, columns]` into blocks of at most `[height, width]`, and calls `task`
+    /// on each.
+    pub(crate) fn for_each_block<T: Send>(
+        &self,
+        output: &mut [T],
+        [rows, columns]: [usize; 2],
+        [height, width]: [usize; 2],
+        task: impl Fn(Block<'_, T>) + Sync,
+    ) {
+        let Some(matrices) = output.len().checked_div(rows * columns) else { return };
+        let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));
+        let start = &Shared(output.as_mut_ptr());
+        self.0.run(matrices * down * across, &|index, _| {
+            let (matrix, top, left) =
+                (index / (down * across), index / across % down * height, index % across * width);
+            let (height, width) = (height.min(rows - top), width.min(columns - left));
+            let corner = start.0.wrapping_add((matrix * rows + top) * columns + left);
+            let region = Region { corner, row_stride: columns, height, width, borrow: PhantomData };
+            task(Block { matrix, rows: top..top + height, columns: left..left + width, region });
+        });
+    }
+}

@@ -1,0 +1,243 @@
+//! The attention operators of BERT, GPT-2 and encoder-decoder models.
+
+use bayplan_graph::ops::{Binary, Concat, Gather, MatMul, Unary};
+use bayplan_graph::size::Relation;
+use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
+use bayplan_tensor::ElementType;
+
+use crate::lower::quantised::grid::single;
+use crate::lower::quantised::products::{Factor, real_product};
+use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
+use crate::lower::transformers::masks::{Reach, is_before, per_entry, unless};
+use crate::lower::transformers::operands::{
+    add_bias, extend, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape,
+};
+use crate::lower::{Lowered, Operator, with_outputs};
+use crate::node::Node;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    // `rotary_embedding_dim` matters only with `do_rotary`, which is refused.
+    with_outputs(
+        "com.microsoft.Attention",
+        7,
+        &[
+            "do_rotary",
+            "mask_filter_value",
+            "num_heads",
+            "past_present_share_buffer",
+            "qkv_hidden_sizes",
+            "rotary_embedding_dim",
+            "scale",
+            "unidirectional",
+        ],
+        attention,
+    )
+    .note("`do_rotary`, `past_present_share_buffer` and masks with 4 axes are refused."),
+    with_outputs(
+        "com.microsoft.MultiHeadAttention",
+        10,
+        &["mask_filter_value", "num_heads", "scale", "unidirectional"],
+        multi_head_attention,
+    )
+    .note(
+        "Packed inputs with 5 axes, `past_sequence_length`, `cache_indirection` and the output \
+         `qk` are refused.",
+    ),
+    with_outputs(
+        "com.microsoft.QAttention",
+        9,
+        &[
+            "do_rotary",
+            "mask_filter_value",
+            "num_heads",
+            "past_present_share_buffer",
+            "scale",
+            "unidirectional",
+        ],
+        quantised_attention,
+    )
+    .note("`do_rotary`, `past_present_share_buffer` and masks with 4 axes are refused."),
+];
+
+/// The optional inputs that change the scores.
+struct Masks {
+    padding: Option<ValueId>,
+    bias: Option<ValueId>,
+}
+
+fn attention(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    refuse_inputs(node, &[(6, "past_sequence_length")])?;
+    shape_of::<2>(b, node.input(1)?, "weights")?;
+    let projected = b.add(MatMul::default(), &[node.input(0)?, node.input(1)?])?;
+    let projected = add_bias(b, projected, node.optional(2))?;
+    let masks = Masks { padding: node.optional(3), bias: node.optional(5) };
+    self_attention(b, node, projected, masks, node.optional(4))
+}
+
+fn quantised_attention(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    shape_of::<2>(b, node.input(1)?, "weight")?;
+    let factors = [Factor::of(node, 0, 6)?, Factor::of(node, 1, 7)?];
+    let scales = [single(b, node.input(3)?)?, node.input(4)?];
+    let projected = real_product(b, factors, scales, node.optional(2))?;
+    let masks = Masks { padding: node.optional(5), bias: None };
+    self_attention(b, node, projected, masks, node.optional(8))
+}
+
+/// `projected` has the queries, keys and values side by side, and `past` its keys above its values.
+fn self_attention(
+    b: &mut Builder,
+    node: &Node<'_>,
+    projected: ValueId,
+    masks: Masks,
+    past: Option<ValueId>,
+) -> Lowered<Vec<ValueId>> {
+    refuse_flags(node, &["do_rotary", "past_present_share_buffer"])?;
+    let [_, _, total] = shape_of(b, projected, "input")?;
+    let widths = match node.counts("qkv_hidden_sizes")?.as_deref() {
+        None => [b.sizes().floor_div(total, Size::Fixed(3)); 3],
+        Some(&[query, key, value]) => [query, key, value].map(Size::from),
+        Some(other) => return Err(invalid!("`qkv_hidden_sizes` is {other:?}, not three sizes")),
+    };
+    let heads = positive(node, "num_heads")?;
+    let [query, key, value] =
+        cut_rows(b, projected, widths)?.map(|x| split_heads(b, x, "input", heads));
+    let (query, memory) = (query?, Memory { key: key?, value: value? });
+
+    let past = past.map(|past| unstack(b, past)).transpose()?;
+    let (output, present) = attend(b, node, query, memory, past, masks)?;
+    if !node.has_output(1) {
+        return Ok(vec![output]);
+    }
+    let layer = [&[Size::ONE], &b.ty(present.key).shape[..]].concat();
+    let (key, value) = (b.reshape(present.key, layer.clone())?, b.reshape(present.value, layer)?);
+    Ok(vec![output, b.add(Concat { axis: 0 }, &[key, value])?])
+}
+
+fn unstack(b: &mut Builder, past: ValueId) -> Lowered<Memory> {
+    let [layers, ..] = shape_of::<5>(b, past, "past")?;
+    b.require("the first length of `past` and 2", layers, Relation::Equal, Size::Fixed(2))?;
+    Ok(Memory { key: pick(b, past, 0)?, value: pick(b, past, 1)? })
+}
+
+/// `x[index]`.
+fn pick(b: &mut Builder, x: ValueId, index: i64) -> Lowered {
+    let index = b.scalar(ElementType::I64, index)?;
+    b.add(Gather { axis: 0 }, &[x, index])
+}
+
+/// Cuts the last axis into parts of these widths, which must use all of it.
+pub(super) fn cut_rows(b: &mut Builder, x: ValueId, widths: [Size; 3]) -> Lowered<[ValueId; 3]> {
+    let (total, axis) = (row_len(b, x)?, b.ty(x).rank() - 1);
+    let (mut parts, mut start) = ([x; 3], Size::ZERO);
+    for (part, width) in parts.iter_mut().zip(widths) {
+        *part = b.narrow(x, axis, start, width)?;
+        start = b.sizes().add(start, width);
+    }
+    b.require("the packed width and that of Q, K and V", total, Relation::Equal, start)?;
+    Ok(parts)
+}
+
+fn multi_head_attention(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    refuse_inputs(node, &[(8, "past_sequence_length"), (9, "cache_indirection")])?;
+    let is_packed = node.inputs.iter().take(2).flatten().any(|&x| b.ty(x).rank() == 5);
+    ensure!(!is_packed, "packed queries, keys and values are not supported");
+    let (heads, inputs) =
+        (positive(node, "num_heads")?, [node.input(0)?, node.input(1)?, node.input(2)?]);
+
+    // Keys and values with an axis for their heads come from a cache, and have had their bias.
+    let is_cached = b.ty(inputs[1]).rank() == 4;
+    let mut biases = [None; 3];
+    if let Some(bias) = node.optional(3) {
+        let (hidden, mut value_width) = (row_len(b, inputs[0])?, row_len(b, inputs[2])?);
+        if is_cached {
+            value_width = b.sizes().mul(value_width, heads);
+        }
+        biases = cut_rows(b, bias, [hidden, hidden, value_width])?.map(Some);
+    }
+    let mut prepare = |index: usize, name| {
+        if is_cached && index > 0 {
+            let [batch, _, tokens, head_size] = shape_of(b, inputs[index], name)?;
+            return with_shape(b, inputs[index], name, &[batch, heads, tokens, head_size]);
+        }
+        let x = add_bias(b, inputs[index], biases[index])?;
+        split_heads(b, x, name, heads)
+    };
+    let (query, key, value) = (prepare(0, "query")?, prepare(1, "key")?, prepare(2, "value")?);
+
+    let past = Memory::past(node.optional(6), node.optional(7))?;
+    ensure!(!is_cached || past.is_none(), "keys with 4 axes cannot go with `past_key`");
+    let masks = Masks { padding: node.optional(4), bias: node.optional(5) };
+    let (output, present) = attend(b, node, query, Memory { key, value }, past, masks)?;
+    Ok(vec![output, present.key, present.value])
+}
+
+/// The output with its heads merged, and the keys and values after `past`.
+fn attend(
+    b: &mut Builder,
+    node: &Node<'_>,
+    query: ValueId,
+    memory: Memory,
+    past: Option<Memory>,
+    given: Masks,
+) -> Lowered<(ValueId, Memory)> {
+    let (present, past_len) = memory.after(b, past)?;
+    let ([batch, _, queries, _], keys) = (shape_of(b, query, "query")?, present.tokens(b)?);
+    let mut masks = Vec::from_iter(given.bias);
+    if let Some(mask) = given.padding {
+        let is_token = is_token(b, mask, batch, keys)?;
+        masks.push(unless(b, is_token, node.float("mask_filter_value")?.unwrap_or(-10_000.0))?);
+    }
+    if node.flag("unidirectional", false)? {
+        // A lone query sees every key, even where there are more new keys than one.
+        let is_alone = b.sizes().less(queries, Size::Fixed(2));
+        let first = b.sizes().select(is_alone, keys, past_len);
+        let first = b.size_scalar(first)?;
+        masks.extend(Reach::CAUSAL.masks(b, first, [queries, keys])?);
+    }
+    let attention = Attention { scale: scale(node)?, masks, ..Attention::default() };
+    let output = attention.attend(b, query, present)?.output;
+    let output = merge_heads(b, output)?;
+    Ok((b.cast(output, b.ty(query).element)?, present))
+}
+
+/// In this domain, a scale of 0 asks for the default.
+pub(super) fn scale(node: &Node<'_>) -> Lowered<Option<f64>> {
+    Ok(node.float("scale")?.filter(|&scale| scale != 0.0))
+}
+
+/// Which keys are not padding, from any of the forms that a mask can have.
+fn is_token(b: &mut Builder, mask: ValueId, batch: Size, keys: Size) -> Lowered {
+    let ty = b.ty(mask).clone();
+    ensure!(ty.element.is_integer(), "the mask must hold integers, but is {ty}");
+    let shape = match ty.shape[..] {
+        [len] => return is_between_bounds(b, mask, len, batch, keys),
+        [entries, keys] => vec![entries, Size::ONE, Size::ONE, keys],
+        [entries, queries, keys] => vec![entries, Size::ONE, queries, keys],
+        _ => return Err(invalid!("the mask is {ty}, but must have 1 to 3 axes")),
+    };
+    let (flags, zero) = (b.reshape(mask, shape)?, b.scalar(ty.element, 0_i64)?);
+    b.binary(Binary::Less, zero, flags)
+}
+
+/// `bounds` has each batch entry's end, and may go on with each one's start.
+fn is_between_bounds(
+    b: &mut Builder,
+    bounds: ValueId,
+    len: Size,
+    batch: Size,
+    keys: Size,
+) -> Lowered {
+    let (both, starts_len) = (b.sizes().add(batch, batch), b.sizes().sub(len, batch));
+    let has_starts = b.sizes().differ(len, batch);
+    let expected = b.sizes().mul(has_starts, batch);
+    b.require("the starts in a mask and the batch size", starts_len, Relation::Equal, expected)?;
+    let bounds = extend(b, bounds, 0, both, 0.0)?;
+    let mut is_before_bound = |offset| {
+        let bound = b.narrow(bounds, 0, offset, batch)?;
+        let bound = per_entry(b, bound, "mask", batch)?;
+        is_before(b, keys, bound)
+    };
+    let (before_end, before_start) = (is_before_bound(Size::ZERO)?, is_before_bound(batch)?);
+    let from_start = b.unary(Unary::Not, before_start)?;
+    b.binary(Binary::And, from_start, before_end)
+}

@@ -1,0 +1,117 @@
+//! Activations, and products fused with what is around them. The passes fuse them again.
+
+use bayplan_graph::ops::{Binary, Unary};
+use bayplan_graph::{Builder, ValueId, ensure, invalid};
+
+use crate::lower::transformers::operands::{add_bias, lower_as, with_shape};
+use crate::lower::{Lowered, Operator, move_axis, operator};
+use crate::node::Node;
+
+const ACTIVATIONS: &str =
+    "The activations are Relu, Sigmoid, Tanh, LeakyRelu, HardSigmoid and Clip.";
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("com.microsoft.BiasGelu", 2, &[], |b, node| gelu(b, node, Unary::Gelu)),
+    operator("com.microsoft.FastGelu", 2, &[], |b, node| gelu(b, node, Unary::GeluTanh)),
+    operator(
+        "com.microsoft.FusedConv",
+        4,
+        &[
+            "activation",
+            "activation_params",
+            "auto_pad",
+            "dilations",
+            "group",
+            "kernel_shape",
+            "pads",
+            "strides",
+        ],
+        fused_conv,
+    )
+    .note(ACTIVATIONS),
+    operator(
+        "com.microsoft.FusedGemm",
+        3,
+        &["activation", "activation_alpha", "activation_beta", "alpha", "beta", "transA", "transB"],
+        fused_gemm,
+    )
+    .note(ACTIVATIONS),
+    operator(
+        "com.microsoft.FusedMatMul",
+        2,
+        &["alpha", "transA", "transB", "transBatchA", "transBatchB"],
+        fused_matmul,
+    ),
+    operator("com.microsoft.Gelu", 1, &[], |b, node| gelu(b, node, Unary::Gelu)),
+    operator("com.microsoft.QuickGelu", 1, &["alpha"], quick_gelu),
+];
+
+fn gelu(b: &mut Builder, node: &Node<'_>, function: Unary) -> Lowered {
+    let x = add_bias(b, node.input(0)?, node.optional(1))?;
+    b.unary(function, x)
+}
+
+fn quick_gelu(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let x = node.input(0)?;
+    let scaled = b.binary_scalar(Binary::Mul, x, node.float("alpha")?.unwrap_or(1.702))?;
+    let gate = b.unary(Unary::Sigmoid, scaled)?;
+    b.binary(Binary::Mul, x, gate)
+}
+
+fn fused_matmul(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let mut factor = |index, swaps_matrix, swaps_batch| -> Lowered {
+        let mut x = node.input(index)?;
+        let rank = b.ty(x).rank();
+        ensure!(b.ty(x).element.is_float(), "expected floats, found {}", b.ty(x));
+        if node.flag(swaps_batch, false)? {
+            ensure!(rank >= 3, "`{swaps_batch}` needs a batch axis, and {} has none", b.ty(x));
+            x = b.transpose(x, &move_axis(rank, 0, rank - 2))?;
+        }
+        if node.flag(swaps_matrix, false)? && rank >= 2 {
+            x = b.transpose(x, &move_axis(rank, rank - 2, rank - 1))?;
+        }
+        Ok(x)
+    };
+    let factors = [factor(0, "transA", "transBatchA")?, factor(1, "transB", "transBatchB")?];
+    let product = lower_as(b, node, "MatMul", &factors)?;
+    b.binary_scalar(Binary::Mul, product, node.float("alpha")?.unwrap_or(1.0))
+}
+
+fn fused_conv(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let mut y = lower_as(b, node, "Conv", &with_bias(node)?)?;
+    if let Some(residual) = node.optional(3) {
+        let residual = with_shape(b, residual, "Z", &b.ty(y).shape.clone())?;
+        y = b.binary(Binary::Add, y, residual)?;
+    }
+    let parameters = node.floats("activation_params")?.unwrap_or_default();
+    activate(b, node, y, &parameters.iter().copied().map(f64::from).collect::<Vec<_>>())
+}
+
+fn fused_gemm(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let y = lower_as(b, node, "Gemm", &with_bias(node)?)?;
+    let (alpha, beta) = (node.float("activation_alpha")?, node.float("activation_beta")?);
+    ensure!(alpha.is_some() || beta.is_none(), "`activation_alpha` is missing");
+    activate(b, node, y, &alpha.into_iter().chain(beta).collect::<Vec<_>>())
+}
+
+/// A product's two factors, and its bias if it has one.
+fn with_bias(node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    Ok([node.input(0)?, node.input(1)?].into_iter().chain(node.optional(2)).collect())
+}
+
+fn activate(b: &mut Builder, node: &Node<'_>, x: ValueId, parameters: &[f64]) -> Lowered {
+    match (&*node.text("activation")?.unwrap_or_default(), parameters) {
+        ("", []) => Ok(x),
+        ("Relu", []) => b.unary(Unary::Relu, x),
+        ("Sigmoid", []) => b.unary(Unary::Sigmoid, x),
+        ("Tanh", []) => b.unary(Unary::Tanh, x),
+        ("LeakyRelu", &[slope]) => b.unary(Unary::LeakyRelu { slope }, x),
+        ("Clip", &[low, high]) if low <= high => b.unary(Unary::Clip { low, high }, x),
+        ("HardSigmoid", &[slope, offset]) => {
+            let scaled = b.binary_scalar(Binary::Mul, x, slope)?;
+            let shifted = b.binary_scalar(Binary::Add, scaled, offset)?;
+            b.unary(Unary::Clip { low: 0.0, high: 1.0 }, shifted)
+        }
+        (name, _) => Err(invalid!("the activation `{name}` with {parameters:?} is not supported")),
+    }
+}

@@ -1,0 +1,215 @@
+//! GroupQueryAttention, the attention of decoder-only language models.
+//!
+//! Each batch entry has its own length, so its new tokens go to their own place in the cache.
+
+use bayplan_graph::ops::{Binary, Concat, Gather, Iota, Select};
+use bayplan_graph::size::Relation;
+use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
+use bayplan_tensor::ElementType;
+
+use super::attention::{cut_rows, scale};
+use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
+use crate::lower::transformers::masks::{HIDDEN, Reach, is_before, per_entry, unless};
+use crate::lower::transformers::operands::{
+    extend, multiples, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape, zeros,
+};
+use crate::lower::transformers::rotary::Rotation;
+use crate::lower::{Lowered, Operator, with_outputs};
+use crate::node::Node;
+
+// The epsilons matter only with the norms' weights, which are refused.
+pub(super) const OPERATORS: &[Operator] = &[with_outputs(
+    "com.microsoft.GroupQueryAttention",
+    17,
+    &[
+        "causal",
+        "do_rotary",
+        "k_norm_epsilon",
+        "k_quant_type",
+        "kv_cache_bit_width",
+        "kv_num_heads",
+        "local_window_size",
+        "num_heads",
+        "q_norm_epsilon",
+        "qk_norm_epsilon",
+        "qk_output",
+        "rotary_interleaved",
+        "scale",
+        "sliding_window_cache",
+        "smooth_softmax",
+        "softcap",
+        "v_quant_type",
+    ],
+    group_query_attention,
+)
+.note(
+    "Quantised and sliding caches, norms of Q and K, `query_seqlens` and `qk_output` are refused, \
+     and the cache is copied rather than updated in place.",
+)];
+
+const UNSUPPORTED_INPUTS: &[(usize, &str)] = &[
+    (12, "k_scale"),
+    (13, "v_scale"),
+    (14, "q_norm_weight"),
+    (15, "k_norm_weight"),
+    (16, "query_seqlens"),
+];
+
+fn group_query_attention(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    refuse_inputs(node, UNSUPPORTED_INPUTS)?;
+    refuse_flags(node, &["kv_cache_bit_width", "qk_output", "sliding_window_cache"])?;
+    node.choice("k_quant_type", &[("NONE", ())])?;
+    node.choice("v_quant_type", &[("NONE", ())])?;
+
+    let (mut query, mut new) = heads(b, node)?;
+    let [batch, heads, tokens, _] = shape_of(b, query, "query")?;
+    let past = Memory::past(node.optional(3), node.optional(4))?;
+    let cache = Cache::new(b, node, past, batch, tokens)?;
+    if node.flag("do_rotary", false)? {
+        let rotation = rotation(b, node, &cache)?;
+        (query, new.key) = (rotation.apply(b, query)?, rotation.apply(b, new.key)?);
+    }
+    let present = Memory {
+        key: cache.append(b, past.map(|past| past.key), new.key, "past_key")?,
+        value: cache.append(b, past.map(|past| past.value), new.value, "past_value")?,
+    };
+
+    let sinks = match node.optional(11) {
+        Some(sinks) => Some(with_shape(b, sinks, "head_sink", &[heads])?),
+        None if node.flag("smooth_softmax", false)? => Some(zeros(b, ElementType::F32, &[heads])?),
+        None => None,
+    };
+    let attention = Attention {
+        scale: scale(node)?,
+        softcap: node.float("softcap")?.unwrap_or(0.0),
+        masks: masks(b, node, &cache)?,
+        sinks,
+        softmax_element: None,
+    };
+    let output = attention.attend(b, query, present)?.output;
+    let output = merge_heads(b, output)?;
+    Ok(vec![b.cast(output, b.ty(query).element)?, present.key, present.value])
+}
+
+/// The queries, and the new keys and values, which the first input may hold too.
+fn heads(b: &mut Builder, node: &Node<'_>) -> Lowered<(ValueId, Memory)> {
+    let (heads, shared) = (positive(node, "num_heads")?, positive(node, "kv_num_heads")?);
+    let [query, key, value] = if node.optional(1).or(node.optional(2)).is_some() {
+        [node.input(0)?, node.input(1)?, node.input(2)?]
+    } else {
+        let (packed, counts) = (node.input(0)?, [heads, shared, shared]);
+        let (width, sizes) = (row_len(b, packed)?, b.sizes());
+        let all_heads = counts.iter().fold(Size::ZERO, |sum, &count| sizes.add(sum, count));
+        let head_size = sizes.floor_div(width, all_heads);
+        let widths = counts.map(|count| sizes.mul(count, head_size));
+        cut_rows(b, packed, widths)?
+    };
+    let query = split_heads(b, query, "query", heads)?;
+    let (key, value) =
+        (split_heads(b, key, "key", shared)?, split_heads(b, value, "value", shared)?);
+    Ok((query, Memory { key, value }))
+}
+
+/// Where the tokens are in the cache.
+struct Cache {
+    batch: Size,
+    /// The new tokens, counting any padding.
+    tokens: Size,
+    /// The cache's length before and after this step.
+    past_capacity: Size,
+    capacity: Size,
+    /// For each batch entry, where its new tokens start, and where those that are not padding end.
+    starts: ValueId,
+    ends: ValueId,
+}
+
+impl Cache {
+    fn new(
+        b: &mut Builder,
+        node: &Node<'_>,
+        past: Option<Memory>,
+        batch: Size,
+        tokens: Size,
+    ) -> Lowered<Self> {
+        let total = b.read_length(node.input(6)?);
+        let total = total.map_err(|cause| invalid!("`total_sequence_length`: {cause}"))?;
+        b.require("`total_sequence_length`", total, Relation::AtLeast, tokens)?;
+        let past_capacity = past.map_or(Ok(Size::ZERO), |past| past.tokens(b))?;
+        let capacity = b.sizes().max(past_capacity, total);
+
+        // Exporters give these the shape `[batch, 1]` as well.
+        let lasts = b.reshape(node.input(5)?, vec![batch])?;
+        let lasts = per_entry(b, lasts, "seqlens_k", batch)?;
+        let ends = b.binary_scalar(Binary::Add, lasts, 1_i64)?;
+        let count = b.size_scalar(tokens)?;
+        let starts = b.binary(Binary::Sub, ends, count)?;
+        // Only a prompt can have fewer tokens than that, and it starts the cache.
+        let starts = b.binary_scalar(Binary::Max, starts, 0_i64)?;
+
+        // Looking the starts up among those that fit fails a run in which one does not.
+        let room = b.sizes().sub(capacity, tokens);
+        let latest = b.sizes().min(room, past_capacity);
+        let len = b.sizes().add(latest, Size::ONE);
+        let fitting = b.add(Iota { len }, &[])?;
+        let starts = b.add(Gather { axis: 0 }, &[fitting, starts])?;
+        Ok(Self { batch, tokens, past_capacity, capacity, starts, ends })
+    }
+
+    /// Each entry's past up to its start, then its new tokens, and then zeros.
+    fn append(&self, b: &mut Builder, past: Option<ValueId>, new: ValueId, name: &str) -> Lowered {
+        let [_, heads, _, head_size] = shape_of(b, new, name)?;
+        let shape = |tokens| [self.batch, heads, tokens, head_size];
+        let past = past.map(|past| with_shape(b, past, name, &shape(self.past_capacity)));
+        let mut parts = Vec::from_iter(past.transpose()?);
+        parts.push(with_shape(b, new, "key", &shape(self.tokens))?);
+        parts.push(zeros(b, b.ty(new).element, &shape(Size::ONE))?);
+        let sources = b.add(Concat { axis: 2 }, &parts)?;
+
+        let [_, _, len, _] = shape_of(b, sources, name)?;
+        let slots = multiples(b, Size::ONE, &[self.capacity, Size::ONE])?;
+        let (first_new, count) = (b.size_scalar(self.past_capacity)?, b.size_scalar(self.tokens)?);
+        let is_past = b.binary(Binary::Less, slots, self.starts)?;
+        let token = b.binary(Binary::Sub, slots, self.starts)?;
+        let token = b.binary(Binary::Min, token, count)?;
+        let from_new = b.binary(Binary::Add, token, first_new)?;
+        let within_head = b.add(Select, &[is_past, slots, from_new])?;
+        let head_starts = multiples(b, len, &[self.batch, heads, Size::ONE, Size::ONE])?;
+        let picked = b.binary(Binary::Add, head_starts, within_head)?;
+
+        let rows = b.sizes().product(&[self.batch, heads, len]);
+        let sources = b.reshape(sources, vec![rows, head_size])?;
+        let present = b.add(Gather { axis: 0 }, &[sources, picked])?;
+        b.reshape(present, shape(self.capacity).to_vec())
+    }
+}
+
+fn rotation(b: &mut Builder, node: &Node<'_>, cache: &Cache) -> Lowered<Rotation> {
+    let positions = match node.optional(9) {
+        Some(positions) => positions,
+        None => {
+            let starts = b.reshape(cache.starts, vec![cache.batch, Size::ONE])?;
+            let steps = b.add(Iota { len: cache.tokens }, &[])?;
+            b.binary(Binary::Add, starts, steps)?
+        }
+    };
+    let interleaved = node.flag("rotary_interleaved", false)?;
+    Rotation::at(b, [node.input(7)?, node.input(8)?], positions, interleaved)
+}
+
+fn masks(b: &mut Builder, node: &Node<'_>, cache: &Cache) -> Lowered<Vec<ValueId>> {
+    let (is_causal, window) = (node.flag("causal", true)?, node.int("local_window_size")?);
+    let window = window.filter(|&size| size != -1);
+    let is_valid = window.is_none_or(|size| size > 0 && is_causal);
+    ensure!(is_valid, "`local_window_size` must be -1, or else positive and with `causal`");
+
+    let is_token = is_before(b, cache.capacity, cache.ends)?;
+    let mut masks = vec![unless(b, is_token, HIDDEN)?];
+    // The window counts the query's own token.
+    let reach = Reach { back: window.map(|size| size - 1), ahead: is_causal.then_some(0) };
+    masks.extend(reach.masks(b, cache.starts, [cache.tokens, cache.capacity])?);
+    if let Some(bias) = node.optional(10) {
+        shape_of::<4>(b, bias, "attention_bias")?;
+        masks.push(extend(b, bias, 3, cache.capacity, 0.0)?);
+    }
+    Ok(masks)
+}

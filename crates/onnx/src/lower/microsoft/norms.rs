@@ -1,0 +1,136 @@
+//! Layer norms, fused with the sums and look-ups before them.
+
+use bayplan_graph::ops::{Binary, Gather, Normalize, Reduce, Reduction, Unary};
+use bayplan_graph::{Builder, Size, ValueId, ensure};
+use bayplan_tensor::ElementType;
+
+use crate::lower::transformers::operands::{
+    add_bias, lower_as, multiples, require_broadcast, row_len, shape_of, with_shape, zeros,
+};
+use crate::lower::{Lowered, Operator, with_outputs};
+use crate::node::Node;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    // ONNX Runtime writes this one in the default domain.
+    with_outputs("SimplifiedLayerNormalization", 2, &["axis", "epsilon", "stash_type"], rms_norm),
+    // `mask_index_type` only tells shape inference whether to expect the second output.
+    with_outputs(
+        "com.microsoft.EmbedLayerNormalization",
+        9,
+        &["epsilon", "mask_index_type"],
+        embed,
+    ),
+    with_outputs("com.microsoft.SkipLayerNormalization", 5, &["epsilon"], |b, node| {
+        skip_norm(b, node, true, node.optional(3), node.optional(4))
+    }),
+    with_outputs("com.microsoft.SkipSimplifiedLayerNormalization", 4, &["epsilon"], |b, node| {
+        skip_norm(b, node, false, None, node.optional(3))
+    }),
+];
+
+fn rms_norm(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    let x = node.input(0)?;
+    let y = lower_as(b, node, "RMSNormalization", &[x, node.input(1)?])?;
+    let (first_axis, epsilon) = (node.axis(-1, b.ty(x).rank())?, node.float("epsilon")?);
+    let [_, gain] = statistics(b, x, first_axis, false, epsilon.unwrap_or(1e-5))?;
+    Ok(vec![y, gain])
+}
+
+fn skip_norm(
+    b: &mut Builder,
+    node: &Node<'_>,
+    center: bool,
+    beta: Option<ValueId>,
+    bias: Option<ValueId>,
+) -> Lowered<Vec<ValueId>> {
+    let (x, skip) = (node.input(0)?, node.input(1)?);
+    let shape = b.ty(x).shape.clone();
+    require_broadcast(b, skip, "skip", &shape)?;
+    // The bias goes first, so that the product before it can take over both sums.
+    let biased = add_bias(b, x, bias)?;
+    let sum = b.binary(Binary::Add, biased, skip)?;
+    let sum = b.reshape(sum, shape)?;
+    let y = layer_norm(b, node, sum, center, node.input(2)?, beta)?;
+    let [mean, gain] = statistics(b, sum, b.ty(sum).rank() - 1, center, epsilon(node)?)?;
+    Ok(vec![y, mean, gain, sum])
+}
+
+fn embed(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    let words = node.input(0)?;
+    let shape @ [batch, tokens] = shape_of(b, words, "input_ids")?;
+    let [_, hidden] = shape_of(b, node.input(2)?, "word_embedding")?;
+    let look_up = |b: &mut Builder, index, name, ids| {
+        let [entries, _] = shape_of(b, node.input(index)?, name)?;
+        let table = with_shape(b, node.input(index)?, name, &[entries, hidden])?;
+        b.add(Gather { axis: 0 }, &[table, ids])
+    };
+    let positions = node.optional(8).map_or_else(|| multiples(b, Size::ONE, &[tokens]), Ok)?;
+    require_broadcast(b, positions, "position_ids", &shape)?;
+    let terms =
+        [look_up(b, 2, "word_embedding", words)?, look_up(b, 3, "position_embedding", positions)?];
+    let mut sum = b.add(Binary::Add, &terms)?;
+    let is_paired = node.optional(1).is_some() == node.optional(4).is_some();
+    ensure!(is_paired, "`segment_ids` and `segment_embedding` go together");
+    if let Some(segments) = node.optional(1) {
+        let segments = with_shape(b, segments, "segment_ids", &shape)?;
+        let term = look_up(b, 4, "segment_embedding", segments)?;
+        sum = b.binary(Binary::Add, sum, term)?;
+    }
+    let y = layer_norm(b, node, sum, true, node.input(5)?, Some(node.input(6)?))?;
+
+    let lengths = match node.optional(7) {
+        Some(mask) => {
+            let mask = with_shape(b, mask, "mask", &shape)?;
+            let is_token = b.binary_scalar(Binary::Equal, mask, 1_i64)?;
+            let ones = b.cast(is_token, ElementType::I32)?;
+            let counts = b.add(Reduce { function: Reduction::Sum, axes: vec![1] }, &[ones])?;
+            b.reshape(counts, vec![batch])?
+        }
+        None => zeros(b, ElementType::I32, &[batch])?,
+    };
+    Ok(vec![y, lengths, sum])
+}
+
+fn epsilon(node: &Node<'_>) -> Lowered<f64> {
+    Ok(node.float("epsilon")?.unwrap_or(1e-12))
+}
+
+fn layer_norm(
+    b: &mut Builder,
+    node: &Node<'_>,
+    x: ValueId,
+    center: bool,
+    gamma: ValueId,
+    beta: Option<ValueId>,
+) -> Lowered {
+    let row = [row_len(b, x)?];
+    let mut operands = vec![x, with_shape(b, gamma, "gamma", &row)?];
+    operands.extend(beta.map(|beta| with_shape(b, beta, "beta", &row)).transpose()?);
+    b.add(
+        Normalize { center, epsilon: epsilon(node)?, scale: true, bias: beta.is_some() },
+        &operands,
+    )
+}
+
+/// What a norm over the axes from `first_axis` on subtracts, and what it then multiplies by.
+fn statistics(
+    b: &mut Builder,
+    x: ValueId,
+    first_axis: usize,
+    center: bool,
+    epsilon: f64,
+) -> Lowered<[ValueId; 2]> {
+    let average =
+        Reduce { function: Reduction::Mean, axes: (first_axis..b.ty(x).rank()).collect() };
+    let x = b.cast(x, ElementType::F32)?;
+    let mut mean = b.add(average.clone(), &[x])?;
+    if !center {
+        mean = zeros(b, ElementType::F32, &b.ty(mean).shape.clone())?;
+    }
+    let centered = b.binary(Binary::Sub, x, mean)?;
+    let squares = b.binary(Binary::Mul, centered, centered)?;
+    let variance = b.add(average, &[squares])?;
+    let variance = b.binary_scalar(Binary::Add, variance, epsilon)?;
+    let deviation = b.unary(Unary::Sqrt, variance)?;
+    Ok([mean, b.unary(Unary::Reciprocal, deviation)?])
+}

@@ -1,0 +1,102 @@
+//! Quantising and dequantising, per tensor, per axis and in blocks.
+
+use bayplan_graph::ops::{Binary, Gather, Iota};
+use bayplan_graph::{Builder, Size, ValueId, ensure};
+use bayplan_tensor::ElementType;
+
+use super::grid::{Grid, single};
+use crate::lower::transformers::operands::{require_broadcast, with_shape};
+use crate::lower::{Lowered, Operator, operator, with_outputs};
+use crate::node::Node;
+use crate::tensors::element_type;
+
+pub(super) const OPERATORS: &[Operator] = &[
+    operator("DequantizeLinear", 3, &["axis", "block_size", "output_dtype"], dequantize),
+    with_outputs("DynamicQuantizeLinear", 1, &[], dynamic_quantize),
+    // `saturate` affects only 8-bit floats, and those types are refused.
+    operator(
+        "QuantizeLinear",
+        3,
+        &["axis", "block_size", "output_dtype", "precision", "saturate"],
+        quantize,
+    )
+    .note("As in ONNX Runtime, half floats are divided in `f32`, unless `precision` is set."),
+    operator("com.microsoft.DequantizeLinear", 3, &["axis"], dequantize),
+    operator("com.microsoft.QuantizeLinear", 3, &["axis"], quantize),
+];
+
+fn dequantize(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let grid = grid(b, node)?;
+    let to = type_attribute(node, "output_dtype")?.unwrap_or(b.ty(grid.scale).element);
+    ensure!(to.is_float(), "dequantising to {to} is not supported");
+    let real = grid.dequantize(b, node.input(0)?)?;
+    b.cast(real, to)
+}
+
+fn quantize(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let (x, grid) = (node.input(0)?, grid(b, node)?);
+    let to = type_attribute(node, "output_dtype")?.unwrap_or(grid.element_or(b, ElementType::U8));
+    let Some(precision) = type_attribute(node, "precision")? else {
+        return grid.quantize(b, x, to);
+    };
+    ensure!(precision.is_float(), "`precision` is {precision}, but must be a float type");
+    // Only a cast rounds to a half type, so the quotient is computed wide and then cast.
+    let rounded = |b: &mut Builder, x| {
+        let narrow = b.cast(x, precision)?;
+        b.cast(narrow, if precision.bits() < 32 { ElementType::F32 } else { precision })
+    };
+    let (x, scale) = (rounded(b, x)?, rounded(b, grid.scale)?);
+    let steps = b.binary(Binary::Div, x, scale)?;
+    let steps = rounded(b, steps)?;
+    grid.round(b, steps, to)
+}
+
+fn dynamic_quantize(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    let x = node.input(0)?;
+    let grid = Grid::spanning(b, x)?;
+    let codes = grid.quantize(b, x, ElementType::U8)?;
+    Ok([codes, grid.scale].into_iter().chain(grid.zero).collect())
+}
+
+/// An attribute that names a type, where 0 is the same as none.
+pub(super) fn type_attribute(node: &Node<'_>, name: &str) -> Lowered<Option<ElementType>> {
+    node.int(name)?.filter(|&code| code != 0).map(element_type).transpose()
+}
+
+/// The node's scale and zero point, made to broadcast to its first input.
+fn grid(b: &mut Builder, node: &Node<'_>) -> Lowered<Grid> {
+    let shape = b.ty(node.input(0)?).shape.clone();
+    let block_size = node.int("block_size")?.unwrap_or(0);
+    ensure!(block_size >= 0, "`block_size` is {block_size}, but cannot be negative");
+    Grid::of(node, 1)?.map(|part| {
+        let ty = b.ty(part).clone();
+        if ty.rank() <= 1 && ty.fixed_len() == Some(1) {
+            return single(b, part);
+        }
+        let axis = node.axis(1, shape.len())?;
+        if block_size > 0 {
+            return repeat_blocks(b, part, &shape, axis, block_size);
+        }
+        ensure!(ty.rank() == 1, "without `block_size`, {ty} must be one number or a vector");
+        require_broadcast(b, part, "scale", &shape[axis..=axis])?;
+        let mut along_axis = ty.shape;
+        along_axis.resize(shape.len() - axis, Size::ONE);
+        b.reshape(part, along_axis)
+    })
+}
+
+/// Gives each element of `shape` the element of `part` that its block along `axis` has.
+pub(crate) fn repeat_blocks(
+    b: &mut Builder,
+    part: ValueId,
+    shape: &[Size],
+    axis: usize,
+    block_size: i64,
+) -> Lowered {
+    let mut blocks = shape.to_vec();
+    blocks[axis] = b.sizes().ceil_div(shape[axis], Size::Fixed(block_size));
+    let part = with_shape(b, part, "scale", &blocks)?;
+    let positions = b.add(Iota { len: shape[axis] }, &[])?;
+    let block = b.binary_scalar(Binary::Div, positions, block_size)?;
+    b.add(Gather { axis }, &[part, block])
+}

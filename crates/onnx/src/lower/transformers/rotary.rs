@@ -1,0 +1,118 @@
+//! Rotary position embeddings.
+
+use bayplan_graph::ops::{Binary, Concat, Gather, Slice};
+use bayplan_graph::size::Relation;
+use bayplan_graph::{Builder, Size, ValueId, ensure};
+use bayplan_tensor::Tensor;
+
+use super::heads::{merge_heads, split_heads};
+use super::operands::{positive, require_broadcast, shape_of, with_shape};
+use crate::lower::{Lowered, Operator, operator};
+use crate::node::Node;
+
+pub(super) const OPERATORS: &[Operator] = &[operator(
+    "RotaryEmbedding",
+    4,
+    &["interleaved", "num_heads", "rotary_embedding_dim"],
+    rotary_embedding,
+)];
+
+/// An angle for each token and each pair of elements, as `[batch, tokens, pairs]`.
+#[derive(Clone, Copy)]
+pub(crate) struct Rotation {
+    cos: ValueId,
+    sin: ValueId,
+    /// Whether a pair is two neighbours, rather than one element from each half.
+    interleaved: bool,
+}
+
+impl Rotation {
+    /// Looks `[batch, tokens]` positions up in tables of cosines and sines.
+    pub fn at(
+        b: &mut Builder,
+        tables: [ValueId; 2],
+        positions: ValueId,
+        interleaved: bool,
+    ) -> Lowered<Self> {
+        shape_of::<2>(b, positions, "position_ids")?;
+        shape_of::<2>(b, tables[0], "cos_cache")?;
+        let [cos, sin] = tables.map(|table| b.add(Gather { axis: 0 }, &[table, positions]));
+        Ok(Self { cos: cos?, sin: sin?, interleaved })
+    }
+
+    /// Rotates the first elements of each head of `[batch, heads, tokens, head size]`.
+    pub fn apply(self, b: &mut Builder, x: ValueId) -> Lowered {
+        let [batch, heads, tokens, head_size] = shape_of(b, x, "input")?;
+        let angles @ [angle_batch, angle_tokens, pairs] = shape_of(b, self.cos, "cos_cache")?;
+        require_broadcast(b, self.cos, "cos_cache", &[batch, tokens, pairs])?;
+        let sin = with_shape(b, self.sin, "sin_cache", &angles)?;
+
+        // With an axis for the two halves of a pair, this is x * cos + reverse(x) * [-sin, sin].
+        let two = Size::Fixed(2);
+        let with_pairs = |outer: &[Size], halves| {
+            [outer, &if self.interleaved { [pairs, halves] } else { [halves, pairs] }].concat()
+        };
+        let angles = with_pairs(&[angle_batch, Size::ONE, angle_tokens], Size::ONE);
+        let (cos, sin) = (b.reshape(self.cos, angles.clone())?, b.reshape(sin, angles)?);
+        let signs = Tensor::new(if self.interleaved { &[2] } else { &[2, 1] }, &[-1_i8, 1])?;
+        let signs = b.constant(signs);
+        let signs = b.cast(signs, b.ty(sin).element)?;
+        let sin = b.binary(Binary::Mul, sin, signs)?;
+
+        let width = b.sizes().mul(pairs, two);
+        let front = b.narrow(x, 3, Size::ZERO, width)?;
+        let front = b.reshape(front, with_pairs(&[batch, heads, tokens], two))?;
+        let reversed = reverse_pairs(b, front, if self.interleaved { 4 } else { 3 })?;
+        let along = b.binary(Binary::Mul, front, cos)?;
+        let across = b.binary(Binary::Mul, reversed, sin)?;
+        let turned = b.binary(Binary::Add, along, across)?;
+        let turned = b.reshape(turned, vec![batch, heads, tokens, width])?;
+
+        let rest = b.sizes().sub(head_size, width);
+        if rest == Size::ZERO {
+            return Ok(turned);
+        }
+        let kept = b.narrow(x, 3, width, rest)?;
+        b.add(Concat { axis: 3 }, &[turned, kept])
+    }
+
+    /// Rotates a RotaryEmbedding's input, which has `heads` heads if it has no axis for them.
+    pub fn embed(self, b: &mut Builder, node: &Node<'_>, heads: Option<Size>) -> Lowered {
+        let x = node.input(0)?;
+        let x = heads.map_or(Ok(x), |heads| split_heads(b, x, "input", heads))?;
+        let [_, found, _, head_size] = shape_of(b, x, "input")?;
+        if let Some(stated) = node.int("num_heads")?.filter(|&stated| stated != 0) {
+            b.require("`num_heads` and the heads", Size::Fixed(stated), Relation::Equal, found)?;
+        }
+        let stated = node.int("rotary_embedding_dim")?.unwrap_or(0);
+        ensure!(stated >= 0, "`rotary_embedding_dim` is {stated}, but cannot be negative");
+        let width = if stated == 0 { head_size } else { Size::Fixed(stated) };
+        let cached = self.width(b)?;
+        b.require("the rotated width and twice the cache's", width, Relation::Equal, cached)?;
+        let turned = self.apply(b, x)?;
+        if heads.is_some() { merge_heads(b, turned) } else { Ok(turned) }
+    }
+
+    /// How many elements of a head are rotated.
+    pub fn width(self, b: &mut Builder) -> Lowered<Size> {
+        let [_, _, pairs] = shape_of(b, self.cos, "cos_cache")?;
+        Ok(b.sizes().mul(pairs, Size::Fixed(2)))
+    }
+}
+
+fn reverse_pairs(b: &mut Builder, x: ValueId, axis: usize) -> Lowered {
+    let mut slice = Slice::whole(&b.ty(x).shape);
+    (slice.starts[axis], slice.steps[axis]) = (Size::ONE, -1);
+    b.add(slice, &[x])
+}
+
+fn rotary_embedding(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let (cos, sin, interleaved) =
+        (node.input(1)?, node.input(2)?, node.flag("interleaved", false)?);
+    let rotation = match node.optional(3) {
+        Some(positions) => Rotation::at(b, [cos, sin], positions, interleaved)?,
+        None => Rotation { cos, sin, interleaved },
+    };
+    let is_merged = b.ty(node.input(0)?).rank() == 3;
+    rotation.embed(b, node, is_merged.then(|| positive(node, "num_heads")).transpose()?)
+}
