@@ -2,7 +2,7 @@
 
 use bayplan_tensor::ElementType;
 
-use super::{Accumulation, PadMode, Pooling, Reduction, Unary};
+use super::{Accumulation, Border, Interpolation, PadMode, Pooling, Reduction, Unary, Update};
 use crate::Size;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -70,7 +70,7 @@ fields! {
         Attribute::Float(value) => Some(*value),
         other => other.integer().map(|value| value as f64),
     };
-    bool, Accumulation, PadMode, Pooling, Reduction:
+    bool, Accumulation, Border, Interpolation, PadMode, Pooling, Reduction, Update:
         |value| Attribute::Word(value.to_string()), |attribute| attribute.word()?.parse().ok();
     ElementType: |value| Attribute::Word(value.to_string()), |attribute| {
         let name = attribute.word()?;

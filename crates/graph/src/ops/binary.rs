@@ -14,6 +14,9 @@ use crate::{Invalid, TensorType, ensure, invalid};
 pub enum Binary {
     Add,
     And,
+    BitAnd,
+    BitOr,
+    BitXor,
     /// Integers round towards zero.
     Div,
     Equal,
@@ -31,6 +34,10 @@ pub enum Binary {
     Pow,
     /// The remainder with the dividend's sign.
     Rem,
+    /// A negative count shifts every bit out.
+    ShiftLeft,
+    /// The same, and the sign fills in.
+    ShiftRight,
     Sub,
 }
 
@@ -48,6 +55,9 @@ impl Binary {
     fn apply_to_integers(self, a: i128, b: i128) -> Option<i128> {
         Some(match self {
             Self::Add => a.wrapping_add(b),
+            Self::BitAnd => a & b,
+            Self::BitOr => a | b,
+            Self::BitXor => a ^ b,
             Self::Div => a.checked_div(b)?,
             Self::Equal => (a == b).into(),
             Self::Less => (a < b).into(),
@@ -61,6 +71,8 @@ impl Binary {
                 Err(_) => (a as f64).powf(b as f64) as i128,
             },
             Self::Rem => a.checked_rem(b)?,
+            Self::ShiftLeft => a << shift_count(b),
+            Self::ShiftRight => a >> shift_count(b),
             Self::Sub => a - b,
         })
     }
@@ -85,8 +97,16 @@ impl Binary {
             Self::Pow => a.powf(b),
             Self::Rem => a % b,
             Self::Sub => a - b,
+            Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight => {
+                unreachable!("the type rule allows only integers")
+            }
         }
     }
+}
+
+/// No element has more than 64 bits, so that count stands for all that are out of range.
+fn shift_count(count: i128) -> i128 {
+    if (0..64).contains(&count) { count } else { 64 }
 }
 
 impl Operator for Binary {
@@ -99,6 +119,9 @@ impl Operator for Binary {
         let (accepted, element) = match self {
             Self::Equal | Self::Less | Self::LessEqual => (true, ElementType::Bool),
             Self::And | Self::Or => (is_bool, a.element),
+            Self::BitAnd | Self::BitOr | Self::BitXor | Self::ShiftLeft | Self::ShiftRight => {
+                (a.element.is_integer(), a.element)
+            }
             _ => (!is_bool, a.element),
         };
         ensure!(accepted, "{} is not defined for {a}", <&str>::from(self));

@@ -1,4 +1,4 @@
-//! Cast: changes the element type. Floats round towards zero to integers, and integers wrap.
+//! The operators that change the element type.
 
 use bayplan_tensor::scalar::{ReadScalars, WriteScalars};
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
@@ -6,8 +6,9 @@ use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 use super::typing::exactly;
 use super::{Operator, Typing, Visitor};
 use crate::size::SizeValues;
-use crate::{Invalid, TensorType};
+use crate::{Invalid, TensorType, ensure};
 
+/// Keeps the values. Floats round towards zero to integers, and integers wrap.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cast {
     pub to: ElementType,
@@ -36,6 +37,43 @@ impl Operator for Cast {
         _: &SizeValues,
     ) -> Result<(), Invalid> {
         output.fill((0..inputs[0].len()).map(|index| inputs[0].get(index)));
+        Ok(())
+    }
+}
+
+/// Keeps the bits. It cannot make a `bool`, for which most bits are invalid.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BitCast {
+    pub to: ElementType,
+}
+
+impl Default for BitCast {
+    fn default() -> Self {
+        Self { to: ElementType::F32 }
+    }
+}
+
+impl Operator for BitCast {
+    fn attributes(&mut self, visit: &mut Visitor<'_>) {
+        visit("to", &mut self.to);
+    }
+
+    fn infer(&self, inputs: &[&TensorType], _: &mut Typing<'_>) -> Result<TensorType, Invalid> {
+        let ([x], to) = (exactly(inputs)?, self.to);
+        ensure!(
+            to.bits() == x.element.bits() && to != ElementType::Bool,
+            "the bits of {x} cannot be read as {to}"
+        );
+        Ok(x.with_element(to))
+    }
+
+    fn reference(
+        &self,
+        inputs: &[TensorView<'_>],
+        mut output: TensorViewMut<'_>,
+        _: &SizeValues,
+    ) -> Result<(), Invalid> {
+        output.as_mut_bytes().copy_from_slice(inputs[0].as_bytes());
         Ok(())
     }
 }

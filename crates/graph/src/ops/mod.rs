@@ -10,21 +10,30 @@ mod concat;
 mod control;
 mod conv;
 mod cum_sum;
+mod eliminate;
 mod epilogue;
+mod fourier;
 mod gather;
 mod generators;
 mod integer_matmul;
 mod matmul;
+mod non_zero;
 mod normalize;
 mod packed_matmul;
 mod pad;
 mod pool;
 mod random;
+mod ravel;
 mod read_sizes;
 mod reduce;
+mod roi_align;
+mod sample;
+mod scatter;
 mod select;
 mod softmax;
+mod sort;
 mod strided;
+mod suppress;
 mod typing;
 mod unary;
 mod window;
@@ -33,27 +42,36 @@ pub use arg_extreme::ArgExtreme;
 pub(crate) use attributes::{Attribute, Field, Visitor};
 use bayplan_tensor::{TensorView, TensorViewMut};
 pub use binary::Binary;
-pub use cast::Cast;
+pub use cast::{BitCast, Cast};
 pub use concat::Concat;
 pub use control::{Body, Control, ResultOf};
 pub use conv::Conv;
 pub use cum_sum::{Accumulation, CumSum};
+pub use eliminate::Eliminate;
 pub use epilogue::Epilogue;
+pub use fourier::Fourier;
 pub use gather::Gather;
 pub use generators::{Iota, SizeList};
 pub use integer_matmul::IntegerMatMul;
 pub use matmul::MatMul;
+pub use non_zero::NonZero;
 pub use normalize::Normalize;
 pub use packed_matmul::PackedMatMul;
 pub use pad::{Pad, PadMode};
-pub use pool::{Pool, Pooling};
+pub use pool::{ArgPool, Pool, Pooling};
 pub use random::Random;
 pub(crate) use random::mix;
+pub use ravel::{Ravel, RavelAlong};
 pub use read_sizes::ReadSizes;
 pub use reduce::{Reduce, Reduction};
+pub use roi_align::RoiAlign;
+pub use sample::{Border, Interpolation, Sample};
+pub use scatter::{Scatter, Update};
 pub use select::Select;
 pub use softmax::Softmax;
+pub use sort::{ArgSort, Search};
 pub use strided::{Expand, Reshape, Slice, Source, Transpose};
+pub use suppress::Suppress;
 pub(crate) use typing::Typing;
 pub use unary::Unary;
 pub use window::Window;
@@ -137,29 +155,42 @@ primitives! {
     }
     singles {
         ArgExtreme: "arg_extreme",
+        ArgPool: "arg_pool",
+        ArgSort: "arg_sort",
+        BitCast: "bit_cast",
         Cast: "cast",
         Concat: "concat",
         Control: "control",
         Conv: "conv",
         CumSum: "cum_sum",
+        Eliminate: "eliminate",
         Expand: "expand",
+        Fourier: "fourier",
         Gather: "gather",
         IntegerMatMul: "integer_matmul",
         Iota: "iota",
         MatMul: "matmul",
+        NonZero: "non_zero",
         Normalize: "normalize",
         PackedMatMul: "packed_matmul",
         Pad: "pad",
         Pool: "pool",
         Random: "random",
+        Ravel: "ravel",
+        RavelAlong: "ravel_along",
         ReadSizes: "read_sizes",
         Reduce: "reduce",
         Reshape: "reshape",
         ResultOf: "result_of",
+        RoiAlign: "roi_align",
+        Sample: "sample",
+        Scatter: "scatter",
+        Search: "search",
         Select: "select",
         SizeList: "sizes",
         Slice: "slice",
         Softmax: "softmax",
+        Suppress: "suppress",
         Transpose: "transpose",
     }
 }

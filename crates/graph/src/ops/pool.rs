@@ -2,13 +2,14 @@
 
 use bayplan_tensor::scalar::{ReadScalars, Scalar, WriteScalars};
 use bayplan_tensor::shape::Dims;
-use bayplan_tensor::{TensorView, TensorViewMut};
+use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
+use super::sort::total_order;
 use super::typing::{exactly, floats};
 use super::window::Tap;
 use super::{Operator, Reduction, Typing, Visitor, Window};
 use crate::size::SizeValues;
-use crate::{Invalid, TensorType};
+use crate::{Invalid, TensorType, ensure};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "snake_case")]
@@ -68,6 +69,42 @@ impl Operator for Pool {
                 Tap::Padding | Tap::Beyond => None,
             });
             reduction.apply(x.element_type(), values).expect("only floats are averaged")
+        }));
+        Ok(())
+    }
+}
+
+/// Where in its image a max pool finds each maximum, as a row-major position. Ties go to the first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ArgPool(pub Pool);
+
+impl Operator for ArgPool {
+    fn attributes(&mut self, visit: &mut Visitor<'_>) {
+        self.0.attributes(visit);
+    }
+
+    fn infer(&self, inputs: &[&TensorType], cx: &mut Typing<'_>) -> Result<TensorType, Invalid> {
+        ensure!(self.0.function == Pooling::Max, "a mean has no position");
+        Ok(self.0.infer(inputs, cx)?.with_element(ElementType::I64))
+    }
+
+    fn reference(
+        &self,
+        inputs: &[TensorView<'_>],
+        mut output: TensorViewMut<'_>,
+        sizes: &SizeValues,
+    ) -> Result<(), Invalid> {
+        let (x, Pool { kernel, window, .. }) = (inputs[0], &self.0);
+        let result: Dims = output.shape().iter().copied().collect();
+        let channels = result[result.len() - 1];
+        let area: usize = x.shape()[1..=kernel.len()].iter().product();
+        output.fill((0..result.iter().product()).map(|index: usize| {
+            let value = |pixel: usize| x.get(pixel * channels + index % channels);
+            let best = window
+                .taps(index / channels, kernel, x.shape(), &result, sizes)
+                .filter_map(|tap| if let Tap::Pixel(pixel) = tap { Some(pixel) } else { None })
+                .min_by(|&a, &b| total_order(value(b), value(a)));
+            best.map_or(-1, |pixel| (pixel % area) as i64).into()
         }));
         Ok(())
     }

@@ -22,7 +22,7 @@ pub enum Reduction {
 
 impl Reduction {
     /// The result for no elements.
-    pub(super) fn identity(self, element: ElementType) -> Scalar {
+    pub fn identity(self, element: ElementType) -> Scalar {
         let (least, greatest) = match element {
             _ if element.is_float() => (f64::NEG_INFINITY.into(), f64::INFINITY.into()),
             ElementType::Bool => (false.into(), true.into()),

@@ -1,5 +1,7 @@
 //! What type rules have in common.
 
+use bayplan_tensor::ElementType;
+
 use crate::size::{Relation, Requirement, Sizes};
 use crate::{Invalid, Origin, Size, TensorType, ensure, invalid};
 
@@ -43,6 +45,18 @@ impl<'a> Typing<'a> {
             .try_for_each(|&len| self.require("a length", len, Relation::AtLeast, Size::ZERO))
     }
 
+    /// Requires that two shapes have the same rank and lengths.
+    pub fn require_equal(
+        &mut self,
+        subject: &'static str,
+        left: &[Size],
+        right: &[Size],
+    ) -> Result<(), Invalid> {
+        let (ranks, mut pairs) = ([left.len(), right.len()], left.iter().zip(right));
+        ensure!(ranks[0] == ranks[1], "{subject} must be equal, but the ranks are {ranks:?}");
+        pairs.try_for_each(|(&left, &right)| self.require(subject, left, Relation::Equal, right))
+    }
+
     /// The shape that `a` and `b` broadcast to, as in NumPy.
     pub fn broadcast(&mut self, a: &[Size], b: &[Size]) -> Result<Vec<Size>, Invalid> {
         let (mut shape, shorter) =
@@ -79,6 +93,21 @@ pub(super) fn same_element(inputs: &[&TensorType]) -> Result<(), Invalid> {
 pub(super) fn floats(ty: &TensorType) -> Result<(), Invalid> {
     ensure!(ty.element.is_float(), "expected floats, found {ty}");
     Ok(())
+}
+
+pub(super) fn integers(indices: &TensorType) -> Result<(), Invalid> {
+    ensure!(indices.element.is_integer(), "the indices must be integers, but are {indices}");
+    Ok(())
+}
+
+pub(super) fn has_element(ty: &TensorType, element: ElementType) -> Result<(), Invalid> {
+    ensure!(ty.element == element, "expected {element}, found {ty}");
+    Ok(())
+}
+
+/// The lengths of a tensor that must have `N` axes.
+pub(super) fn lengths<const N: usize>(ty: &TensorType) -> Result<[Size; N], Invalid> {
+    ty.shape[..].try_into().map_err(|_| invalid!("expected {N} axes, found {ty}"))
 }
 
 pub(super) fn has_axis(ty: &TensorType, axis: usize) -> Result<(), Invalid> {

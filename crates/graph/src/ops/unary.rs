@@ -14,12 +14,19 @@ use crate::{Invalid, TensorType, ensure};
 #[strum(serialize_all = "snake_case")]
 pub enum Unary {
     Abs,
+    Acos,
+    Acosh,
+    Asin,
+    Asinh,
+    Atan,
+    Atanh,
     Ceil,
     Clip {
         low: f64,
         high: f64,
     },
     Cos,
+    Cosh,
     Erf,
     Exp,
     Expm1,
@@ -43,8 +50,10 @@ pub enum Unary {
     Sign,
     Silu,
     Sin,
+    Sinh,
     Softplus,
     Sqrt,
+    Tan,
     Tanh,
 }
 
@@ -88,9 +97,16 @@ impl Unary {
         let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
         match self {
             Self::Abs => x.abs(),
+            Self::Acos => x.acos(),
+            Self::Acosh => libm::acosh(x),
+            Self::Asin => x.asin(),
+            Self::Asinh => libm::asinh(x),
+            Self::Atan => x.atan(),
+            Self::Atanh => libm::atanh(x),
             Self::Ceil => x.ceil(),
             Self::Clip { low, high } => clip(x, low, high),
             Self::Cos => x.cos(),
+            Self::Cosh => x.cosh(),
             Self::Erf => libm::erf(x),
             Self::Exp => x.exp(),
             Self::Expm1 => x.exp_m1(),
@@ -112,8 +128,10 @@ impl Unary {
             Self::Sign => x.signum(),
             Self::Silu => x * sigmoid(x),
             Self::Sin => x.sin(),
+            Self::Sinh => x.sinh(),
             Self::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
             Self::Sqrt => x.sqrt(),
+            Self::Tan => x.tan(),
             Self::Tanh => x.tanh(),
         }
     }

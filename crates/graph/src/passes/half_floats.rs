@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use bayplan_tensor::ElementType;
 
 use super::rewrite::rewrite;
+use crate::ops::{Scatter, Update};
 use crate::{Graph, Op, ValueId};
 
 pub fn widen_half_floats(graph: Graph) -> Graph {
@@ -24,13 +25,14 @@ pub fn widen_half_floats(graph: Graph) -> Graph {
                 | Op::Gather(_)
                 | Op::Pad(_)
                 | Op::Reshape(_)
+                | Op::Scatter(Scatter { update: Update::Replace, .. })
                 | Op::Slice(_)
                 | Op::Transpose(_)
         );
         let wants_width = |operand: &ValueId| {
             widened.contains_key(operand) || (!only_moves && is_half(cx.ty(*operand).element))
         };
-        if !node.operands.iter().any(wants_width) {
+        if matches!(node.op, Op::BitCast(_)) || !node.operands.iter().any(wants_width) {
             return None;
         }
         let mut operands = node.operands.to_vec();

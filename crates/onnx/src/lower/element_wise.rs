@@ -1,7 +1,8 @@
-//! Arithmetic, comparisons, activations and casts.
+//! Arithmetic, comparisons and casts.
 
-use bayplan_graph::ops::{Binary, Select, Unary};
-use bayplan_graph::{Builder, ValueId};
+use bayplan_graph::ops::{Binary, BitCast, Select, Unary};
+use bayplan_graph::{Builder, ValueId, ensure};
+use bayplan_tensor::ElementType;
 
 use super::{Lowered, Operator, VARIADIC, operator};
 use crate::node::{Node, required};
@@ -26,8 +27,15 @@ macro_rules! binary {
 
 pub(super) const OPERATORS: &[Operator] = &[
     unary!("Abs", Abs),
+    unary!("Acos", Acos),
+    unary!("Acosh", Acosh),
+    unary!("Asin", Asin),
+    unary!("Asinh", Asinh),
+    unary!("Atan", Atan),
+    unary!("Atanh", Atanh),
     unary!("Ceil", Ceil),
     unary!("Cos", Cos),
+    unary!("Cosh", Cosh),
     unary!("Erf", Erf),
     unary!("Exp", Exp),
     unary!("Expm1", Expm1),
@@ -43,11 +51,16 @@ pub(super) const OPERATORS: &[Operator] = &[
     unary!("Sigmoid", Sigmoid),
     unary!("Sign", Sign),
     unary!("Sin", Sin),
+    unary!("Sinh", Sinh),
     unary!("Softplus", Softplus),
     unary!("Sqrt", Sqrt),
+    unary!("Tan", Tan),
     unary!("Tanh", Tanh),
     binary!("Add", Add),
     binary!("And", And),
+    binary!("BitwiseAnd", BitAnd),
+    binary!("BitwiseOr", BitOr),
+    binary!("BitwiseXor", BitXor),
     binary!("Div", Div),
     binary!("Equal", Equal),
     binary!("Greater", Less, 1, 0),
@@ -58,23 +71,21 @@ pub(super) const OPERATORS: &[Operator] = &[
     binary!("Or", Or),
     binary!("Pow", Pow),
     binary!("Sub", Sub),
+    operator("BitCast", 1, &["to"], bit_cast),
+    operator("BitShift", 2, &["direction"], bit_shift),
+    operator("BitwiseNot", 1, &[], |b, node| b.binary_scalar(Binary::BitXor, node.input(0)?, -1)),
     // `saturate` and `round_mode` affect only casts to 8-bit floats, and those types are refused.
     operator("Cast", 1, &["to", "saturate", "round_mode"], cast),
     operator("CastLike", 2, &["saturate", "round_mode"], cast_like),
     operator("Clip", 3, &["min", "max"], clip),
-    operator("Elu", 1, &["alpha"], elu),
-    operator("Gelu", 1, &["approximate"], gelu),
-    operator("HardSigmoid", 1, &["alpha", "beta"], hard_sigmoid),
     operator("Identity", 1, &[], |_, node| node.input(0)),
+    operator("IsInf", 1, &["detect_negative", "detect_positive"], is_inf),
     operator("IsNaN", 1, &[], |b, node| differ(b, node.input(0)?, node.input(0)?)),
-    operator("LeakyRelu", 1, &["alpha"], leaky_relu),
     operator("Max", VARIADIC, &[], |b, node| fold(b, node, Binary::Max)),
     operator("Mean", VARIADIC, &[], mean),
     operator("Min", VARIADIC, &[], |b, node| fold(b, node, Binary::Min)),
     operator("Mod", 2, &["fmod"], modulo),
-    operator("PRelu", 2, &[], prelu),
     operator("Sum", VARIADIC, &[], |b, node| fold(b, node, Binary::Add)),
-    operator("Swish", 1, &["alpha"], swish),
     operator("Where", 3, &[], |b, node| b.add(Select, &node.all_inputs()?)),
     operator("Xor", 2, &[], |b, node| differ(b, node.input(0)?, node.input(1)?)),
 ];
@@ -111,46 +122,31 @@ fn clip(b: &mut Builder, node: &Node<'_>) -> Lowered {
     }
 }
 
-fn elu(b: &mut Builder, node: &Node<'_>) -> Lowered {
+fn bit_cast(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let to = element_type(required(node.int("to")?, "to")?)?;
+    let stored = if to == ElementType::Bool { ElementType::U8 } else { to };
+    let bits = b.add(BitCast { to: stored }, &[node.input(0)?])?;
+    b.cast(bits, to)
+}
+
+fn bit_shift(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    required(node.text("direction")?, "direction")?;
+    let directions = [("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)];
+    b.binary(node.choice("direction", &directions)?, node.input(0)?, node.input(1)?)
+}
+
+fn is_inf(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
-    let curve = b.unary(Unary::Expm1, x)?;
-    let negative = b.binary_scalar(Binary::Mul, curve, node.float("alpha")?.unwrap_or(1.0))?;
-    where_negative(b, x, negative)
-}
-
-fn prelu(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let x = node.input(0)?;
-    let negative = b.binary(Binary::Mul, x, node.input(1)?)?;
-    where_negative(b, x, negative)
-}
-
-fn where_negative(b: &mut Builder, x: ValueId, negative: ValueId) -> Lowered {
-    let is_negative = b.binary_scalar(Binary::Less, x, 0.0)?;
-    b.add(Select, &[is_negative, negative, x])
-}
-
-fn gelu(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let function =
-        node.choice("approximate", &[("none", Unary::Gelu), ("tanh", Unary::GeluTanh)])?;
-    b.unary(function, node.input(0)?)
-}
-
-fn hard_sigmoid(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let scaled =
-        b.binary_scalar(Binary::Mul, node.input(0)?, node.float("alpha")?.unwrap_or(0.2))?;
-    let shifted = b.binary_scalar(Binary::Add, scaled, node.float("beta")?.unwrap_or(0.5))?;
-    b.unary(Unary::Clip { low: 0.0, high: 1.0 }, shifted)
-}
-
-fn leaky_relu(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    b.unary(Unary::LeakyRelu { slope: node.float("alpha")?.unwrap_or(0.01) }, node.input(0)?)
-}
-
-fn swish(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let x = node.input(0)?;
-    let scaled = b.binary_scalar(Binary::Mul, x, node.float("alpha")?.unwrap_or(1.0))?;
-    let gate = b.unary(Unary::Sigmoid, scaled)?;
-    b.binary(Binary::Mul, x, gate)
+    ensure!(b.ty(x).element.is_float(), "expected floats, found {}", b.ty(x));
+    let (x, sought) =
+        match (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?) {
+            (true, true) => (b.unary(Unary::Abs, x)?, f64::INFINITY),
+            (true, false) => (x, f64::NEG_INFINITY),
+            (false, true) => (x, f64::INFINITY),
+            // Nothing is equal to NaN.
+            (false, false) => (x, f64::NAN),
+        };
+    b.binary_scalar(Binary::Equal, x, sought)
 }
 
 fn modulo(b: &mut Builder, node: &Node<'_>) -> Lowered {

@@ -1,18 +1,37 @@
 //! ONNX operators as primitives. Each module has a table of its operators, and their lowerings.
 
+mod activations;
+mod arrays;
+mod audio;
 mod axes;
+mod blocks;
 mod control;
+mod conv_transpose;
+mod convolutions;
+mod einsum;
 mod element_wise;
+mod filters;
+mod fourier;
 mod generators;
+mod indexing;
+mod indicators;
+mod losses;
 mod microsoft;
+mod ngrams;
 mod norms;
+mod patches;
+mod pools;
 mod products;
 mod quantised;
 mod random;
 mod recurrent;
 mod reductions;
+mod resize;
+mod sampling;
 mod selection;
 mod shapes;
+mod sorting;
+mod statistics;
 mod transformers;
 mod windows;
 
@@ -30,17 +49,34 @@ type Lowered<T = ValueId> = Result<T, Invalid>;
 const VARIADIC: usize = usize::MAX;
 
 const TABLES: &[&[Operator]] = &[
+    activations::OPERATORS,
+    audio::OPERATORS,
+    blocks::OPERATORS,
     control::OPERATORS,
+    conv_transpose::OPERATORS,
+    convolutions::OPERATORS,
+    einsum::OPERATORS,
     element_wise::OPERATORS,
+    filters::OPERATORS,
+    fourier::OPERATORS,
     generators::OPERATORS,
+    indexing::OPERATORS,
+    indicators::OPERATORS,
+    losses::OPERATORS,
+    ngrams::OPERATORS,
     norms::OPERATORS,
+    patches::OPERATORS,
+    pools::OPERATORS,
     products::OPERATORS,
     random::OPERATORS,
     recurrent::OPERATORS,
     reductions::OPERATORS,
+    resize::OPERATORS,
+    sampling::OPERATORS,
     selection::OPERATORS,
     shapes::OPERATORS,
-    windows::OPERATORS,
+    sorting::OPERATORS,
+    statistics::OPERATORS,
 ];
 
 /// The topics that have several tables.

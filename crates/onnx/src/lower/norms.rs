@@ -5,7 +5,9 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Constant, Op, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
-use super::{Lowered, Operator, check_stash_type, move_axis, operator};
+use super::arrays::{append_axes, flatten, require_shape};
+use super::statistics::Moments;
+use super::{Lowered, Operator, check_stash_type, move_axis, operator, with_outputs};
 use crate::node::{Node, required};
 
 /// In standard deviations, times the gain.
@@ -14,16 +16,17 @@ const MAX_FOLDED_MEAN: f64 = 64.0;
 const LAYER: &[&str] = &["axis", "epsilon", "stash_type"];
 
 pub(super) const OPERATORS: &[Operator] = &[
-    // `momentum` matters only in training, and `spatial` shows in the parameters' shapes.
-    operator(
+    // `spatial` shows in the parameters' shapes.
+    with_outputs(
         "BatchNormalization",
         5,
         &["epsilon", "momentum", "spatial", "training_mode"],
         batch_norm,
-    ),
+    )
+    .note("Training is supported from opset 14 on, where `training_mode` asks for it."),
     operator("GroupNormalization", 3, &["epsilon", "num_groups", "stash_type"], group_norm),
     operator("InstanceNormalization", 3, &["epsilon"], instance_norm),
-    operator("LayerNormalization", 3, LAYER, |b, node| layer_norm(b, node, true)),
+    with_outputs("LayerNormalization", 3, LAYER, layer_norm_with_statistics),
     operator("LogSoftmax", 1, &["axis"], |b, node| softmax(b, node, true)),
     operator("RMSNormalization", 2, LAYER, |b, node| layer_norm(b, node, false)),
     operator("Softmax", 1, &["axis"], |b, node| softmax(b, node, false)),
@@ -35,7 +38,11 @@ fn softmax(b: &mut Builder, node: &Node<'_>, log: bool) -> Lowered {
     if node.opset < 13 {
         return over_trailing_axes(b, x, node.axis(1, rank)?, Softmax { log });
     }
-    let axis = node.axis(-1, rank)?;
+    softmax_along(b, x, node.axis(-1, rank)?, log)
+}
+
+pub(super) fn softmax_along(b: &mut Builder, x: ValueId, axis: usize, log: bool) -> Lowered {
+    let rank = b.ty(x).rank();
     let rows = b.transpose(x, &move_axis(rank, axis, rank - 1))?;
     let rows = b.add(Softmax { log }, &[rows])?;
     b.transpose(rows, &move_axis(rank, rank - 1, axis))
@@ -51,14 +58,28 @@ fn layer_norm(b: &mut Builder, node: &Node<'_>, center: bool) -> Lowered {
     node.optional(2).map_or(Ok(scaled), |bias| b.binary(Binary::Add, scaled, bias))
 }
 
+fn layer_norm_with_statistics(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    let mut outputs = vec![layer_norm(b, node, true)?];
+    if node.has_output(1) || node.has_output(2) {
+        let x = b.cast(node.input(0)?, ElementType::F32)?;
+        let rank = b.ty(x).rank();
+        let axes: Vec<_> = (node.axis(-1, rank)?..rank).collect();
+        let Moments { mean, variance, .. } = Moments::of(b, x, &axes)?;
+        let variance = b.binary_scalar(Binary::Add, variance, epsilon(node)?)?;
+        let deviation = b.unary(Unary::Sqrt, variance)?;
+        outputs.extend([mean, b.unary(Unary::Reciprocal, deviation)?]);
+    }
+    Ok(outputs)
+}
+
 fn instance_norm(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let x = with_channels(b, node)?;
+    let x = with_channels(b, node.input(0)?)?;
     let normal = over_trailing_axes(b, x, 2, normalize(node, true)?)?;
     scale_channels(b, normal, node.input(1)?, node.input(2)?)
 }
 
 fn group_norm(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let x = with_channels(b, node)?;
+    let x = with_channels(b, node.input(0)?)?;
     let shape = b.ty(x).shape.clone();
     let groups = required(node.int("num_groups")?, "num_groups")?;
     ensure!(groups > 0, "`num_groups` is {groups}, but must be positive");
@@ -71,14 +92,44 @@ fn group_norm(b: &mut Builder, node: &Node<'_>) -> Lowered {
     b.reshape(scaled, shape)
 }
 
+fn batch_norm(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    let shape = b.ty(node.input(0)?).shape.clone();
+    // A vector is a batch with one channel.
+    let x = append_axes(b, node.input(0)?, usize::from(shape.len() == 1))?;
+    let (x, stored) = (with_channels(b, x)?, [node.input(3)?, node.input(4)?]);
+    if !node.flag("training_mode", false)? {
+        let has_statistics = (1..node.proto.output.len()).any(|index| node.has_output(index));
+        ensure!(!has_statistics, "outputs of statistics are supported only with `training_mode`");
+        let y = apply_statistics(b, node, x, stored)?;
+        return Ok(vec![b.reshape(y, shape)?]);
+    }
+
+    let others: Vec<_> = (0..b.ty(x).rank()).filter(|&axis| axis != 1).collect();
+    let Moments { mean, variance, .. } = Moments::of(b, x, &others)?;
+    let measured = [flatten(b, mean)?, flatten(b, variance)?];
+    let y = apply_statistics(b, node, x, measured)?;
+    let momentum = node.float("momentum")?.unwrap_or(0.9);
+    let mut outputs = vec![b.reshape(y, shape)?];
+    for (old, new) in stored.into_iter().zip(measured) {
+        require_shape(b, "the counts of statistics and channels", old, &[b.ty(x).shape[1]])?;
+        let new = b.cast(new, b.ty(old).element)?;
+        let kept = b.binary_scalar(Binary::Mul, old, momentum)?;
+        let added = b.binary_scalar(Binary::Mul, new, 1.0 - momentum)?;
+        outputs.push(b.binary(Binary::Add, kept, added)?);
+    }
+    Ok(outputs)
+}
+
 /// One scale and one shift for each channel, which a pass folds into the product before it.
-fn batch_norm(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let is_training = node.flag("training_mode", false)?
-        || node.proto.output[1..].iter().any(|name| !name.is_empty());
-    ensure!(!is_training, "training mode is not supported");
-    let x = with_channels(b, node)?;
-    let mut wide = |index| b.cast(node.input(index)?, ElementType::F64);
-    let (gain, bias, mean, variance) = (wide(1)?, wide(2)?, wide(3)?, wide(4)?);
+fn apply_statistics(
+    b: &mut Builder,
+    node: &Node<'_>,
+    x: ValueId,
+    [mean, variance]: [ValueId; 2],
+) -> Lowered {
+    let mut wide = |value| b.cast(value, ElementType::F64);
+    let (gain, bias) = (wide(node.input(1)?)?, wide(node.input(2)?)?);
+    let (mean, variance) = (wide(mean)?, wide(variance)?);
 
     let variance = b.binary_scalar(Binary::Add, variance, epsilon(node)?)?;
     let deviation = b.unary(Unary::Sqrt, variance)?;
@@ -108,9 +159,8 @@ fn normalize(node: &Node<'_>, center: bool) -> Lowered<Normalize> {
     Ok(Normalize { center, epsilon: epsilon(node)?, ..Normalize::default() })
 }
 
-/// The first input, which must have a batch axis and a channel axis.
-fn with_channels(b: &Builder, node: &Node<'_>) -> Lowered {
-    let x = node.input(0)?;
+/// Checks that `x` has a batch axis and a channel axis.
+fn with_channels(b: &Builder, x: ValueId) -> Lowered {
     ensure!(b.ty(x).rank() >= 2, "{} has no channel axis", b.ty(x));
     Ok(x)
 }

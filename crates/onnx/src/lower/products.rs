@@ -1,14 +1,17 @@
-//! Matrix products.
+//! Matrix products and determinants.
 
-use bayplan_graph::ops::{Binary, MatMul};
+use bayplan_graph::ops::{Binary, Eliminate, MatMul, Reduction};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
+use bayplan_tensor::ElementType;
 
+use super::arrays::{diagonal, reduce};
 use super::shapes::drop_axes;
 use super::{Lowered, Operator, move_axis, operator};
 use crate::node::Node;
 
 pub(super) const OPERATORS: &[Operator] = &[
+    operator("Det", 1, &[], determinant),
     operator("Gemm", 3, &["alpha", "beta", "transA", "transB"], gemm),
     operator("MatMul", 2, &[], |b, node| matmul(b, node.input(0)?, node.input(1)?)),
 ];
@@ -58,4 +61,14 @@ fn scale(b: &mut Builder, x: ValueId, factor: f64) -> Lowered {
     let is_exact = b.ty(x).element.is_float() || factor.fract() == 0.0;
     ensure!(is_exact, "scaling integers by {factor} is not supported");
     if factor == 1.0 { Ok(x) } else { b.binary_scalar(Binary::Mul, x, factor) }
+}
+
+fn determinant(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let x = node.input(0)?;
+    let wide = b.cast(x, ElementType::F64)?;
+    let triangles = b.add(Eliminate, &[wide])?;
+    let (pivots, axis) = (diagonal(b, triangles)?, b.ty(x).rank() - 2);
+    let products = reduce(b, Reduction::Product, pivots, [axis])?;
+    let products = drop_axes(b, products, &[axis])?;
+    b.cast(products, b.ty(x).element)
 }

@@ -1,0 +1,128 @@
+//! RoiAlign: divides regions of channels-last images into bins, and pools a grid of samples in each.
+
+use bayplan_tensor::scalar::{ReadScalars, WriteScalars};
+use bayplan_tensor::shape::unravel;
+use bayplan_tensor::{TensorView, TensorViewMut};
+
+use super::gather::resolve_index;
+use super::sample::CHANNEL_BLOCK;
+use super::typing::{exactly, floats, integers, lengths};
+use super::{Operator, Typing, Visitor};
+use crate::size::{Relation, SizeValues};
+use crate::{Invalid, Size, TensorType, ensure};
+
+/// The limit on a bin's samples along one axis, without which a wild region would never finish.
+const MAX_SAMPLES: usize = 1 << 12;
+
+/// The operands are the images, the regions `[regions, 4]` in pixels as left, top, width and
+/// height, and the index of each region's image. The result is `[regions, rows, columns, channels]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct RoiAlign {
+    pub rows: usize,
+    pub columns: usize,
+    /// Along each axis of a bin. With 0, there is one for each pixel or part of one.
+    pub samples: usize,
+    /// Whether a bin gives the greatest of its samples' weighted pixels, and not their mean.
+    pub max: bool,
+}
+
+/// Where one bin lies along one axis of an image.
+#[derive(Clone, Copy)]
+struct Span {
+    start: f64,
+    extent: f64,
+    samples: usize,
+    len: usize,
+}
+
+impl Span {
+    /// The two pixels of each sample, with their weights. One well outside the image has none.
+    fn taps(self) -> impl Iterator<Item = (usize, f64)> {
+        (0..self.samples).flat_map(move |sample| {
+            let at = self.start + (sample as f64 + 0.5) * self.extent / self.samples as f64;
+            let weight = f64::from((-1.0..=self.len as f64).contains(&at));
+            let at = at.max(0.0).min((self.len - 1) as f64);
+            let (low, high) = (at as usize, (at as usize + 1).min(self.len - 1));
+            [(low, weight * (1.0 - at.fract())), (high, weight * at.fract())]
+        })
+    }
+}
+
+impl RoiAlign {
+    /// Bin `bin` of the `bins` that share a region's start and extent on an axis of `len` pixels.
+    fn span(self, region: [f64; 2], bin: usize, bins: usize, len: usize) -> Result<Span, Invalid> {
+        let extent = region[1] / bins as f64;
+        let samples = if self.samples > 0 { self.samples } else { extent.ceil() as usize };
+        ensure!(
+            samples <= MAX_SAMPLES,
+            "a bin is {samples} samples wide, of at most {MAX_SAMPLES}"
+        );
+        Ok(Span { start: region[0] + bin as f64 * extent, extent, samples, len })
+    }
+}
+
+impl Operator for RoiAlign {
+    fn attributes(&mut self, visit: &mut Visitor<'_>) {
+        visit("rows", &mut self.rows);
+        visit("columns", &mut self.columns);
+        visit("samples", &mut self.samples);
+        visit("max", &mut self.max);
+    }
+
+    fn infer(&self, inputs: &[&TensorType], cx: &mut Typing<'_>) -> Result<TensorType, Invalid> {
+        let [images, regions, owners] = exactly(inputs)?;
+        floats(images)?;
+        floats(regions)?;
+        integers(owners)?;
+        let ([_, height, width, channels], [count]) = (lengths(images)?, lengths(owners)?);
+        cx.require_equal(
+            "the lengths of the regions and those that their indices call for",
+            &regions.shape,
+            &[count, Size::Fixed(4)],
+        )?;
+        for len in [height, width] {
+            cx.require("the length of a sampled axis", len, Relation::AtLeast, Size::ONE)?;
+        }
+        let (rows, columns) = (self.rows.into(), self.columns.into());
+        Ok(images.with_shape(vec![regions.shape[0], rows, columns, channels]))
+    }
+
+    fn reference(
+        &self,
+        inputs: &[TensorView<'_>],
+        mut output: TensorViewMut<'_>,
+        _: &SizeValues,
+    ) -> Result<(), Invalid> {
+        let (images, regions, owners) = (inputs[0], inputs[1], inputs[2]);
+        let [batch, height, width, channels] = [0, 1, 2, 3].map(|axis| images.shape()[axis]);
+        let bins = [owners.len(), self.rows, self.columns];
+        for bin in 0..bins.iter().product() {
+            let place = unravel(bin, &bins);
+            let image = resolve_index(owners.get(place[0]), batch)?;
+            let along =
+                |axis| [axis, axis + 2].map(|at: usize| regions.get(place[0] * 4 + at).to_f64());
+            let down = self.span(along(1), place[1], self.rows, height)?;
+            let across = self.span(along(0), place[2], self.columns, width)?;
+            let count = down.samples * across.samples;
+            let initial = if self.max && count > 0 { f64::NEG_INFINITY } else { 0.0 };
+
+            for first in (0..channels).step_by(CHANNEL_BLOCK) {
+                let totals = &mut [initial; CHANNEL_BLOCK][..CHANNEL_BLOCK.min(channels - first)];
+                for (row, row_weight) in down.taps() {
+                    for (column, column_weight) in across.taps() {
+                        let pixel = (image * height + row) * width + column;
+                        for (total, at) in totals.iter_mut().zip(pixel * channels + first..) {
+                            let term = row_weight * column_weight * images.get(at).to_f64();
+                            *total = if self.max { total.max(term) } else { *total + term };
+                        }
+                    }
+                }
+                let divisor = if self.max { 1.0 } else { count.max(1) as f64 };
+                for (total, at) in totals.iter().zip(bin * channels + first..) {
+                    output.set(at, (total / divisor).into());
+                }
+            }
+        }
+        Ok(())
+    }
+}
