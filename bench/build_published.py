@@ -41,7 +41,7 @@ def whisper_tiny(path: Path) -> list[Tensors]:
         for batch, length in [(2, 5), (1, 1)]
     ]
     model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
-    return export(model, feeds, ["logits", "encoder_last_hidden_state"], path, use_cache=False)
+    return export(model, feeds, ["logits", "encoder_last_hidden_state"], path, with_dynamo=True)
 
 
 def wav2vec2_base(path: Path) -> list[Tensors]:
@@ -64,7 +64,7 @@ def t5_small(path: Path) -> list[Tensors]:
         for batch, source, target in [(2, 9, 5), (1, 40, 1), (3, 1, 17)]
     ]
     model = transformers.T5ForConditionalGeneration.from_pretrained("google-t5/t5-small")
-    return export(model, feeds, ["logits"], path, use_cache=False)
+    return export(model, feeds, ["logits"], path)
 
 
 def dinov2_small(path: Path) -> list[Tensors]:
@@ -121,19 +121,20 @@ BUILDERS: dict[str, Callable[[Path], list[Tensors]]] = {
 class ByPosition(torch.nn.Module):
     """A model whose named inputs and outputs are given and returned in order."""
 
-    def __init__(self, model: Any, inputs: list[str], outputs: list[str], **options: bool) -> None:
+    def __init__(self, model: Any, inputs: list[str], outputs: list[str]) -> None:
         super().__init__()
-        self.model, self.inputs, self.outputs, self.options = model, inputs, outputs, options
+        self.model, self.inputs, self.outputs = model, inputs, outputs
 
     def forward(self, *values: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results = self.model(**dict(zip(self.inputs, values, strict=True)), **self.options)
+        results = self.model(**dict(zip(self.inputs, values, strict=True)))
         return tuple(results[name] for name in self.outputs)
 
 
 def export(
-    model: Any, feeds: list[Tensors], outputs: list[str], path: Path, **options: bool
+    model: Any, feeds: list[Tensors], outputs: list[str], path: Path, *, with_dynamo: bool = False
 ) -> list[Tensors]:
     """Traces the first feed. The axes on which the feeds differ are left free."""
+    model.config.use_cache = False
     free_axes = {
         name: {
             axis: f"{name}_{axis}"
@@ -143,14 +144,16 @@ def export(
         for name, example in feeds[0].items()
     }
     torch.onnx.export(
-        ByPosition(model, list(feeds[0]), outputs, **options).eval(),
+        ByPosition(model, list(feeds[0]), outputs).eval(),
         tuple(torch.from_numpy(example) for example in feeds[0].values()),
         path,
         input_names=list(feeds[0]),
         output_names=outputs,
-        dynamic_axes=free_axes,
-        opset_version=17,
-        dynamo=False,
+        dynamic_axes=None if with_dynamo else free_axes,
+        dynamic_shapes=(tuple(free_axes.values()),) if with_dynamo else None,
+        opset_version=20 if with_dynamo else 17,
+        dynamo=with_dynamo,
+        verbose=False,
     )
     return feeds
 

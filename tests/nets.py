@@ -45,6 +45,22 @@ class Net:
         self.makers[name] = make or (lambda shape, _: self.random(*shape))
         return name
 
+    def body(self, types, build):
+        """A subgraph. `build` gets a name for each of `types`, and returns the outputs' names."""
+        outer, self.nodes = self.nodes, []
+        names = [next(self.names) for _ in types]
+        inputs = [helper.make_tensor_value_info(n, *ty) for n, ty in zip(names, types, strict=True)]
+        # ONNX Runtime wants each output to come from a node of the subgraph's own.
+        outputs = [helper.make_empty_tensor_value_info(self.Identity(y)) for y in build(*names)]
+        graph = helper.make_graph(self.nodes, "body", inputs, outputs)
+        self.nodes = outer
+        return graph
+
+    def given(self, *options, dtype=np.int64):
+        """An input that has one of these values, so that only a run can know which."""
+        shape = np.shape(options[0])
+        return self.input(*shape, dtype=dtype, make=lambda *_: self.pick(*options))
+
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
 

@@ -11,8 +11,7 @@ from onnx.backend.test.case.node import collect_testcases
 from cases import to_proto
 
 SUPPORTED_TYPES = {
-    getattr(TensorProto, name)
-    for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL")
+    getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL")
 } | {getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)}
 
 

@@ -33,10 +33,16 @@ def test_resize(net):
     options = net.pick(
         {"nearest_mode": net.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")},
         {"mode": "linear"},
-        {"mode": "cubic", "cubic_coeff_a": net.pick(-0.5, -0.75), "exclude_outside": net.pick(0, 1)},
+        {
+            "mode": "cubic",
+            "cubic_coeff_a": net.pick(-0.5, -0.75),
+            "exclude_outside": net.pick(0, 1),
+        },
     )
     mapping = net.pick(*MAPPINGS)
-    return [net.Resize(x, "", *new_extent(net, x), coordinate_transformation_mode=mapping, **options)]
+    return [
+        net.Resize(x, "", *new_extent(net, x), coordinate_transformation_mode=mapping, **options)
+    ]
 
 
 @recipe(40, range(5, 30))

@@ -3,12 +3,20 @@
 mod attention;
 mod causal_conv;
 mod feed_forward;
+mod flex_attention;
 pub(super) mod heads;
+mod linear_attention;
 pub(super) mod masks;
 pub(super) mod operands;
 pub(super) mod rotary;
 
 use super::Operator;
 
-pub(super) const TABLES: &[&[Operator]] =
-    &[attention::OPERATORS, causal_conv::OPERATORS, feed_forward::OPERATORS, rotary::OPERATORS];
+pub(super) const TABLES: &[&[Operator]] = &[
+    attention::OPERATORS,
+    causal_conv::OPERATORS,
+    feed_forward::OPERATORS,
+    flex_attention::OPERATORS,
+    linear_attention::OPERATORS,
+    rotary::OPERATORS,
+];
