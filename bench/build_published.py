@@ -20,6 +20,7 @@ import numpy as np
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 
 from catalog import MODEL_FILE, MODELS_DIR
 from reference_data import Tensors, write_data_sets
@@ -27,11 +28,11 @@ from reference_data import Tensors, write_data_sets
 PUBLISHED_DIR = MODELS_DIR / "published"
 
 
-def noise(*shape: int) -> Any:
+def noise(*shape: int) -> NDArray[Any]:
     return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
 
 
-def tokens(*shape: int, below: int = 30_000) -> Any:
+def tokens(*shape: int, below: int = 30_000) -> NDArray[Any]:
     return np.random.default_rng(shape).integers(1, below, size=shape, dtype=np.int64)
 
 
@@ -84,26 +85,6 @@ def piper_ljspeech(path: Path) -> list[Tensors]:
     ]
 
 
-def smollm2_q4(path: Path) -> list[Tensors]:
-    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    shutil.copyfile(hf_hub_download(repo, "onnx/model_q4.onnx"), path)
-    config = transformers.AutoConfig.from_pretrained(repo)
-    names = [
-        f"past_key_values.{layer}.{part}"
-        for layer in range(config.num_hidden_layers)
-        for part in ("key", "value")
-    ]
-    return [
-        {
-            "input_ids": tokens(1, count),
-            "attention_mask": np.ones((1, past + count), dtype=np.int64),
-            "position_ids": np.arange(past, past + count)[None],
-        }
-        | {name: noise(1, config.num_key_value_heads, past, config.head_dim) / 8 for name in names}
-        for count, past in [(12, 0), (1, 12)]
-    ]
-
-
 BUILDERS: dict[str, Callable[[Path], list[Tensors]]] = {
     build.__name__.replace("_", "-"): build
     for build in (
@@ -113,7 +94,6 @@ BUILDERS: dict[str, Callable[[Path], list[Tensors]]] = {
         t5_small,
         dinov2_small,
         piper_ljspeech,
-        smollm2_q4,
     )
 }
 
@@ -121,7 +101,7 @@ BUILDERS: dict[str, Callable[[Path], list[Tensors]]] = {
 class ByPosition(torch.nn.Module):
     """A model whose named inputs and outputs are given and returned in order."""
 
-    def __init__(self, model: Any, inputs: list[str], outputs: list[str]) -> None:
+    def __init__(self, model: transformers.PreTrainedModel, inputs: list[str], outputs: list[str]) -> None:
         super().__init__()
         self.model, self.inputs, self.outputs = model, inputs, outputs
 
@@ -131,7 +111,7 @@ class ByPosition(torch.nn.Module):
 
 
 def export(
-    model: Any, feeds: list[Tensors], outputs: list[str], path: Path, *, with_dynamo: bool = False
+    model: transformers.PreTrainedModel, feeds: list[Tensors], outputs: list[str], path: Path, *, with_dynamo: bool = False
 ) -> list[Tensors]:
     """Traces the first feed. The axes on which the feeds differ are left free."""
     model.config.use_cache = False

@@ -29,6 +29,8 @@ pub(crate) fn decode(bytes: &Bytes) -> Result<(ModelProto, GraphProto), LoadErro
     let mut model =
         ModelProto::decode(bytes.clone()).map_err(|cause| match promised_len(bytes) {
             Some(expected) => LoadError::Truncated { expected, found: bytes.len() },
+            // The decoder has a limit of its own, a little deeper than ours.
+            None if cause.to_string().contains("recursion limit") => LoadError::TooDeep,
             None => not_onnx(&format!("the bytes do not decode as one ({cause})")),
         })?;
     let graph = model.graph.take().ok_or_else(|| not_onnx("it has none, or is truncated"))?;

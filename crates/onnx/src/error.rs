@@ -4,6 +4,8 @@ use std::fmt;
 
 use bayplan_graph::Origin;
 
+use crate::functions::MAX_NESTING;
+
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     #[error(transparent)]
@@ -15,6 +17,8 @@ pub enum LoadError {
     Truncated { expected: usize, found: usize },
     #[error("not an ONNX model: expected a protobuf `ModelProto` with a graph, but {0}")]
     NotOnnx(String),
+    #[error("the model's subgraphs are nested more than {MAX_NESTING} deep")]
+    TooDeep,
 }
 
 /// One reason why a model cannot be compiled, and everywhere that it applies.

@@ -10,6 +10,7 @@ use prost::Message;
 
 pub const F32: i32 = 1;
 pub const I64: i32 = 7;
+pub const BOOL: i32 = 9;
 
 pub fn digits_file(name: &str) -> PathBuf {
     [env!("CARGO_MANIFEST_DIR"), "../../examples/digits", name].iter().collect()
@@ -25,11 +26,12 @@ pub fn random_tensor(seed: u64, shape: &[usize]) -> Tensor {
 pub struct Onnx {
     pub opset: i64,
     pub graph: GraphProto,
+    pub functions: Vec<FunctionProto>,
 }
 
 impl Onnx {
     pub fn new() -> Self {
-        Self { opset: 17, graph: GraphProto::default() }
+        Self { opset: 17, graph: GraphProto::default(), functions: Vec::new() }
     }
 
     /// `shape` lists lengths and names, as in "batch 3".
@@ -59,9 +61,10 @@ impl Onnx {
         self
     }
 
-    /// `text` is the output, the operator and the inputs, as in "y Add a b".
+    /// `text` is the output, the operator and the inputs, as in "y Add a b". `_` is left out.
     pub fn node(mut self, text: &str) -> Self {
-        let words: Vec<String> = text.split_whitespace().map(str::to_owned).collect();
+        let words: Vec<String> =
+            text.split_whitespace().map(|word| word.trim_start_matches('_').to_owned()).collect();
         let (output, op_type, input) = (
             words[0].split(',').map(str::to_owned).collect(),
             words[1].clone(),
@@ -72,10 +75,45 @@ impl Onnx {
     }
 
     /// Gives the last node a list of integers.
-    pub fn ints(mut self, name: &str, ints: &[i64]) -> Self {
-        let (name, ints, r#type) = (name.to_owned(), ints.to_vec(), AttributeType::Ints.into());
-        let attribute = AttributeProto { name, ints, r#type, ..AttributeProto::default() };
+    pub fn ints(self, name: &str, ints: &[i64]) -> Self {
+        self.attribute(name, AttributeType::Ints, |attribute| attribute.ints = ints.to_vec())
+    }
+
+    pub fn int(self, name: &str, value: i64) -> Self {
+        self.attribute(name, AttributeType::Int, |attribute| attribute.i = value)
+    }
+
+    pub fn subgraph(self, name: &str, inner: Self) -> Self {
+        self.attribute(name, AttributeType::Graph, |attribute| {
+            attribute.g = Some(inner.graph.into())
+        })
+    }
+
+    fn attribute(
+        mut self,
+        name: &str,
+        ty: AttributeType,
+        fill: impl FnOnce(&mut AttributeProto),
+    ) -> Self {
+        let mut attribute = AttributeProto {
+            name: name.to_owned(),
+            r#type: ty.into(),
+            ..AttributeProto::default()
+        };
+        fill(&mut attribute);
         self.graph.node.last_mut().unwrap().attribute.push(attribute);
+        self
+    }
+
+    /// Defines a function from `x` to `y`, with the nodes of `inner`.
+    pub fn function(mut self, name: &str, inner: Self) -> Self {
+        self.functions.push(FunctionProto {
+            name: name.to_owned(),
+            input: vec!["x".to_owned()],
+            output: vec!["y".to_owned()],
+            node: inner.graph.node,
+            ..FunctionProto::default()
+        });
         self
     }
 
@@ -90,6 +128,7 @@ impl Onnx {
             ir_version: 8,
             graph: Some(self.graph.clone()),
             opset_import,
+            functions: self.functions.clone(),
             ..ModelProto::default()
         }
         .encode_to_vec()
@@ -128,6 +167,18 @@ pub fn attention_inputs(seed: u64, batch: usize, tokens: usize) -> [Tensor; 2] {
     let mut rng = fastrand::Rng::with_seed(seed);
     let ids: Vec<i64> = (0..batch * tokens).map(|_| rng.i64(0..50)).collect();
     [Tensor::new(&[batch, tokens], &ids).unwrap(), random_tensor(seed, &[batch, 1, tokens])]
+}
+
+/// `y` is `x` joined to itself `count` times over, so it has `2 ^ count` times its length.
+pub fn doubling_model() -> Onnx {
+    let body = Onnx::new().input("i", I64, "").input("on", BOOL, "").input("a", F32, "n");
+    let body = body.node("b Concat a a").int("axis", 0).output("on").output("b");
+    let model = Onnx::new().input("count", I64, "").input("x", F32, "n");
+    model.node("y Loop count _ x").subgraph("body", body).output("y")
+}
+
+pub fn number(value: i64) -> Tensor {
+    Tensor::new(&[], &[value]).unwrap()
 }
 
 /// Pairs tensors with a function's inputs, in order.

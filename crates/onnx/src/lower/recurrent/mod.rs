@@ -5,7 +5,7 @@
 mod activations;
 mod cells;
 
-use bayplan_graph::ops::{Binary, Concat, Expand, Iota, MatMul, Select};
+use bayplan_graph::ops::{Binary, Concat, Expand, Iota, MatMul, Reduce, Reduction, Select};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
@@ -56,6 +56,8 @@ struct Layer<'a> {
     kind: Kind,
     /// `[time, batch, features]`.
     x: ValueId,
+    /// `i64[batch, 1]`.
+    lengths: Option<ValueId>,
     batch: Size,
     hidden: usize,
     is_batch_first: bool,
@@ -120,7 +122,8 @@ impl<'a> Layer<'a> {
                     .map_err(|cause| invalid!("`{name}` is {ty}: {cause}"))?;
             }
         }
-        Ok(Self { node, kind, x, batch, hidden, is_batch_first })
+        let lengths = node.optional(LENGTHS).map(|it| checked_lengths(b, it, x)).transpose()?;
+        Ok(Self { node, kind, x, lengths, batch, hidden, is_batch_first })
     }
 
     /// One direction's `[time, batch, hidden]` output, and then its last states.
@@ -134,7 +137,7 @@ impl<'a> Layer<'a> {
         let states = (0..self.kind.state_count()).map(|at| self.first_state(b, at, direction));
         let states: Vec<_> = states.collect::<Lowered<_>>()?;
         let mut rows = vec![self.gate_inputs(b, direction)?];
-        rows.extend(self.node.optional(LENGTHS).map(|it| self.validity(b, it)).transpose()?);
+        rows.extend(self.lengths.map(|it| self.validity(b, it)).transpose()?);
         for row in &mut rows {
             *row = in_direction(b, *row, is_backward)?;
         }
@@ -163,6 +166,14 @@ impl<'a> Layer<'a> {
         })?;
         results.rotate_right(1);
         results[0] = in_direction(b, results[0], is_backward)?;
+        if let Some(lengths) = self.lengths {
+            // As in ONNX Runtime, an empty sequence ends in zeros and not in its first state.
+            let is_empty = b.binary_scalar(Binary::Equal, lengths, 0)?;
+            let zero = b.scalar(b.ty(self.x).element, 0.0)?;
+            for state in &mut results[1..] {
+                *state = b.add(Select, &[is_empty, zero, *state])?;
+            }
+        }
         Ok(results)
     }
 
@@ -182,8 +193,6 @@ impl<'a> Layer<'a> {
         let time = b.ty(self.x).shape[0];
         let steps = b.add(Iota { len: time }, &[])?;
         let steps = b.reshape(steps, vec![time, Size::ONE, Size::ONE])?;
-        let lengths = b.cast(lengths, ElementType::I64)?;
-        let lengths = b.reshape(lengths, vec![self.batch, Size::ONE])?;
         b.binary(Binary::Less, steps, lengths)
     }
 
@@ -196,6 +205,17 @@ impl<'a> Layer<'a> {
         let zero = b.scalar(b.ty(self.x).element, 0.0)?;
         b.add(Expand { shape }, &[zero])
     }
+}
+
+fn checked_lengths(b: &mut Builder, lengths: ValueId, x: ValueId) -> Lowered {
+    let (time, batch) = (b.ty(x).shape[0], b.ty(x).shape[1]);
+    let lengths = b.cast(lengths, ElementType::I64)?;
+    let shortest = b.add(Reduce { function: Reduction::Min, axes: vec![0] }, &[lengths])?;
+    let longest = b.add(Reduce { function: Reduction::Max, axes: vec![0] }, &[lengths])?;
+    let (shortest, longest) = (b.read_sizes(shortest)?[0], b.read_sizes(longest)?[0]);
+    b.require("each of `sequence_lens`", shortest, Relation::AtLeast, Size::ZERO)?;
+    b.require("for `sequence_lens`, the number of steps", time, Relation::AtLeast, longest)?;
+    b.reshape(lengths, vec![batch, Size::ONE])
 }
 
 /// The part of `x` at `index` along `axis`, without that axis.
