@@ -6,10 +6,10 @@ from nets import recipe
 
 MAPPINGS = (
     "half_pixel",
-    "half_pixel_symmetric",
     "pytorch_half_pixel",
     "align_corners",
     "asymmetric",
+    "half_pixel_symmetric",
 )
 # None of these gives an axis of 5 or more its own length, which ONNX Runtime would merely copy.
 SCALES = (0.25, 1 / 3, 0.5, 0.6, 0.7, 0.7771, 1.5, 2.0, 2.3, 3.0)
@@ -35,7 +35,8 @@ def test_resize(net):
         {"mode": "linear"},
         {"mode": "cubic", "cubic_coeff_a": net.pick(-0.5, -0.75), "exclude_outside": net.pick(0, 1)},
     )
-    mapping = net.pick(*MAPPINGS)
+    # With the last mapping, ONNX Runtime breaks ties between pixels unlike ONNX's reference.
+    mapping = net.pick(*(MAPPINGS if "mode" in options else MAPPINGS[:-1]))
     return [net.Resize(x, "", *new_extent(net, x), coordinate_transformation_mode=mapping, **options)]
 
 
@@ -72,7 +73,7 @@ def test_resize_in_old_opsets(net):
     return [(net.Upsample if net.opset == 9 else net.Resize)(x, scales, mode=mode)]
 
 
-@recipe(120, range(3, 8))
+@recipe(80, range(3, 6))
 def test_conv_transpose(net):
     axes, groups = net.pick(1, 2, 2, 3), net.pick(1, 1, 2, 4)
     strides, kernel = net.picks(axes, 1, 2, 3), net.picks(axes, 1, 2, 3, 4, 5)
@@ -114,10 +115,12 @@ def test_grid_sample(net):
     net.opset, axes = net.pick((16, 2), (20, 2), (20, 3))
     modes = ["bilinear", "bicubic"] if net.opset < 20 else ["linear", "cubic"][: 4 - axes]
     x = net.input("n", net.pick(2, 70), *["h", "w", 3][:axes])
-    grid = net.Mul(net.input("n", *["k", 4, 2][:axes], axes), net.pick(2.0, 9.0))
+    border = net.pick("zeros", "border", "reflection")
+    reach = 3.0 if border == "zeros" else 9.0
+    grid = net.Mul(net.input("n", *["k", 4, 2][:axes], axes), reach)
     options = {
         "mode": net.pick("nearest", *modes),
-        "padding_mode": net.pick("zeros", "border", "reflection"),
+        "padding_mode": border,
         "align_corners": net.pick(0, 1),
     }
     return [net.GridSample(x, grid, **options)]

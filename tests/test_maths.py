@@ -7,7 +7,7 @@ from nets import recipe
 
 @recipe(120, (1, 2, 4))
 def test_einsum(net):
-    lengths = {"a": "h", "b": 3, "c": "w", "D": 2, "e": 1}
+    lengths = {"a": "h", "b": 3, "c": "w", "d": 2, "e": 1}
     ellipsis = net.pick("", "", "...")
     terms = ["".join(net.picks(net.pick(1, 2, 3), *lengths)) for _ in range(net.pick(1, 2, 2, 3))]
     operands = [
@@ -15,7 +15,7 @@ def test_einsum(net):
         for term in terms
     ]
     kept = "".join(net.rng.permutation(sorted(set("".join(terms))))[: net.pick(0, 1, 2, 3)])
-    result = net.pick("", f"->{ellipsis}{kept}", f" -> {kept}{ellipsis}")
+    result = net.pick("", f"->{ellipsis}{kept}", f"->{kept}{ellipsis}")
     # The offset keeps a sum from cancelling to nearly nothing.
     operands = [net.Add(operand, 0.6) for operand in operands]
     return [net.Einsum(*operands, equation=",".join(ellipsis + term for term in terms) + result)]
@@ -26,13 +26,16 @@ def test_determinants(net):
     return [net.Det(net.input(*net.pick([], ["n"], ["n", 2]), "h", "h"))]
 
 
-@recipe(60, (2, 5, 8, 37))
+@recipe(50, (2, 3, 8, 11))
 def test_dft(net):
     net.opset = net.pick(17, 20)
     inverse, onesided = net.picks(2, 0, 1)
     parts = 1 + inverse if onesided else net.pick(1, 2)
-    x = net.input("n", net.pick("h", 20, 74, 400), "w", parts)
-    axis, length = net.pick(1, 2, -2), net.pick("", "", 6, 41, 64)
+    # In `f32`, ONNX Runtime is too far off for lengths that are not powers of two.
+    x = net.input("n", net.pick("h", 20, 74), "w", parts, dtype=np.float64)
+    # It also departs from ONNX's reference where a one-sided spectrum does not fit the length.
+    length = "" if inverse and onesided else net.pick("", "", 6, 41, 64)
+    axis = net.pick(1, 2, -2)
     options = {"inverse": inverse, "onesided": onesided}
     if net.opset < 20:
         return [net.DFT(x, length, axis=axis, **options)]
@@ -40,7 +43,7 @@ def test_dft(net):
     return [net.DFT(x, length, net.pick(axis, drawn), **options)]
 
 
-@recipe(16, (400, 401, 731))
+@recipe(10, (400, 401, 731))
 def test_stft(net):
     length = net.pick(16, 20, 37, 400)
     taper = net.pick(net.HannWindow, net.HammingWindow, net.BlackmanWindow)

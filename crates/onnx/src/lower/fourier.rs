@@ -15,7 +15,9 @@ use super::{Lowered, Operator, operator};
 use crate::node::{Node, only};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("DFT", 3, &["axis", "inverse", "onesided"], dft),
+    operator("DFT", 3, &["axis", "inverse", "onesided"], dft).note(
+        "A one-sided spectrum is cut or extended to `dft_length` as in NumPy, not ONNX Runtime.",
+    ),
     operator("STFT", 4, &["onesided"], stft),
 ];
 

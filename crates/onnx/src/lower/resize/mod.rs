@@ -55,7 +55,7 @@ fn resize(b: &mut Builder, node: &Node<'_>) -> Lowered {
     }
 
     // With channels last, a gather copies whole pixels, and convolutions nearby need no transposes.
-    let has_channels = rank > 2 && stretches.iter().all(|stretch| stretch.axis > 1);
+    let has_channels = rank > 2 && stretches.iter().all(|stretch| stretch.axis != 1);
     let order = if has_channels { move_axis(rank, 1, rank - 1) } else { (0..rank).collect() };
     let is_rounded = filter.mixes() && !element.is_float();
     ensure!(!(is_rounded && element == ElementType::Bool), "{} cannot be interpolated", b.ty(x));
@@ -64,10 +64,10 @@ fn resize(b: &mut Builder, node: &Node<'_>) -> Lowered {
         y = b.cast(y, if element.bits() > 16 { ElementType::F64 } else { ElementType::F32 })?;
     }
 
-    let mut outside = Vec::new();
+    let (places, mut outside) = (Transpose::inverse(&order), Vec::new());
     // Inner axes have the shortest copies, so they go first, before the others have grown.
     for stretch in stretches.iter().rev() {
-        let axis = stretch.axis - usize::from(has_channels);
+        let axis = places[stretch.axis];
         let sources = mapping.sources(b, stretch)?;
         y = filter.resample(b, y, axis, stretch, sources)?;
         if mapping == Mapping::Crop {
@@ -83,7 +83,7 @@ fn resize(b: &mut Builder, node: &Node<'_>) -> Lowered {
     if is_rounded {
         y = saturate(b, y, element)?;
     }
-    b.transpose(y, &Transpose::inverse(&order))
+    b.transpose(y, &places)
 }
 
 /// The nearest integers that `element` can hold.
