@@ -59,7 +59,7 @@ impl Operator for Ravel {
     }
 }
 
-/// Each element is an index along `axis` of `shape`. Along the other axes, it indexes its own place.
+/// Each element is an index along `axis` of `shape`. Along the others, it indexes its own place.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RavelAlong {
     pub axis: usize,

@@ -1,4 +1,4 @@
-//! Scatter: a copy of the data in which the slices that a `Gather` would pick are updated, in order.
+//! Scatter: a copy of the data with the slices that a `Gather` would pick updated, in order.
 
 use bayplan_tensor::scalar::{self, ReadScalars, WriteScalars};
 use bayplan_tensor::shape::element_bytes;

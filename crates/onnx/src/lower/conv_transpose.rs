@@ -1,6 +1,6 @@
 //! ConvTranspose, as a plain convolution whose channels are then spread over pixels.
 //!
-//! With a stride of `s`, pixel `q s + r` of the result sums input pixel `q - j` times tap `j s + r`.
+//! With a stride of `s`, result pixel `q s + r` sums input pixel `q - j` times tap `j s + r`.
 //! So each phase `r` is a convolution with every `s`th tap, and all phases run as one.
 
 use bayplan_graph::ops::{Conv, Expand, Slice, Window};
@@ -26,7 +26,7 @@ const ATTRIBUTES: &[&str] = &[
 
 pub(super) const OPERATORS: &[Operator] =
     &[operator("ConvTranspose", 3, ATTRIBUTES, conv_transpose)
-        .note("It may have at most four spatial axes.")];
+        .note("It may have at most four spatial axes, and an infinite input can give NaN nearby.")];
 
 /// One spatial axis.
 struct Axis {

@@ -101,11 +101,9 @@ fn contract(
     is_needed: impl Fn(Label) -> bool,
 ) -> Lowered<Term> {
     // A sum along which the other term is constant need not wait for the product.
-    let [in_lhs, in_rhs] =
-        [&lhs, &rhs].map(|term| term.select(|label| term.len(b, label) != Size::ONE));
-    let lhs = lhs.sum(b, |label| {
-        !is_needed(label) && !(in_lhs.contains(&label) && in_rhs.contains(&label))
-    })?;
+    let varies = |term: &Term, label| term.has(label) && term.len(b, label) != Size::ONE;
+    let in_both = lhs.select(|label| varies(&lhs, label) && varies(&rhs, label));
+    let lhs = lhs.sum(b, |label| !is_needed(label) && !in_both.contains(&label))?;
     let rhs = rhs.sum(b, |label| !is_needed(label) && !lhs.has(label))?;
 
     let inner = lhs.select(|label| !is_needed(label));
