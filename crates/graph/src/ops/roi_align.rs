@@ -1,4 +1,4 @@
-//! RoiAlign: divides regions of channels-last images into bins, and pools a grid of samples in each.
+//! RoiAlign: divides regions of channels-last images into bins, and pools samples in each.
 
 use bayplan_tensor::scalar::{ReadScalars, WriteScalars};
 use bayplan_tensor::shape::unravel;
@@ -15,7 +15,7 @@ use crate::{Invalid, Size, TensorType, ensure};
 const MAX_SAMPLES: usize = 1 << 12;
 
 /// The operands are the images, the regions `[regions, 4]` in pixels as left, top, width and
-/// height, and the index of each region's image. The result is `[regions, rows, columns, channels]`.
+/// height, and each region's image. The result is `[regions, rows, columns, channels]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct RoiAlign {
     pub rows: usize,

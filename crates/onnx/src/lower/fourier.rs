@@ -15,7 +15,9 @@ use super::{Lowered, Operator, operator};
 use crate::node::{Node, only};
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("DFT", 3, &["axis", "inverse", "onesided"], dft),
+    operator("DFT", 3, &["axis", "inverse", "onesided"], dft).note(
+        "A one-sided spectrum is cut or extended to `dft_length` as in NumPy, not ONNX Runtime.",
+    ),
     operator("STFT", 4, &["onesided"], stft),
 ];
 
@@ -205,7 +207,7 @@ fn chirp_transform(b: &mut Builder, x: ValueId, len: Size, sign: f64) -> Lowered
 
 /// The least power of two that is at least `len`.
 fn power_of_two(b: &mut Builder, len: Size) -> Lowered<Size> {
-    // Taking a half off keeps the logarithm away from whole numbers, where its rounding would count.
+    // Taking a half off keeps the logarithm from whole numbers, where its rounding would count.
     let len = number(b, len, ElementType::F64)?;
     let below = b.binary_scalar(Binary::Sub, len, 0.5)?;
     let log = b.unary(Unary::Log, below)?;

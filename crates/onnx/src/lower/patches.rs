@@ -50,7 +50,7 @@ impl Patches {
         Ok(Self { window, kernel, padded: lengths, counts })
     }
 
-    /// Each tap's index along `axis` of the padded image. It broadcasts to `[kernel..., counts...]`.
+    /// Each tap's index along `axis` of the padded image, broadcasting to `[kernel..., counts...]`.
     fn indices(&self, b: &mut Builder, axis: usize) -> Lowered {
         let inner = self.kernel.len() - 1 - axis;
         let taps = iota(b, self.kernel[axis], inner + self.counts.len())?;

@@ -48,7 +48,7 @@ fn apply(b: &mut Builder, pool: impl Into<Op>, x: ValueId) -> Lowered {
     channels_last(b, x, |b, x| b.add(pool, &[x]))
 }
 
-/// How far the last window along each axis sticks out past the padding, where `y` is the pool of `x`.
+/// How far the last window along each axis sticks out past the padding. `y` is the pool of `x`.
 fn overhangs(b: &mut Builder, pool: &Pool, x: ValueId, y: ValueId) -> Vec<Size> {
     let (lengths, counts) = (b.ty(x).shape[2..].to_vec(), b.ty(y).shape[2..].to_vec());
     let sizes = b.sizes();

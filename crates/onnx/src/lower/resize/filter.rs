@@ -165,7 +165,7 @@ impl Kernel {
         let Some(slope) = self.slope else {
             return chain(b, d, &[(Min, 1.0), (Mul, -1.0), (Add, 1.0)]);
         };
-        // Keys's cubic is `(d - 1) ((a + 2) d² - d - 1)` up to 1, and `(d - 1) a (d - 2)²` up to 2.
+        // Keys's cubic is `(d - 1) ((a + 2) d² - d - 1)` up to 1, then `(d - 1) a (d - 2)²` to 2.
         let inner = chain(b, d, &[(Mul, slope + 2.0), (Sub, 1.0)])?;
         let inner = b.binary(Mul, inner, d)?;
         let near = b.binary_scalar(Sub, inner, 1.0)?;
