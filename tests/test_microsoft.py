@@ -15,8 +15,8 @@ def integers(net, *shape, below, dtype=np.int32):
     return net.input(*shape, dtype=dtype, make=lambda shape, _: net.rng.integers(below, size=shape))
 
 
-def key_mask(net, count_keys):
-    """A mask in any of its forms, under which every query keeps the first key or two."""
+def key_mask(net, tokens, count_keys):
+    """A mask in any of its forms, under which every query keeps the first key."""
 
     def flags(shape, lengths):
         mask = net.rng.integers(2, size=[*shape[:-1], count_keys(lengths)])
@@ -29,16 +29,16 @@ def key_mask(net, count_keys):
     return net.pick(
         lambda: "",
         lambda: net.input("n", "keys", dtype=np.int32, make=flags),
-        lambda: net.input("n", "tokens", "keys", dtype=np.int32, make=flags),
+        lambda: net.input("n", tokens, "keys", dtype=np.int32, make=flags),
         lambda: net.input("n", dtype=np.int32, make=ends),
     )()
 
 
-def score_bias(net, heads, count_keys):
+def score_bias(net, tokens, count_keys):
     def draw(shape, lengths):
         return net.random(*shape[:-1], count_keys(lengths))
 
-    shape = [net.pick(1, "n"), net.pick(1, heads), "tokens", "keys"]
+    shape = [net.pick(1, "n"), net.pick(1, 3), tokens, "keys"]
     return maybe(net, lambda: net.input(*shape, make=draw))
 
 
@@ -60,8 +60,8 @@ def test_attention(net):
     def count_keys(lengths):
         return lengths["tokens"] + lengths.get("past", 0)
 
-    mask = key_mask(net, count_keys)
-    bias = "" if past else score_bias(net, 3, count_keys)
+    mask = key_mask(net, "tokens", count_keys)
+    bias = "" if past else score_bias(net, "tokens", count_keys)
     options = {"num_heads": 3, "qkv_hidden_sizes": widths, **softmax_options(net), **MS}
     inputs = [x, net.random(10, total), net.random(total), mask, past, bias]
     outputs = net.Attention(*inputs, outputs=2 if past else 1, **options)
@@ -81,7 +81,10 @@ def test_attention_with_left_padding(net):
 def test_multi_head_attention(net):
     kind = net.pick("self", "cross", "cached", "past")
     new = "tokens" if kind in ("self", "past") else "others"
-    query = net.input("n", "tokens", 12)
+    options = {"num_heads": 3, **softmax_options(net), **MS}
+    # Against other tokens, only a lone query can be causal.
+    tokens = 1 if options["unidirectional"] and new == "others" else "tokens"
+    query = net.input("n", tokens, 12)
     shape = ["n", 3, new, 4] if kind == "cached" else ["n", new, 12]
     memory = [net.input(*shape) for _ in range(2)]
     past = [net.input("n", 3, "past", 4) for _ in range(2 * (kind == "past"))]
@@ -89,9 +92,8 @@ def test_multi_head_attention(net):
     def count_keys(lengths):
         return lengths[new] + lengths.get("past", 0)
 
-    masks = [key_mask(net, count_keys), score_bias(net, 3, count_keys)]
+    masks = [key_mask(net, tokens, count_keys), score_bias(net, tokens, count_keys)]
     inputs = [query, *memory, maybe(net, lambda: net.random(36)), *masks, *past]
-    options = {"num_heads": 3, **softmax_options(net), **MS}
     outputs = net.MultiHeadAttention(*inputs, outputs=3 if past else 1, **options)
     return outputs if past else [outputs]
 
@@ -140,8 +142,8 @@ def test_group_query_attention(net):
 
     inputs.append(maybe(net, lambda: net.input(1, heads[0], tokens, "keys", make=bias)))
     inputs.append(maybe(net, lambda: net.random(heads[0])))
+    options |= net.pick({}, {"causal": 0}, {"local_window_size": 1}, {"local_window_size": 3})
     options |= {
-        "local_window_size": net.pick(-1, -1, 1, 3),
         "scale": net.pick(None, 1.5),
         "smooth_softmax": net.pick(None, 0, 1),
         "softcap": net.pick(0.0, 0.3),

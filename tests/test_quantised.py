@@ -229,13 +229,15 @@ def test_packing(tmp_path):
 def test_gguf_formats(tmp_path):
     block_bytes = {"q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24, "q8_0": 34, "q8_1": 36}
     block_bytes |= {"iq4_nl": 18, "mxfp4": 17}
+    lengths = {name: 16 * size for name, size in block_bytes.items()}
+    lengths |= {"q2_k": 168, "q3_k": 220, "q4_k": 288, "q5_k": 352, "q6_k": 420}
 
     def build(net):
         return [
             net.DequantizePacked(
-                code_input(net, np.uint8, 6 * size), format=f"gguf:{name}", shape=[3, 64]
+                code_input(net, np.uint8, length), format=f"gguf:{name}", shape=[2, 256]
             )
-            for name, size in block_bytes.items()
+            for name, length in lengths.items()
         ]
 
     with np.errstate(all="ignore"):

@@ -15,6 +15,8 @@ pub(super) fn select(op: Binary, operands: ElementType) -> Option<Box<dyn Kernel
                 Binary::Add => zip(op, <$integer>::wrapping_add),
                 Binary::Less => zip(op, |a: $integer, b| u8::from(a < b)),
                 Binary::LessEqual => zip(op, |a: $integer, b| u8::from(a <= b)),
+                Binary::Max => zip(op, <$integer>::max),
+                Binary::Min => zip(op, <$integer>::min),
                 Binary::Mul => zip(op, <$integer>::wrapping_mul),
                 Binary::Sub => zip(op, <$integer>::wrapping_sub),
                 _ => None,

@@ -68,6 +68,7 @@ pub(crate) fn select(
         }
         Op::IntegerMatMul(product) => Some(Box::new(*product) as _),
         Op::PackedMatMul(product) if is_f32(result) => Some(Box::new(*product) as _),
+        Op::Pool(pool) if !is_f32(result) => pool::select_bytes(pool, result.element),
         _ if !is_f32(result) || !operands.iter().all(|&operand| is_f32(graph.ty(operand))) => None,
         Op::Unary(function) => element_wise::select_unary(*function),
         Op::Binary(function) => element_wise::select_binary(*function),

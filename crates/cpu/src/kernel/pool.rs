@@ -1,15 +1,21 @@
-//! Pools of `f32` over one or two spatial axes.
+//! Pools over one or two spatial axes.
 
 use bayplan_graph::Invalid;
 use bayplan_graph::ops::{self, Pool, Pooling};
+use bayplan_kernels::cast::{self, Integers};
 use bayplan_kernels::pool::{self, Function};
-use bayplan_kernels::{Axis, Window};
-use bayplan_tensor::TensorViewMut;
+use bayplan_kernels::{Axis, Cpu, Operand, Window, unary};
+use bayplan_tensor::{ElementType, TensorViewMut};
 
 use super::{Inputs, Kernel, Shapes};
 
 pub(super) fn select(pool: &Pool) -> Option<Box<dyn Kernel>> {
     matches!(pool.kernel.len(), 1 | 2).then(|| Box::new(pool.clone()) as _)
+}
+
+pub(super) fn select_bytes(pool: &Pool, element: ElementType) -> Option<Box<dyn Kernel>> {
+    let is_byte = matches!(element, ElementType::U8 | ElementType::I8);
+    (is_byte && matches!(pool.kernel.len(), 1 | 2)).then(|| Box::new(ByteMax(pool.clone())) as _)
 }
 
 /// A window of one or two axes that slides over the first operand, with this run's sizes.
@@ -57,6 +63,43 @@ impl Kernel for Pool {
             inputs.floats(0)?,
             result.into_slice()?,
         );
+        Ok(())
+    }
+}
+
+/// The max pool of a quantised model, which goes through `f32` in scratch.
+struct ByteMax(Pool);
+
+impl Kernel for ByteMax {
+    fn describe(&self) -> String {
+        self.0.describe()
+    }
+
+    fn scratch_bytes(&self, _: &Cpu, shapes: Shapes<'_>) -> usize {
+        let lengths = [shapes.operand(0), shapes.result()].map(|shape| shape.into_iter().product());
+        lengths.iter().sum::<usize>() * size_of::<f32>()
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        scratch: &mut [u8],
+        mut result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let (cpu, x, Self(op)) = (inputs.cpu, inputs.views[0], self);
+        let (codes, low) = match x.element_type() {
+            ElementType::U8 => (Integers::U8(x.as_slice()?), 0.0),
+            _ => (Integers::I8(x.as_slice()?), i8::MIN.into()),
+        };
+        let floats =
+            bytemuck::cast_slice_mut(&mut scratch[..self.scratch_bytes(cpu, inputs.shapes)]);
+        let (image, pooled) = floats.split_at_mut(x.len());
+        cast::to_floats(cpu, codes, image);
+        let window = geometry(&op.window, &op.kernel, inputs.shapes);
+        pool::pool(cpu, Function::Max, &window, x.shape()[op.kernel.len() + 1], image, pooled);
+        // A window that is all padding has given minus infinity.
+        unary::map(cpu, unary::Function::Clamp { low, high: f32::MAX }, Operand::Output, pooled);
+        cast::to_bytes(cpu, pooled, result.as_mut_bytes());
         Ok(())
     }
 }

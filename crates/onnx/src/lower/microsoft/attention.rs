@@ -8,7 +8,7 @@ use bayplan_tensor::ElementType;
 use crate::lower::quantised::grid::single;
 use crate::lower::quantised::products::{Factor, real_product};
 use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
-use crate::lower::transformers::masks::{Reach, is_before, per_entry, unless};
+use crate::lower::transformers::masks::{Reach, is_before, per_entry, positions_from, unless};
 use crate::lower::transformers::operands::{
     add_bias, extend, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape,
 };
@@ -40,8 +40,8 @@ pub(super) const OPERATORS: &[Operator] = &[
         multi_head_attention,
     )
     .note(
-        "Packed inputs with 5 axes, `past_sequence_length`, `cache_indirection` and the output \
-         `qk` are refused.",
+        "Packed inputs with 5 axes, `past_sequence_length`, `cache_indirection`, the output `qk`, \
+         and `unidirectional` with several queries and another number of new keys are refused.",
     ),
     with_outputs(
         "com.microsoft.QAttention",
@@ -180,7 +180,7 @@ fn attend(
     past: Option<Memory>,
     given: Masks,
 ) -> Lowered<(ValueId, Memory)> {
-    let (present, past_len) = memory.after(b, past)?;
+    let (present, _) = memory.after(b, past)?;
     let ([batch, _, queries, _], keys) = (shape_of(b, query, "query")?, present.tokens(b)?);
     let mut masks = Vec::from_iter(given.bias);
     if let Some(mask) = given.padding {
@@ -188,11 +188,14 @@ fn attend(
         masks.push(unless(b, is_token, node.float("mask_filter_value")?.unwrap_or(-10_000.0))?);
     }
     if node.flag("unidirectional", false)? {
-        // A lone query sees every key, even where there are more new keys than one.
-        let is_alone = b.sizes().less(queries, Size::Fixed(2));
-        let first = b.sizes().select(is_alone, keys, past_len);
+        // The queries are the last tokens. ONNX Runtime's mask is not causal for any others.
+        let (new_keys, is_lone) = (memory.tokens(b)?, b.sizes().less(queries, Size::Fixed(2)));
+        let expected = b.sizes().select(is_lone, new_keys, queries);
+        b.require("the new keys and the causal queries", new_keys, Relation::Equal, expected)?;
+        let first = b.sizes().sub(keys, queries);
         let first = b.size_scalar(first)?;
-        masks.extend(Reach::CAUSAL.masks(b, first, [queries, keys])?);
+        let positions = positions_from(b, first, queries)?;
+        masks.extend(Reach::CAUSAL.masks(b, positions, keys)?);
     }
     let attention = Attention { scale: scale(node)?, masks, ..Attention::default() };
     let output = attention.attend(b, query, present)?.output;

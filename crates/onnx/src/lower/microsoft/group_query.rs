@@ -9,9 +9,10 @@ use bayplan_tensor::ElementType;
 
 use super::attention::{cut_rows, scale};
 use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
-use crate::lower::transformers::masks::{HIDDEN, Reach, is_before, per_entry, unless};
+use crate::lower::transformers::masks::{Reach, per_entry, positions_from};
 use crate::lower::transformers::operands::{
-    extend, multiples, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape, zeros,
+    extend, indices, multiples, positive, refuse_flags, refuse_inputs, row_len, shape_of,
+    with_shape, zeros,
 };
 use crate::lower::transformers::rotary::Rotation;
 use crate::lower::{Lowered, Operator, with_outputs};
@@ -115,12 +116,14 @@ struct Cache {
     batch: Size,
     /// The new tokens, counting any padding.
     tokens: Size,
+    /// The longest entry's length after this step.
+    total: Size,
     /// The cache's length before and after this step.
     past_capacity: Size,
     capacity: Size,
-    /// For each batch entry, where its new tokens start, and where those that are not padding end.
+    /// For each batch entry, where its new tokens start, and the last that is not padding.
     starts: ValueId,
-    ends: ValueId,
+    lasts: ValueId,
 }
 
 impl Cache {
@@ -152,7 +155,7 @@ impl Cache {
         let len = b.sizes().add(latest, Size::ONE);
         let fitting = b.add(Iota { len }, &[])?;
         let starts = b.add(Gather { axis: 0 }, &[fitting, starts])?;
-        Ok(Self { batch, tokens, past_capacity, capacity, starts, ends })
+        Ok(Self { batch, tokens, total, past_capacity, capacity, starts, lasts })
     }
 
     /// Each entry's past up to its start, then its new tokens, and then zeros.
@@ -184,11 +187,21 @@ impl Cache {
 }
 
 fn rotation(b: &mut Builder, node: &Node<'_>, cache: &Cache) -> Lowered<Rotation> {
+    let steps = b.add(Iota { len: cache.tokens }, &[])?;
     let positions = match node.optional(9) {
-        Some(positions) => positions,
+        Some(given) => {
+            // A prompt counts on from the very first position, whatever the others are.
+            let given = indices(b, given, "position_ids")?;
+            shape_of::<2>(b, given, "position_ids")?;
+            let first_row = b.narrow(given, 0, Size::ZERO, Size::ONE)?;
+            let first = b.narrow(first_row, 1, Size::ZERO, Size::ONE)?;
+            let counted = b.binary(Binary::Add, first, steps)?;
+            let (total, tokens) = (b.size_scalar(cache.total)?, b.size_scalar(cache.tokens)?);
+            let is_prompt = b.binary(Binary::Equal, total, tokens)?;
+            b.add(Select, &[is_prompt, counted, given])?
+        }
         None => {
             let starts = b.reshape(cache.starts, vec![cache.batch, Size::ONE])?;
-            let steps = b.add(Iota { len: cache.tokens }, &[])?;
             b.binary(Binary::Add, starts, steps)?
         }
     };
@@ -202,11 +215,15 @@ fn masks(b: &mut Builder, node: &Node<'_>, cache: &Cache) -> Lowered<Vec<ValueId
     let is_valid = window.is_none_or(|size| size > 0 && is_causal);
     ensure!(is_valid, "`local_window_size` must be -1, or else positive and with `causal`");
 
-    let is_token = is_before(b, cache.capacity, cache.ends)?;
-    let mut masks = vec![unless(b, is_token, HIDDEN)?];
+    // Padding sees what the last real token does, and so does every token if nothing is causal.
+    let mut positions = cache.lasts;
+    if is_causal {
+        let own = positions_from(b, cache.starts, cache.tokens)?;
+        positions = b.binary(Binary::Min, own, cache.lasts)?;
+    }
     // The window counts the query's own token.
-    let reach = Reach { back: window.map(|size| size - 1), ahead: is_causal.then_some(0) };
-    masks.extend(reach.masks(b, cache.starts, [cache.tokens, cache.capacity])?);
+    let reach = Reach { back: window.map(|size| size - 1), ..Reach::CAUSAL };
+    let mut masks = reach.masks(b, positions, cache.capacity)?;
     if let Some(bias) = node.optional(10) {
         shape_of::<4>(b, bias, "attention_bias")?;
         masks.push(extend(b, bias, 3, cache.capacity, 0.0)?);

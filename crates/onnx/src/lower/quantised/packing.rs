@@ -25,7 +25,7 @@ pub(crate) struct Digits {
 impl Digits {
     /// A number of `total` bits, cut into fields of `each`.
     pub fn fields(total: u32, each: u32) -> Self {
-        Self { radix: 1 << each, count: total / each }
+        Self { radix: 1 << each, count: total.div_ceil(each) }
     }
 
     /// Replaces each number along the last axis by its digits, as `i64`.
@@ -120,7 +120,6 @@ fn pack(b: &mut Builder, node: &Node<'_>) -> Lowered {
 fn unpack(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let layout = Layout::new(node, b.ty(node.input(0)?).element)?;
     let count = b.read_length(node.input(1)?).map_err(|cause| invalid!("`count`: {cause}"))?;
-    b.require("`count`", count, Relation::AtLeast, Size::ZERO)?;
     let groups = b.sizes().ceil_div(count, layout.codes.len());
     let used = b.sizes().mul(groups, layout.group.len());
     let needed = b.sizes().ceil_div(used, layout.word.len());

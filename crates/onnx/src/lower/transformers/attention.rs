@@ -5,7 +5,7 @@ use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use super::heads::{Attention, Memory, merge_heads, split_heads};
-use super::masks::{HIDDEN, Reach, is_before, per_entry, unless};
+use super::masks::{HIDDEN, Reach, is_before, per_entry, positions_from, unless};
 use super::operands::{extend, positive, shape_of, widen, with_shape};
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
@@ -98,7 +98,8 @@ fn masks(
     if node.flag("is_causal", false)? {
         reach.ahead = Some(0);
     }
-    masks.extend(reach.masks(b, first, [queries, keys])?);
+    let positions = positions_from(b, first, queries)?;
+    masks.extend(reach.masks(b, positions, keys)?);
     Ok(masks)
 }
 

@@ -28,6 +28,12 @@ pub(crate) fn is_before(b: &mut Builder, keys: Size, end: ValueId) -> Lowered {
     b.binary(Binary::Less, positions, end)
 }
 
+/// The positions of `queries` queries from `first` on, as a column.
+pub(crate) fn positions_from(b: &mut Builder, first: ValueId, queries: Size) -> Lowered {
+    let steps = multiples(b, Size::ONE, &[queries, Size::ONE])?;
+    b.binary(Binary::Add, first, steps)
+}
+
 /// How many keys a query sees on each side of its own position. `None` is no limit.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Reach {
@@ -38,15 +44,9 @@ pub(crate) struct Reach {
 impl Reach {
     pub const CAUSAL: Self = Self { back: None, ahead: Some(0) };
 
-    /// A mask for each limit, where the first query has the position `first` among the keys.
-    pub fn masks(
-        self,
-        b: &mut Builder,
-        first: ValueId,
-        [queries, keys]: [Size; 2],
-    ) -> Lowered<Vec<ValueId>> {
-        let rows = multiples(b, Size::ONE, &[queries, Size::ONE])?;
-        let (query, key) = (b.binary(Binary::Add, first, rows)?, b.add(Iota { len: keys }, &[])?);
+    /// A mask for each limit. `query` is a column of the queries' positions among the keys.
+    pub fn masks(self, b: &mut Builder, query: ValueId, keys: Size) -> Lowered<Vec<ValueId>> {
+        let key = b.add(Iota { len: keys }, &[])?;
         let limits = [(self.back, query, key), (self.ahead, key, query)];
         let limits = limits.into_iter().filter_map(|(gap, late, early)| Some((gap?, late, early)));
         limits

@@ -1,0 +1,116 @@
+//! The kernels of quantised models against their primitives' references, at ragged sizes.
+
+#[allow(dead_code, reason = "each test file uses part of it")]
+mod support;
+
+use std::convert::identity;
+
+use bayplan_graph::ValueId;
+use bayplan_graph::ops::*;
+use bayplan_tensor::ElementType::{self, F32, I8, I32, I64, U8};
+use support::Case;
+
+fn for_seeds(count: u64, node: impl Fn(&mut Case) -> ValueId) {
+    for seed in 0..count {
+        let mut case = Case::new(seed);
+        let result = node(&mut case);
+        // Integers are compared as floats, with a tolerance, so their low bits are an output too.
+        let mut outputs = vec![result];
+        if case.builder.ty(result).element.is_integer() {
+            outputs.push(case.builder.cast(result, U8).unwrap());
+        }
+        case.check(&outputs, identity);
+    }
+}
+
+/// Integers that are only known at run time, and that wrap to cover all of a byte's range.
+fn integers(case: &mut Case, element: ElementType, shape: &[usize]) -> ValueId {
+    let x = case.input(shape, 0);
+    let x = case.builder.binary_scalar(Binary::Mul, x, 256.0).unwrap();
+    case.builder.cast(x, element).unwrap()
+}
+
+fn some_axes(case: &mut Case, shape: &[usize]) -> Vec<usize> {
+    shape.iter().map(|&len| case.pick(&[1, len, len])).collect()
+}
+
+#[test]
+fn integer_products() {
+    for_seeds(150, |case| {
+        let rows = case.pick(&[1, 2, 4, 7, 9, 130]);
+        let depth = case.pick(&[0, 1, 2, 7, 33, 193, 401]);
+        let columns = case.pick(&[1, 5, 8, 16, 21, 70]);
+        let batch = if rows > 100 { &[] } else { case.pick(&[&[][..], &[3], &[2, 2]]) };
+        let mut factor = |matrix: [usize; 2], lines: [usize; 2]| {
+            let (element, batch) = (case.pick(&[U8, I8]), some_axes(case, batch));
+            let zeros = some_axes(case, &[&batch[..], &lines].concat());
+            [[&batch[..], &matrix].concat(), zeros].map(|shape| integers(case, element, &shape))
+        };
+        let [lhs, lhs_zero] = factor([rows, depth], [rows, 1]);
+        let [rhs, rhs_zero] = factor([depth, columns], [1, columns]);
+        case.builder.add(IntegerMatMul, &[lhs, rhs, lhs_zero, rhs_zero]).unwrap()
+    });
+}
+
+#[test]
+fn packed_products() {
+    for_seeds(150, |case| {
+        let op =
+            PackedMatMul { bits: case.pick(&[2, 4, 8]), block_size: case.pick(&[16, 64, 2048]) };
+        let (rows, columns) = (case.pick(&[1, 2, 3, 7, 50]), case.pick(&[1, 4, 7, 35]));
+        let depth: usize = case.pick(&[0, 1, 8, 45, 128, if rows < 50 { 2100 } else { 70 }]);
+        let blocks = depth.div_ceil(op.block_size);
+        let mut operands = vec![
+            case.input(&[rows, depth], 1),
+            integers(case, U8, &[columns, blocks, op.block_size / op.per_byte()]),
+            case.input_or_constant(&[columns, blocks]),
+        ];
+        match case.rng.u8(..3) {
+            0 => operands.push(integers(case, U8, &[columns, blocks.div_ceil(op.per_byte())])),
+            1 => operands.push(case.input_or_constant(&[columns, blocks])),
+            _ => {}
+        }
+        case.builder.add(op, &operands).unwrap()
+    });
+}
+
+#[test]
+fn roundings_and_casts() {
+    for_seeds(40, |case| {
+        let len = case.pick(&[1, 15, 16, 33, 20_000]);
+        let whole = integers(case, I32, &[len]);
+        let b = &mut case.builder;
+        let whole = b.cast(whole, F32).unwrap();
+        let quarters = b.binary_scalar(Binary::Mul, whole, 0.25).unwrap();
+        let rounded = b.unary(Unary::Round, quarters).unwrap();
+        let (x, element) = (case.pick(&[quarters, rounded]), case.pick(&[U8, I8, I32]));
+        let codes = case.builder.cast(x, element).unwrap();
+        case.builder.cast(codes, F32).unwrap()
+    });
+}
+
+#[test]
+fn integer_arithmetic() {
+    use Binary::*;
+    for_seeds(120, |case| {
+        let (element, shape) = (case.pick(&[I32, I64]), [2, 3, case.pick(&[1, 5, 17, 3000])]);
+        let operands = [(); 2].map(|()| {
+            let shape = some_axes(case, &shape);
+            integers(case, element, &shape)
+        });
+        let function = case.pick(&[Add, Less, LessEqual, Max, Min, Mul, Sub]);
+        case.builder.add(function, &operands).unwrap()
+    });
+}
+
+#[test]
+fn max_pools_of_bytes() {
+    for_seeds(60, |case| {
+        let (axes, element) = (case.pick(&[1, 2]), case.pick(&[U8, I8]));
+        let shape = [&[2][..], &[7, 10][..axes], &[case.pick(&[1, 5, 20])]].concat();
+        let (x, window) = (integers(case, element, &shape), case.window(axes));
+        let kernel = (0..axes).map(|_| case.pick(&[1, 2, 3])).collect();
+        let pool = Pool { function: Pooling::Max, kernel, window, round_up: false };
+        case.builder.add(pool, &[x]).unwrap()
+    });
+}
