@@ -1,6 +1,7 @@
 """The float operators of the com.microsoft domain, with free axes, against ONNX Runtime."""
 
 import numpy as np
+from onnx import TensorProto
 
 from nets import recipe
 
@@ -128,8 +129,11 @@ def test_group_query_attention(net):
         inputs = [net.input(batch, tokens, sum(heads) * size), "", ""]
     inputs += [net.input(batch, shared, "past", size, make=cache) for _ in range(2)]
     inputs.append(net.input(batch, dtype=np.int32, make=lasts))
-    mask = net.input("keys", make=lambda _, lengths: np.ones(count_keys(lengths)))
-    inputs.append(net.Cast(net.Size(mask), to=6))
+    if net.pick(True, False):
+        mask = net.input("keys", make=lambda _, lengths: np.ones(count_keys(lengths)))
+        inputs.append(net.Cast(net.Size(mask), to=TensorProto.INT32))
+    else:
+        inputs.append(net.input(dtype=np.int32, make=lambda _, lengths: count_keys(lengths)))
 
     options = {"do_rotary": net.pick(0, 1), "rotary_interleaved": net.pick(0, 1)}
     pairs = net.pick(8, 16)

@@ -4,6 +4,7 @@ use bayplan_graph::ops::{Binary, Gather, Normalize, Reduce, Reduction, Unary};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
+use crate::lower::quantised::grid::{Grid, single};
 use crate::lower::transformers::operands::{
     add_bias, lower_as, multiples, require_broadcast, row_len, shape_of, with_shape, zeros,
 };
@@ -18,8 +19,9 @@ pub(super) const OPERATORS: &[Operator] = &[
         "com.microsoft.EmbedLayerNormalization",
         9,
         &["epsilon", "mask_index_type"],
-        embed,
+        |b, node| embed(b, node, node.optional(8), |_, _, values| Ok(values)),
     ),
+    with_outputs("com.microsoft.QEmbedLayerNormalization", 18, &["epsilon"], quantised_embed),
     with_outputs("com.microsoft.SkipLayerNormalization", 5, &["epsilon"], |b, node| {
         skip_norm(b, node, true, node.optional(3), node.optional(4))
     }),
@@ -55,16 +57,32 @@ fn skip_norm(
     Ok(vec![y, mean, gain, sum])
 }
 
-fn embed(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+/// The five tables and vectors from input 2 on have their scales from input 8 on, and their zero
+/// points from input 13 on.
+fn quantised_embed(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    embed(b, node, None, |b, index, codes| {
+        let grid = Grid { scale: node.input(index + 6)?, zero: node.optional(index + 11) };
+        grid.map(|part| single(b, part))?.dequantize(b, codes)
+    })
+}
+
+/// `decode` gives the numbers that values from the input at an index stand for.
+fn embed(
+    b: &mut Builder,
+    node: &Node<'_>,
+    positions: Option<ValueId>,
+    decode: impl Fn(&mut Builder, usize, ValueId) -> Lowered,
+) -> Lowered<Vec<ValueId>> {
     let words = node.input(0)?;
     let shape @ [batch, tokens] = shape_of(b, words, "input_ids")?;
     let [_, hidden] = shape_of(b, node.input(2)?, "word_embedding")?;
     let look_up = |b: &mut Builder, index, name, ids| {
         let [entries, _] = shape_of(b, node.input(index)?, name)?;
         let table = with_shape(b, node.input(index)?, name, &[entries, hidden])?;
-        b.add(Gather { axis: 0 }, &[table, ids])
+        let rows = b.add(Gather { axis: 0 }, &[table, ids])?;
+        decode(b, index, rows)
     };
-    let positions = node.optional(8).map_or_else(|| multiples(b, Size::ONE, &[tokens]), Ok)?;
+    let positions = positions.map_or_else(|| multiples(b, Size::ONE, &[tokens]), Ok)?;
     require_broadcast(b, positions, "position_ids", &shape)?;
     let terms =
         [look_up(b, 2, "word_embedding", words)?, look_up(b, 3, "position_embedding", positions)?];
@@ -76,7 +94,8 @@ fn embed(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
         let term = look_up(b, 4, "segment_embedding", segments)?;
         sum = b.binary(Binary::Add, sum, term)?;
     }
-    let y = layer_norm(b, node, sum, true, node.input(5)?, Some(node.input(6)?))?;
+    let (gamma, beta) = (decode(b, 5, node.input(5)?)?, decode(b, 6, node.input(6)?)?);
+    let y = layer_norm(b, node, sum, true, gamma, Some(beta))?;
 
     let lengths = match node.optional(7) {
         Some(mask) => {

@@ -7,7 +7,6 @@ mod layers;
 pub(super) mod linear;
 pub(super) mod packing;
 pub(super) mod products;
-mod window;
 
 use super::Operator;
 
