@@ -146,7 +146,9 @@ def test_group_query_attention(net):
 
     inputs.append(maybe(net, lambda: net.input(1, heads[0], tokens, "keys", make=bias)))
     inputs.append(maybe(net, lambda: net.random(heads[0])))
-    options |= net.pick({}, {"causal": 0}, {"local_window_size": 1}, {"local_window_size": 3})
+    # Under a window, ONNX Runtime's kernels disagree with each other about a prompt's padding.
+    windows = [] if is_ragged and phase == "prompt" else [1, 3]
+    options |= net.pick({}, {"causal": 0}, *[{"local_window_size": size} for size in windows])
     options |= {
         "scale": net.pick(None, 1.5),
         "smooth_softmax": net.pick(None, 0, 1),

@@ -146,7 +146,9 @@ def test_embeddings(net):
     dtype = net.pick(np.uint8, np.int8)
 
     def ids(below):
-        return net.input("n", "t", dtype=np.int32, make=lambda s, _: net.rng.integers(below, size=s))
+        return net.input(
+            "n", "t", dtype=np.int32, make=lambda s, _: net.rng.integers(below, size=s)
+        )
 
     tables = [codes(net, dtype, *shape) for shape in [(9, 12), (7, 12), (2, 12), (12,), (12,)]]
     inputs = [ids(9), ids(2), *tables, ids(2), *scales(net, 0.01, 5), *codes(net, dtype, 5)]

@@ -1,10 +1,10 @@
 //! The attention operators of BERT, GPT-2 and encoder-decoder models.
 
-use bayplan_graph::ops::{Binary, Concat, Gather, MatMul, Unary};
+use bayplan_graph::ops::{Binary, Concat, MatMul, Unary};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
-use bayplan_tensor::ElementType;
 
+use crate::lower::arrays::pick;
 use crate::lower::quantised::grid::single;
 use crate::lower::quantised::products::{Factor, real_product};
 use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
@@ -116,13 +116,7 @@ fn self_attention(
 fn unstack(b: &mut Builder, past: ValueId) -> Lowered<Memory> {
     let [layers, ..] = shape_of::<5>(b, past, "past")?;
     b.require("the first length of `past` and 2", layers, Relation::Equal, Size::Fixed(2))?;
-    Ok(Memory { key: pick(b, past, 0)?, value: pick(b, past, 1)? })
-}
-
-/// `x[index]`.
-fn pick(b: &mut Builder, x: ValueId, index: i64) -> Lowered {
-    let index = b.scalar(ElementType::I64, index)?;
-    b.add(Gather { axis: 0 }, &[x, index])
+    Ok(Memory { key: pick(b, past, 0, 0)?, value: pick(b, past, 0, 1)? })
 }
 
 /// Cuts the last axis into parts of these widths, which must use all of it.

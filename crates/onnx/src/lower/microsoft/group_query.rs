@@ -8,6 +8,8 @@ use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use super::attention::{cut_rows, scale};
+use crate::lower::arrays::binary_size;
+use crate::lower::indexing::checked_indices;
 use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
 use crate::lower::transformers::masks::{Reach, per_entry, positions_from};
 use crate::lower::transformers::operands::{
@@ -44,8 +46,9 @@ pub(super) const OPERATORS: &[Operator] = &[with_outputs(
     group_query_attention,
 )
 .note(
-    "Quantised and sliding caches, norms of Q and K, `query_seqlens` and `qk_output` are refused, \
-     and the cache is copied rather than updated in place.",
+    "Quantised and sliding caches, norms of Q and K, `query_seqlens` and `qk_output` are refused; \
+     the cache is copied at each step, and with a local window the output for a prompt's padding \
+     may differ from ONNX Runtime's.",
 )];
 
 const UNSUPPORTED_INPUTS: &[(usize, &str)] = &[
@@ -143,18 +146,14 @@ impl Cache {
         // Exporters give these the shape `[batch, 1]` as well.
         let lasts = b.reshape(node.input(5)?, vec![batch])?;
         let lasts = per_entry(b, lasts, "seqlens_k", batch)?;
+        let lasts = checked_indices(b, lasts, capacity)?;
         let ends = b.binary_scalar(Binary::Add, lasts, 1_i64)?;
-        let count = b.size_scalar(tokens)?;
-        let starts = b.binary(Binary::Sub, ends, count)?;
+        let starts = binary_size(b, Binary::Sub, ends, tokens)?;
         // Only a prompt can have fewer tokens than that, and it starts the cache.
         let starts = b.binary_scalar(Binary::Max, starts, 0_i64)?;
 
-        // Looking the starts up among those that fit fails a run in which one does not.
-        let room = b.sizes().sub(capacity, tokens);
-        let latest = b.sizes().min(room, past_capacity);
-        let len = b.sizes().add(latest, Size::ONE);
-        let fitting = b.add(Iota { len }, &[])?;
-        let starts = b.add(Gather { axis: 0 }, &[fitting, starts])?;
+        let len = b.sizes().add(past_capacity, Size::ONE);
+        let starts = checked_indices(b, starts, len)?;
         Ok(Self { batch, tokens, total, past_capacity, capacity, starts, lasts })
     }
 
@@ -170,11 +169,10 @@ impl Cache {
 
         let [_, _, len, _] = shape_of(b, sources, name)?;
         let slots = multiples(b, Size::ONE, &[self.capacity, Size::ONE])?;
-        let (first_new, count) = (b.size_scalar(self.past_capacity)?, b.size_scalar(self.tokens)?);
         let is_past = b.binary(Binary::Less, slots, self.starts)?;
         let token = b.binary(Binary::Sub, slots, self.starts)?;
-        let token = b.binary(Binary::Min, token, count)?;
-        let from_new = b.binary(Binary::Add, token, first_new)?;
+        let token = binary_size(b, Binary::Min, token, self.tokens)?;
+        let from_new = binary_size(b, Binary::Add, token, self.past_capacity)?;
         let within_head = b.add(Select, &[is_past, slots, from_new])?;
         let head_starts = multiples(b, len, &[self.batch, heads, Size::ONE, Size::ONE])?;
         let picked = b.binary(Binary::Add, head_starts, within_head)?;

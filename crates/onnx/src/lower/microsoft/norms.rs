@@ -4,6 +4,7 @@ use bayplan_graph::ops::{Binary, Gather, Normalize, Reduce, Reduction, Unary};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
+use crate::lower::indexing::checked_indices;
 use crate::lower::quantised::grid::{Grid, single};
 use crate::lower::transformers::operands::{
     add_bias, lower_as, multiples, require_broadcast, row_len, shape_of, with_shape, zeros,
@@ -79,6 +80,7 @@ fn embed(
     let look_up = |b: &mut Builder, index, name, ids| {
         let [entries, _] = shape_of(b, node.input(index)?, name)?;
         let table = with_shape(b, node.input(index)?, name, &[entries, hidden])?;
+        let ids = checked_indices(b, ids, entries)?;
         let rows = b.add(Gather { axis: 0 }, &[table, ids])?;
         decode(b, index, rows)
     };

@@ -7,6 +7,7 @@ use bayplan_tensor::ElementType;
 
 use super::grid::single;
 use super::products::{EXACT, Factor, requantize, unit};
+use crate::lower::convolutions::{groups, weight_shape};
 use crate::lower::transformers::operands::{add_bias, multiples, require_broadcast};
 use crate::lower::windows::window;
 use crate::lower::{Lowered, Operator, move_axis, operator};
@@ -44,17 +45,14 @@ fn channels_first(b: &mut Builder, x: ValueId) -> Lowered {
 
 /// The sums, with their channels last.
 fn convolve(b: &mut Builder, node: &Node<'_>, image: Factor, filters: Factor) -> Lowered {
-    let weights = b.ty(filters.codes).clone();
-    let shape = Conv::weight_shape(&weights)?;
-    let (rank, outputs, kernel) = (shape.len(), shape[0], &shape[2..]);
-    let fits = node.counts("kernel_shape")?.is_none_or(|declared| declared == kernel);
-    ensure!(fits, "`kernel_shape` does not fit the weights {weights}");
-    let groups: usize = node.int("group")?.unwrap_or(1).try_into().unwrap_or(0);
-    ensure!(groups > 0 && outputs % groups == 0, "{outputs} filters do not make {groups} groups");
+    let shape = weight_shape(b, node, filters.codes)?;
+    let (rank, outputs, kernel, groups) =
+        (shape.len(), shape[0], &shape[2..], groups(node, "group")?);
+    ensure!(outputs % groups == 0, "{outputs} filters do not make {groups} groups");
     let window = window(b, node, kernel)?;
 
     let (image_zero, filter_zero) = (image.zero_point(b)?, filters.zero_point(b)?);
-    require_broadcast(b, filter_zero, "w_zero_point", &weights.shape[..1])?;
+    require_broadcast(b, filter_zero, "w_zero_point", &[outputs.into()])?;
     let layer = Layer {
         image: b.transpose(image.codes, &move_axis(rank, 1, rank - 1))?,
         image_zero: single(b, image_zero)?,
@@ -68,7 +66,7 @@ fn convolve(b: &mut Builder, node: &Node<'_>, image: Factor, filters: Factor) ->
         IntegerMatMul::check_codes(b.ty(codes), b.ty(zero))?;
     }
     let is_shallow = shape[1..].iter().product::<usize>() <= MAX_FLOAT_TERMS;
-    if groups > 1 && is_shallow { layer.in_floats(b) } else { layer.as_product(b) }
+    if groups > 1 && is_shallow { layer.in_floats(b) } else { layer.in_integers(b) }
 }
 
 /// A convolution whose image has its channels last.
@@ -100,7 +98,7 @@ impl Layer<'_> {
         b.cast(sums, ElementType::I32)
     }
 
-    fn as_product(self, b: &mut Builder) -> Lowered {
+    fn in_integers(self, b: &mut Builder) -> Lowered {
         let (rank, filter_shape) = (self.kernel.len() + 2, b.ty(self.filters).shape.clone());
         let (groups, outputs, inputs) = (self.groups.into(), filter_shape[0], filter_shape[1]);
         let (channels, expected) =

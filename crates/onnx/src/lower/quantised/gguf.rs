@@ -1,6 +1,6 @@
 //! DequantizePacked, which decodes the block formats of GGUF files.
 
-use bayplan_graph::ops::{Binary, Concat, Gather};
+use bayplan_graph::ops::{Binary, BitCast, Concat, Gather};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::shape::byte_len;
 use bayplan_tensor::{ElementType, Tensor};
@@ -189,12 +189,13 @@ impl Blocks<'_> {
         self.b.cast(signed, ElementType::F32)
     }
 
-    /// The `f16` at byte `start`, from a table of them all.
+    /// The `f16` at byte `start`.
     fn half(&mut self, start: usize) -> Lowered {
         let bytes = self.columns(self.bytes, start, 2)?;
         let bits = Digits::fields(16, 8).join(self.b, bytes)?;
-        let all: Vec<u8> = (0..=u16::MAX).flat_map(u16::to_le_bytes).collect();
-        self.look_up(Tensor::from_bytes(ElementType::F16, &[1 << 16], &all)?, bits)
+        let bits = self.b.cast(bits, ElementType::U16)?;
+        let half = self.b.add(BitCast { to: ElementType::F16 }, &[bits])?;
+        self.b.cast(half, ElementType::F32)
     }
 
     fn times_half(&mut self, x: ValueId, start: usize) -> Lowered {

@@ -5,6 +5,7 @@ use bayplan_graph::{Builder, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use crate::lower::Lowered;
+use crate::lower::arrays::flatten;
 use crate::lower::transformers::operands::widen;
 use crate::node::Node;
 
@@ -30,8 +31,7 @@ impl Grid {
     pub fn spanning(b: &mut Builder, x: ValueId) -> Lowered<Self> {
         let ty = b.ty(x).clone();
         ensure!(ty.element == ElementType::F32, "expected f32, found {ty}");
-        let len = b.sizes().product(&ty.shape);
-        let all = b.reshape(x, vec![len])?;
+        let all = flatten(b, x)?;
         let mut bound = |function, with_zero| {
             let extreme = b.add(Reduce { function, axes: vec![0] }, &[all])?;
             let extreme = b.reshape(extreme, Vec::new())?;

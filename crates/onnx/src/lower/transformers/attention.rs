@@ -7,6 +7,7 @@ use bayplan_tensor::ElementType;
 use super::heads::{Attention, Memory, merge_heads, split_heads};
 use super::masks::{HIDDEN, Reach, is_before, per_entry, positions_from, unless};
 use super::operands::{extend, positive, shape_of, widen, with_shape};
+use crate::lower::arrays::binary_size;
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 use crate::tensors::element_type;
@@ -86,8 +87,7 @@ fn masks(
         let ends = per_entry(b, lengths, "nonpad_kv_seqlen", batch)?;
         let is_token = is_before(b, keys, ends)?;
         masks.push(unless(b, is_token, HIDDEN)?);
-        let queries = b.size_scalar(queries)?;
-        first = b.binary(Binary::Sub, ends, queries)?;
+        first = binary_size(b, Binary::Sub, ends, queries)?;
     }
     let limit = |name| -> Lowered<_> {
         let size = node.int(name)?.unwrap_or(-1);

@@ -3,7 +3,9 @@
 use bayplan_graph::ops::{Binary, Gather, MatMul};
 use bayplan_graph::{Builder, Size};
 
-use super::operands::{indices, lower_as, multiples, shape_of, with_shape};
+use super::operands::{lower_as, multiples, shape_of, with_shape};
+use crate::lower::arrays::binary_size;
+use crate::lower::indexing::checked_indices;
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;
 
@@ -37,11 +39,10 @@ fn grouped_matmul(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let rows = b.sizes().mul(groups, tokens);
     let products = b.reshape(products, vec![rows, columns])?;
 
-    let chosen = indices(b, node.input(2)?, "group_indices")?;
+    let chosen = checked_indices(b, node.input(2)?, groups)?;
     let [_, selections] = shape_of(b, chosen, "group_indices")?;
     let chosen = with_shape(b, chosen, "group_indices", &[tokens, selections])?;
-    let stride = b.size_scalar(tokens)?;
-    let group_starts = b.binary(Binary::Mul, chosen, stride)?;
+    let group_starts = binary_size(b, Binary::Mul, chosen, tokens)?;
     let token = multiples(b, Size::ONE, &[tokens, Size::ONE])?;
     let picked = b.binary(Binary::Add, group_starts, token)?;
     b.add(Gather { axis: 0 }, &[products, picked])

@@ -2,15 +2,14 @@
 //!
 //! Queries, keys and values are `[batch, heads, tokens, head size]` here.
 
-use bayplan_graph::ops::{
-    Binary, Concat, Expand, MatMul, Reduce, Reduction, Select, Softmax, Unary,
-};
+use bayplan_graph::ops::{Binary, Concat, Expand, MatMul, Reduction, Select, Softmax, Unary};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use super::operands::{require_broadcast, shape_of, widen, with_shape};
 use crate::lower::Lowered;
+use crate::lower::arrays::{number, reduce};
 
 /// Turns `[batch, tokens, heads * head size]` into `[batch, heads, tokens, head size]`.
 pub(crate) fn split_heads(b: &mut Builder, x: ValueId, name: &str, heads: Size) -> Lowered {
@@ -123,8 +122,7 @@ impl Attention {
         if let Some(scale) = self.scale {
             return b.binary_scalar(Binary::Mul, products, scale);
         }
-        let size = b.size_scalar(head_size)?;
-        let size = b.cast(size, b.ty(products).element)?;
+        let size = number(b, head_size, b.ty(products).element)?;
         let root = b.unary(Unary::Sqrt, size)?;
         let scale = b.unary(Unary::Reciprocal, root)?;
         b.binary(Binary::Mul, products, scale)
@@ -170,8 +168,7 @@ impl Attention {
 /// Zeroes the rows of `x` whose query sees no key, where the softmax has given NaN.
 fn clear_blind(b: &mut Builder, x: ValueId, mask: Option<ValueId>) -> Lowered {
     let Some(mask) = mask else { return Ok(x) };
-    let axes = b.ty(mask).rank().checked_sub(1).into_iter().collect();
-    let best = b.add(Reduce { function: Reduction::Max, axes }, &[mask])?;
+    let best = reduce(b, Reduction::Max, mask, b.ty(mask).rank().checked_sub(1))?;
     let is_blind = b.binary_scalar(Binary::Equal, best, f64::NEG_INFINITY)?;
     let (shape, zero) = (b.ty(x).shape.clone(), b.scalar(b.ty(x).element, 0.0)?);
     let cleared = b.add(Select, &[is_blind, zero, x])?;

@@ -1,10 +1,11 @@
 //! Checks and small steps that the lowerings of compound operators share.
 
-use bayplan_graph::ops::{Binary, Expand, Iota, Pad, PadMode};
+use bayplan_graph::ops::{Binary, Iota, Pad, PadMode};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
+use crate::lower::arrays::{binary_size, filled};
 use crate::lower::{Lowered, find};
 use crate::node::{Node, required};
 
@@ -101,8 +102,7 @@ pub(crate) fn indices(b: &mut Builder, x: ValueId, name: &str) -> Lowered {
 }
 
 pub(crate) fn zeros(b: &mut Builder, element: ElementType, shape: &[Size]) -> Lowered {
-    let zero = b.scalar(element, 0_i64)?;
-    b.add(Expand { shape: shape.to_vec() }, &[zero])
+    filled(b, element, shape, 0)
 }
 
 /// The multiples of `step` from 0 on, as many as fill `shape`.
@@ -110,8 +110,7 @@ pub(crate) fn multiples(b: &mut Builder, step: Size, shape: &[Size]) -> Lowered 
     let len = b.sizes().product(shape);
     let mut numbers = b.add(Iota { len }, &[])?;
     if step != Size::ONE {
-        let step = b.size_scalar(step)?;
-        numbers = b.binary(Binary::Mul, numbers, step)?;
+        numbers = binary_size(b, Binary::Mul, numbers, step)?;
     }
     b.reshape(numbers, shape.to_vec())
 }

@@ -7,6 +7,7 @@ use bayplan_tensor::Tensor;
 
 use super::heads::{merge_heads, split_heads};
 use super::operands::{positive, require_broadcast, shape_of, with_shape};
+use crate::lower::indexing::checked_indices;
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;
 
@@ -35,7 +36,8 @@ impl Rotation {
         interleaved: bool,
     ) -> Lowered<Self> {
         shape_of::<2>(b, positions, "position_ids")?;
-        shape_of::<2>(b, tables[0], "cos_cache")?;
+        let [len, _] = shape_of(b, tables[0], "cos_cache")?;
+        let positions = checked_indices(b, positions, len)?;
         let [cos, sin] = tables.map(|table| b.add(Gather { axis: 0 }, &[table, positions]));
         Ok(Self { cos: cos?, sin: sin?, interleaved })
     }
