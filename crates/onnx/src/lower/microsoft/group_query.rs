@@ -8,10 +8,13 @@ use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use super::attention::{cut_rows, scale};
+use crate::lower::arrays::binary_size;
+use crate::lower::indexing::checked_indices;
 use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
-use crate::lower::transformers::masks::{HIDDEN, Reach, is_before, per_entry, unless};
+use crate::lower::transformers::masks::{Reach, per_entry, positions_from};
 use crate::lower::transformers::operands::{
-    extend, multiples, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape, zeros,
+    extend, indices, multiples, positive, refuse_flags, refuse_inputs, row_len, shape_of,
+    with_shape, zeros,
 };
 use crate::lower::transformers::rotary::Rotation;
 use crate::lower::{Lowered, Operator, with_outputs};
@@ -43,8 +46,9 @@ pub(super) const OPERATORS: &[Operator] = &[with_outputs(
     group_query_attention,
 )
 .note(
-    "Quantised and sliding caches, norms of Q and K, `query_seqlens` and `qk_output` are refused, \
-     and the cache is copied rather than updated in place.",
+    "Quantised and sliding caches, norms of Q and K, `query_seqlens` and `qk_output` are refused; \
+     the cache is copied at each step, and with a local window the output for a prompt's padding \
+     may differ from ONNX Runtime's.",
 )];
 
 const UNSUPPORTED_INPUTS: &[(usize, &str)] = &[
@@ -115,12 +119,14 @@ struct Cache {
     batch: Size,
     /// The new tokens, counting any padding.
     tokens: Size,
+    /// The longest entry's length after this step.
+    total: Size,
     /// The cache's length before and after this step.
     past_capacity: Size,
     capacity: Size,
-    /// For each batch entry, where its new tokens start, and where those that are not padding end.
+    /// For each batch entry, where its new tokens start, and the last that is not padding.
     starts: ValueId,
-    ends: ValueId,
+    lasts: ValueId,
 }
 
 impl Cache {
@@ -140,19 +146,15 @@ impl Cache {
         // Exporters give these the shape `[batch, 1]` as well.
         let lasts = b.reshape(node.input(5)?, vec![batch])?;
         let lasts = per_entry(b, lasts, "seqlens_k", batch)?;
+        let lasts = checked_indices(b, lasts, capacity)?;
         let ends = b.binary_scalar(Binary::Add, lasts, 1_i64)?;
-        let count = b.size_scalar(tokens)?;
-        let starts = b.binary(Binary::Sub, ends, count)?;
+        let starts = binary_size(b, Binary::Sub, ends, tokens)?;
         // Only a prompt can have fewer tokens than that, and it starts the cache.
         let starts = b.binary_scalar(Binary::Max, starts, 0_i64)?;
 
-        // Looking the starts up among those that fit fails a run in which one does not.
-        let room = b.sizes().sub(capacity, tokens);
-        let latest = b.sizes().min(room, past_capacity);
-        let len = b.sizes().add(latest, Size::ONE);
-        let fitting = b.add(Iota { len }, &[])?;
-        let starts = b.add(Gather { axis: 0 }, &[fitting, starts])?;
-        Ok(Self { batch, tokens, past_capacity, capacity, starts, ends })
+        let len = b.sizes().add(past_capacity, Size::ONE);
+        let starts = checked_indices(b, starts, len)?;
+        Ok(Self { batch, tokens, total, past_capacity, capacity, starts, lasts })
     }
 
     /// Each entry's past up to its start, then its new tokens, and then zeros.
@@ -167,11 +169,10 @@ impl Cache {
 
         let [_, _, len, _] = shape_of(b, sources, name)?;
         let slots = multiples(b, Size::ONE, &[self.capacity, Size::ONE])?;
-        let (first_new, count) = (b.size_scalar(self.past_capacity)?, b.size_scalar(self.tokens)?);
         let is_past = b.binary(Binary::Less, slots, self.starts)?;
         let token = b.binary(Binary::Sub, slots, self.starts)?;
-        let token = b.binary(Binary::Min, token, count)?;
-        let from_new = b.binary(Binary::Add, token, first_new)?;
+        let token = binary_size(b, Binary::Min, token, self.tokens)?;
+        let from_new = binary_size(b, Binary::Add, token, self.past_capacity)?;
         let within_head = b.add(Select, &[is_past, slots, from_new])?;
         let head_starts = multiples(b, len, &[self.batch, heads, Size::ONE, Size::ONE])?;
         let picked = b.binary(Binary::Add, head_starts, within_head)?;
@@ -184,11 +185,21 @@ impl Cache {
 }
 
 fn rotation(b: &mut Builder, node: &Node<'_>, cache: &Cache) -> Lowered<Rotation> {
+    let steps = b.add(Iota { len: cache.tokens }, &[])?;
     let positions = match node.optional(9) {
-        Some(positions) => positions,
+        Some(given) => {
+            // A prompt counts on from the very first position, whatever the others are.
+            let given = indices(b, given, "position_ids")?;
+            shape_of::<2>(b, given, "position_ids")?;
+            let first_row = b.narrow(given, 0, Size::ZERO, Size::ONE)?;
+            let first = b.narrow(first_row, 1, Size::ZERO, Size::ONE)?;
+            let counted = b.binary(Binary::Add, first, steps)?;
+            let (total, tokens) = (b.size_scalar(cache.total)?, b.size_scalar(cache.tokens)?);
+            let is_prompt = b.binary(Binary::Equal, total, tokens)?;
+            b.add(Select, &[is_prompt, counted, given])?
+        }
         None => {
             let starts = b.reshape(cache.starts, vec![cache.batch, Size::ONE])?;
-            let steps = b.add(Iota { len: cache.tokens }, &[])?;
             b.binary(Binary::Add, starts, steps)?
         }
     };
@@ -202,11 +213,15 @@ fn masks(b: &mut Builder, node: &Node<'_>, cache: &Cache) -> Lowered<Vec<ValueId
     let is_valid = window.is_none_or(|size| size > 0 && is_causal);
     ensure!(is_valid, "`local_window_size` must be -1, or else positive and with `causal`");
 
-    let is_token = is_before(b, cache.capacity, cache.ends)?;
-    let mut masks = vec![unless(b, is_token, HIDDEN)?];
+    // Padding sees what the last real token does, and so does every token if nothing is causal.
+    let mut positions = cache.lasts;
+    if is_causal {
+        let own = positions_from(b, cache.starts, cache.tokens)?;
+        positions = b.binary(Binary::Min, own, cache.lasts)?;
+    }
     // The window counts the query's own token.
-    let reach = Reach { back: window.map(|size| size - 1), ahead: is_causal.then_some(0) };
-    masks.extend(reach.masks(b, cache.starts, [cache.tokens, cache.capacity])?);
+    let reach = Reach { back: window.map(|size| size - 1), ..Reach::CAUSAL };
+    let mut masks = reach.masks(b, positions, cache.capacity)?;
     if let Some(bias) = node.optional(10) {
         shape_of::<4>(b, bias, "attention_bias")?;
         masks.push(extend(b, bias, 3, cache.capacity, 0.0)?);
