@@ -101,7 +101,9 @@ BUILDERS: dict[str, Callable[[Path], list[Tensors]]] = {
 class ByPosition(torch.nn.Module):
     """A model whose named inputs and outputs are given and returned in order."""
 
-    def __init__(self, model: transformers.PreTrainedModel, inputs: list[str], outputs: list[str]) -> None:
+    def __init__(
+        self, model: transformers.PreTrainedModel, inputs: list[str], outputs: list[str]
+    ) -> None:
         super().__init__()
         self.model, self.inputs, self.outputs = model, inputs, outputs
 
@@ -111,7 +113,12 @@ class ByPosition(torch.nn.Module):
 
 
 def export(
-    model: transformers.PreTrainedModel, feeds: list[Tensors], outputs: list[str], path: Path, *, with_dynamo: bool = False
+    model: transformers.PreTrainedModel,
+    feeds: list[Tensors],
+    outputs: list[str],
+    path: Path,
+    *,
+    with_dynamo: bool = False,
 ) -> list[Tensors]:
     """Traces the first feed. The axes on which the feeds differ are left free."""
     model.config.use_cache = False

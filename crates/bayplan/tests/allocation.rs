@@ -87,14 +87,13 @@ fn loops_and_sizes_from_data_allocate_nothing_once_warm() {
     let model = doubling_model().node("r Relu y").node("at NonZero r").output("at");
     let function = model.compile(&Options::new().threads(1)).unwrap();
     let mut context = function.context();
-    let sets = [3, 0, 6].map(|count| [number(count), random_tensor(count as u64, &[7])]);
-    // A loop's buffers take turns, so each must have met the largest size.
-    let mut run_all =
-        || sets.each_ref().map(|set| function.run(&mut context, named(&function, set)).unwrap());
-    let (_, mut outputs) = (run_all(), run_all());
-    for (set, outputs) in sets.iter().zip(&mut outputs) {
+    for count in [3, 0, 6] {
+        let set = [number(count), random_tensor(count as u64, &[7])];
+        // A loop's buffers take turns, so it takes two runs for each to meet its largest size.
+        let [_, mut outputs] =
+            [0; 2].map(|_| function.run(&mut context, named(&function, &set)).unwrap());
         let (warm, rest) = allocations_in(|| {
-            function.run_into(&mut context, named(&function, set), outputs.views_mut())
+            function.run_into(&mut context, named(&function, &set), outputs.views_mut())
         });
         assert_eq!((warm, rest.unwrap().len()), (0, 0));
     }

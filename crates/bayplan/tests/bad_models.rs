@@ -55,12 +55,13 @@ fn every_obstacle_is_listed_at_once() {
         .node("b Frob a")
         .node("c Relu b")
         .ints("leak", &[1])
-        .node("d,where MaxPool x")
+        .node("d MaxPool x")
         .ints("kernel_shape", &[2])
         .node("e Add x d")
+        .node("g,extra Abs x")
         .node("f Neg ghost")
         .node("unused Quux x");
-    let model = ["c", "where", "e", "f"].into_iter().fold(model, Onnx::output);
+    let model = ["c", "extra", "e", "f"].into_iter().fold(model, Onnx::output);
     assert_eq!(
         refusal(&model),
         "the model cannot be compiled:
@@ -69,7 +70,7 @@ fn every_obstacle_is_listed_at_once() {
   Relu `c`: the attribute `leak` of Relu is not supported
   Add `e`: f32[1, 1, 4] and f32[1, 1, 3]: the lengths of a broadcast axis must be equal or 1, but are 4 and 3
   Neg `f`: it needs `ghost`, which nothing defines
-  MaxPool `d`: its optional output `where` is not supported"
+  Abs `g`: its optional output `extra` is not supported"
     );
 }
 
@@ -133,6 +134,13 @@ fn external_data_is_read_only_from_the_models_folder_and_only_while_compiling() 
         assert!(message.contains(cause), "{message}");
     }
     assert!(refusal(&with_external_weight("w.bin")).contains("must be loaded from a path"));
+
+    // The Hugging Face cache links each file to a blob outside the model's folder.
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink("../outside.bin", folder.join("linked.bin")).unwrap();
+        compile("linked.bin").unwrap();
+    }
 
     let function = compile("w.bin").unwrap();
     fs::write(folder.join("w.bin"), "").unwrap();

@@ -75,6 +75,21 @@ fn failures_go_to_standard_error_with_their_status() {
         (1, "run 1.png", "`1.png`: not an ONNX model"),
         (1, "plan digits.onnx --dim size=2", "no free axis `size`: expected `batch`"),
         (1, "run hf:nobody", "expected OWNER/REPO"),
+        (
+            1,
+            "run digits.onnx -i 1.png --memory-limit 1KiB",
+            "the memory limit is 0.0 MiB (1024 bytes)",
+        ),
+        (1, "plan digits.onnx --dim batch=99999 --memory-limit 1.5mb", "the model needs at least"),
+        (
+            1,
+            "bench digits.onnx --dim batch=999999999 --memory-limit 1G",
+            "the model needs at least",
+        ),
+        (1, "run digits.onnx -i expected.npy --resize 8", "apply to PNG and JPEG inputs"),
+        (1, "run digits.onnx -i 1.png --resize 0x8", "cannot be resized to 0x8"),
+        (1, "run digits.onnx -i 1.png --normalize imagenet", "a grey input takes one mean"),
+        (2, "run digits.onnx --memory-limit lots", "--memory-limit"),
         (2, "plan digits.onnx --dim batch", "such as batch=4"),
         (2, "run digits.onnx --target abacus", "possible values: cpu, reference"),
     ] {
@@ -152,23 +167,16 @@ fn test_passes_the_right_output_and_fails_a_wrong_one() {
 
 #[test]
 #[ignore = "needs BAYPLAN_TEST_DATA"]
-fn the_field_cases_pass_or_are_refused_by_name() {
+fn the_field_cases_pass() {
     let cases = Path::new(&std::env::var("BAYPLAN_TEST_DATA").unwrap()).join("onnx/cases");
     let cases = cases.read_dir().unwrap().map(|entry| entry.unwrap().path());
     let cases: Vec<_> = cases.filter(|path| path.is_dir()).collect();
     assert!(!cases.is_empty());
     for target in ["cpu", "reference"] {
-        for case in &cases {
-            let run = cargo_bin_cmd!("bayplan")
-                .args(["test", "--target", target])
-                .arg(case)
-                .output()
-                .unwrap();
-            let out = String::from_utf8(run.stdout).unwrap();
-            assert!(
-                run.status.success() || out.contains("the operator Resize is not supported"),
-                "{out}"
-            );
-        }
+        cargo_bin_cmd!("bayplan")
+            .args(["test", "--target", target])
+            .args(&cases)
+            .assert()
+            .success();
     }
 }

@@ -17,6 +17,25 @@ fn optimising_and_planning_change_no_result() {
     }
 }
 
+/// Near misses prove nothing unless hits are common too.
+#[test]
+fn each_pass_finds_work_in_the_random_graphs() {
+    let mut changes = vec![0; passes::PIPELINE.len()];
+    for seed in 0..500 {
+        let (case, outputs) = random_graph(seed);
+        let named = outputs.iter().map(|&value| ("y".to_owned(), value)).collect();
+        let mut graph = passes::remove_dead_code(case.builder.finish(named));
+        for (count, (_, pass)) in changes.iter_mut().zip(passes::PIPELINE) {
+            let before = graph.to_string();
+            graph = pass(graph);
+            *count += usize::from(graph.to_string() != before);
+        }
+    }
+    // The reference target widens half floats as well, so it cannot vouch for that pass.
+    let mut passes = passes::PIPELINE.iter().map(|(name, _)| name).zip(changes);
+    assert_eq!(passes.find(|&(&name, count)| count < 5 && name != "widen_half_floats"), None);
+}
+
 #[test]
 fn the_text_form_of_an_optimised_graph_means_the_same() {
     for seed in 2000..2200 {
@@ -58,11 +77,11 @@ fn random_graph(seed: u64) -> (Case, Vec<ValueId>) {
 
 fn grow(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
     let (dims, shape) = (case.dims(x), case.builder.ty(x).shape.clone());
-    if dims.iter().product::<usize>() > 2000 {
+    if dims.iter().product::<usize>() > 2000 || !(2..=6).contains(&dims.len()) {
         return Err(invalid!("large enough"));
     }
     let axis = case.rng.usize(..dims.len());
-    match case.rng.u8(..16) {
+    match case.rng.u8(..21) {
         0 | 1 => product(case, x),
         2 | 3 => convolution(case, x),
         4..=6 => arithmetic(case, x, other),
@@ -92,6 +111,10 @@ fn grow(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
             case.builder.add(Reshape { shape: swapped }, &[x])
         }
         14 => case.builder.add(Softmax { log: false }, &[x]),
+        15 | 16 => identity(case, x, axis),
+        17 => padded_pool(case, x),
+        18 => branch(case, x, other),
+        19 => large_constant(case, x),
         _ => resize_axis(case, x, axis),
     }
 }
@@ -233,4 +256,84 @@ fn resize_axis(case: &mut Case, x: ValueId, axis: usize) -> Grown {
             case.builder.add(pad, &[x, value])
         }
     }
+}
+
+/// A node that does nothing, or one of the same type that does something, or one that widens.
+fn identity(case: &mut Case, x: ValueId, axis: usize) -> Grown {
+    let (shape, is_miss) = (case.builder.ty(x).shape.clone(), case.rng.bool());
+    let number = case.pick(&[1.0, 1.0, -1.0, 2.0]);
+    let number = case.builder.scalar(ElementType::F32, number)?;
+    let axes = vec![Size::ONE; case.pick(&[0, 1, shape.len() + 1])];
+    let (b, rng) = (&mut case.builder, &mut case.rng);
+    let number = b.reshape(number, axes)?;
+    match rng.u8(..6) {
+        0 => b.binary(if is_miss { Binary::Div } else { Binary::Mul }, x, number),
+        1 => {
+            let positive = b.unary(Unary::Sigmoid, x)?;
+            let positive = b.binary_scalar(Binary::Add, positive, 1.0)?;
+            let [left, right] = if is_miss { [positive, number] } else { [number, positive] };
+            b.binary(if rng.bool() { Binary::Div } else { Binary::Pow }, left, right)
+                .and_then(|y| b.binary(Binary::Mul, y, y))
+        }
+        2 => {
+            let mut slice = Slice::whole(&shape);
+            if is_miss {
+                (slice.starts[axis], slice.steps[axis]) =
+                    (b.sizes().sub(shape[axis], Size::ONE), -1);
+            }
+            b.add(slice, &[x])
+        }
+        3 => {
+            let (mut before, mut after) =
+                (vec![Size::ZERO; shape.len()], vec![Size::ZERO; shape.len()]);
+            (before[axis], after[axis]) =
+                (Size::Fixed(is_miss.into()), Size::Fixed(-i64::from(is_miss)));
+            b.add(Pad { mode: PadMode::Constant, before, after }, &[x, number])
+        }
+        4 => {
+            let wider =
+                shape.iter().map(|&len| if is_miss && len == Size::ONE { 2.into() } else { len });
+            b.add(Expand { shape: wider.collect() }, &[x])
+        }
+        _ => b.add(Concat { axis }, &vec![x; 1 + usize::from(is_miss)]),
+    }
+}
+
+/// Zeros that are padded on are not the pool's own padding, which never wins a maximum.
+fn padded_pool(case: &mut Case, x: ValueId) -> Grown {
+    let axes = case.builder.ty(x).rank() - 2;
+    let amounts = [vec![Size::ZERO], vec![Size::ONE; axes], vec![Size::ZERO]].concat();
+    let zero = case.builder.scalar(ElementType::F32, 0.0)?;
+    let pad = Pad { mode: PadMode::Constant, before: amounts.clone(), after: amounts };
+    let padded = case.builder.add(pad, &[x, zero])?;
+    let none = vec![Size::ZERO; axes];
+    let window =
+        Window { before: none.clone(), after: none, dilations: vec![1; axes], ..case.window(axes) };
+    let function = case.pick(&[Pooling::Max, Pooling::Mean]);
+    case.builder.add(Pool { function, kernel: vec![2; axes], window, round_up: false }, &[padded])
+}
+
+/// A body is a second reader that no rule can see into.
+fn branch(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
+    let draw = case.input(&[], 0);
+    let b = &mut case.builder;
+    let condition = b.binary_scalar(Binary::Less, draw, 0.0)?;
+    let other = if b.ty(other) == b.ty(x) { other } else { x };
+    let results = b.branch(condition, |b, truth| {
+        let value = b.capture(if truth { x } else { other }, 1);
+        let gate = b.unary(if truth { Unary::Sigmoid } else { Unary::Tanh }, value)?;
+        Ok(vec![b.binary(Binary::Mul, value, gate)?])
+    })?;
+    Ok(results[0])
+}
+
+/// Too large to fold as it is built, and read both by a node that folds and by one that does not.
+fn large_constant(case: &mut Case, x: ValueId) -> Grown {
+    let (stored, scale) = (case.constant(&[5000]), case.input_or_constant(&[]));
+    let b = &mut case.builder;
+    let shared = b.unary(Unary::Abs, stored)?;
+    let (folded, kept) = (b.unary(Unary::Sqrt, shared)?, b.binary(Binary::Mul, shared, scale)?);
+    let sum = b.binary(Binary::Add, folded, kept)?;
+    let mean = b.add(Reduce { function: Reduction::Mean, axes: vec![0] }, &[sum])?;
+    b.binary(Binary::Add, x, mean)
 }

@@ -60,6 +60,35 @@ impl Program {
 }
 
 #[test]
+fn stages_are_planned_without_later_sizes_and_again_from_any_of_them() {
+    let (mut planner, mut plan) = (Planner::default(), Plan::default());
+    let (mut arenas, mut floors) = (0, 0);
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let (steps, reach) = if seed % 100 == 0 { (1500, 1500) } else { (rng.usize(2..80), 10) };
+        let mut program = Program::random(&mut rng, steps, reach);
+        let mut starts: Vec<_> = (0..4).map(|_| rng.usize(..steps)).chain([0, steps]).collect();
+        starts.sort_unstable();
+        starts.dedup();
+        for first in [0, rng.usize(..starts.len() - 1)] {
+            for stage in starts[first..].windows(2) {
+                // Each step has two buffers.
+                let mut known = program.sizes.clone();
+                known[2 * stage[1]..].fill(0);
+                planner.plan_stage(&program.schedule, stage[0]..stage[1], &known, &mut plan);
+            }
+            assert_eq!(program.check(&plan), Ok(()), "seed {seed}");
+            if first == 0 {
+                (arenas, floors) = (arenas + plan.arena_bytes, floors + plan.live_peak_bytes());
+            }
+            let last = starts[starts.len() - 2];
+            program.sizes[2 * last..].iter_mut().for_each(|bytes| *bytes *= 2);
+        }
+    }
+    assert!(arenas < floors * 5 / 4, "{arenas} bytes for a floor of {floors}");
+}
+
+#[test]
 fn random_programs_get_sound_and_tight_plans() {
     let (mut planner, mut plan) = (Planner::default(), Plan::default());
     let (mut arenas, mut floors) = (0, 0);

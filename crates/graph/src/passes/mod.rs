@@ -25,7 +25,7 @@ use crate::{Graph, verify};
 pub type Pass = fn(Graph) -> Graph;
 
 /// The passes that suit every target, in order.
-const PIPELINE: &[(&str, Pass)] = &[
+pub const PIPELINE: &[(&str, Pass)] = &[
     ("widen_half_floats", widen_half_floats),
     ("simplify", simplify),
     ("sink_transposes", sink_transposes),
