@@ -8,7 +8,7 @@ use bayplan_tensor::shape::permute;
 use bayplan_tensor::{ElementType, Tensor};
 
 use crate::bodies::Enclosure;
-use crate::ops::{Binary, Cast, Reshape, SizeList, Slice, Transpose, Typing, Unary};
+use crate::ops::{ArgPool, Binary, Cast, Reshape, SizeList, Slice, Transpose, Typing, Unary};
 use crate::size::{Bounds, Relation, Requirement, SizeValues, Sizes, Source, Symbol};
 use crate::{
     Constant, Definition, Graph, Invalid, Node, Op, Origin, Size, TensorType, ValueId, ensure,
@@ -164,9 +164,12 @@ impl Builder {
             return constants[0].reshaped(shape).map(Some);
         }
         let terms_each: usize = match op {
-            Op::MatMul(_) => constants[0].shape().last().copied().unwrap_or(0),
+            Op::MatMul(_) | Op::IntegerMatMul(_) | Op::PackedMatMul(_) => {
+                constants[0].shape().last().copied().unwrap_or(0)
+            }
             Op::Conv(_) => constants[1].shape()[1..].iter().product(),
-            Op::Pool(pool) => pool.kernel.iter().product(),
+            Op::Pool(pool) | Op::ArgPool(ArgPool(pool)) => pool.kernel.iter().product(),
+            Op::Eliminate(_) | Op::RoiAlign(_) | Op::Suppress(_) => MAX_FOLDED_TERMS,
             _ => 0,
         };
         let terms = terms_each.saturating_mul(shape.iter().product());

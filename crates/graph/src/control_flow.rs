@@ -23,7 +23,7 @@ impl Builder {
     /// The values that `build` gives for the truth of `condition`.
     ///
     /// If that is known, they are built right here. If not, `build` is called for two bodies, and
-    /// must [`capture`](Self::capture) what it reads.
+    /// must [`capture`](Self::capture) what it reads. [`depth`](Self::depth) tells which it is.
     pub fn branch(
         &mut self,
         condition: ValueId,

@@ -48,13 +48,21 @@ fn softmax_row<S: Simd>(simd: S, log: bool, input: Operand<'_>, output: &mut [f3
     // A NaN may be missed here, but it reaches the whole row through the sum.
     let max = vector::max(simd, input.or(output));
     if log {
-        let sum = vector::sum(
+        // The maximum's term is 1, beside which small ones would be lost, so it is counted apart.
+        let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+        let maxima = vector::sum(
             simd,
             input.or(output),
             #[inline(always)]
-            |x| exp_of_negative(simd, x - max),
+            |x| (x - max).simd_eq(0.0).select(one, zero),
         );
-        let log_sum = sum.ln() as f32;
+        let others = vector::sum(
+            simd,
+            input.or(output),
+            #[inline(always)]
+            |x| (x - max).simd_eq(0.0).select(zero, exp_of_negative(simd, x - max)),
+        );
+        let log_sum = (maxima - 1.0 + others).ln_1p() as f32;
         vector::map(
             simd,
             input,

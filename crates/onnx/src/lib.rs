@@ -16,7 +16,7 @@ mod scope;
 mod tensors;
 
 pub use error::{LoadError, Obstacle};
-pub use lower::operator_notes;
+pub use lower::supported_operators;
 pub use model::{Declared, Model};
 pub use tensors::read_tensor;
 

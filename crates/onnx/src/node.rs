@@ -118,20 +118,6 @@ impl Node<'_> {
         b.read_sizes(value).map(Some).map_err(|cause| invalid!("`{name}`: {cause}"))
     }
 
-    /// The same as [`sizes`](Self::sizes), for numbers that must not depend on the inputs at all.
-    pub fn fixed(
-        &self,
-        b: &mut Builder,
-        index: usize,
-        name: &str,
-    ) -> Result<Option<Vec<i64>>, Invalid> {
-        let fixed = |size| match size {
-            Size::Fixed(value) => Ok(value),
-            Size::Free(_) => Err(invalid!("`{name}` depends on the inputs, but must be constant")),
-        };
-        self.sizes(b, index, name)?.map(|sizes| sizes.into_iter().map(fixed).collect()).transpose()
-    }
-
     /// The `axis` attribute, counted from the front.
     pub fn axis(&self, default: i64, rank: usize) -> Result<usize, Invalid> {
         resolve_axis(self.int("axis")?.unwrap_or(default), rank)

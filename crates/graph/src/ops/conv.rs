@@ -5,7 +5,6 @@ use bayplan_tensor::shape::Dims;
 use bayplan_tensor::{TensorView, TensorViewMut};
 
 use super::typing::floats;
-use super::window::Tap;
 use super::{Epilogue, Operator, Typing, Visitor, Window};
 use crate::size::{Relation, SizeValues};
 use crate::{Invalid, TensorType, ensure, invalid};
@@ -78,10 +77,9 @@ impl Operator for Conv {
             let (pixel, filter) = (index / outputs, index % outputs);
             let first_channel = filter / (outputs / self.groups) * depth;
             let mut sum = 0.0;
-            for (tap, found) in
-                self.window.taps(pixel, kernel, x.shape(), &result, sizes).enumerate()
+            for (tap, source) in
+                self.window.footprint(pixel, kernel, x.shape(), &result, sizes).taps
             {
-                let Tap::Pixel(source) = found else { continue };
                 for channel in 0..depth {
                     let value = x.get(source * depth * self.groups + first_channel + channel);
                     let weight = weights.get((filter * depth + channel) * tap_count + tap);

@@ -6,7 +6,6 @@ use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
 use super::sort::total_order;
 use super::typing::{exactly, floats};
-use super::window::Tap;
 use super::{Operator, Reduction, Typing, Visitor, Window};
 use crate::size::SizeValues;
 use crate::{Invalid, TensorType, ensure};
@@ -57,18 +56,20 @@ impl Operator for Pool {
         let x = inputs[0];
         let result: Dims = output.shape().iter().copied().collect();
         let channels = result[result.len() - 1];
-        let reduction =
-            if self.function == Pooling::Max { Reduction::Max } else { Reduction::Mean };
         output.fill((0..result.iter().product()).map(|index: usize| {
-            let taps = self.window.taps(index / channels, &self.kernel, x.shape(), &result, sizes);
-            let values = taps.filter_map(|tap| match tap {
-                Tap::Pixel(source) => Some(x.get(source * channels + index % channels)),
-                Tap::Padding if self.function == Pooling::MeanWithPadding => {
-                    Some(Scalar::Float(0.0))
+            let window =
+                self.window.footprint(index / channels, &self.kernel, x.shape(), &result, sizes);
+            let values = window.taps.map(|(_, pixel)| x.get(pixel * channels + index % channels));
+            let reduce = |how: Reduction| {
+                how.apply(x.element_type(), values).expect("only floats are averaged")
+            };
+            match self.function {
+                Pooling::Max => reduce(Reduction::Max),
+                Pooling::Mean => reduce(Reduction::Mean),
+                Pooling::MeanWithPadding => {
+                    Scalar::Float(reduce(Reduction::Sum).to_f64() / window.padded_count as f64)
                 }
-                Tap::Padding | Tap::Beyond => None,
-            });
-            reduction.apply(x.element_type(), values).expect("only floats are averaged")
+            }
         }));
         Ok(())
     }
@@ -100,10 +101,9 @@ impl Operator for ArgPool {
         let area: usize = x.shape()[1..=kernel.len()].iter().product();
         output.fill((0..result.iter().product()).map(|index: usize| {
             let value = |pixel: usize| x.get(pixel * channels + index % channels);
-            let best = window
-                .taps(index / channels, kernel, x.shape(), &result, sizes)
-                .filter_map(|tap| if let Tap::Pixel(pixel) = tap { Some(pixel) } else { None })
-                .min_by(|&a, &b| total_order(value(b), value(a)));
+            let taps = window.footprint(index / channels, kernel, x.shape(), &result, sizes).taps;
+            let best =
+                taps.map(|(_, pixel)| pixel).min_by(|&a, &b| total_order(value(b), value(a)));
             best.map_or(-1, |pixel| (pixel % area) as i64).into()
         }));
         Ok(())

@@ -2,7 +2,9 @@
 //!
 //! Their tensors are channels-last: `[batch, spatial axes..., channels]`.
 
-use bayplan_tensor::shape::{Dims, unravel};
+use std::iter::Zip;
+
+use bayplan_tensor::shape::{Dims, Offsets, strides, unravel};
 
 use super::{Typing, Visitor};
 use crate::size::{Relation, SizeValues};
@@ -21,14 +23,13 @@ pub struct Window {
     pub after: Vec<Size>,
 }
 
-/// What one position of a window falls on.
-#[derive(Clone, Copy)]
-pub(super) enum Tap {
-    /// The input's pixel at this row-major position, counting the batch axis.
-    Pixel(usize),
-    Padding,
-    /// Past the padding too, which only a pool that rounds its length up can reach.
-    Beyond,
+/// The part of one window that falls on the input.
+pub(super) struct Footprint {
+    /// For each tap on the input, its row-major position in the kernel, and that of its pixel,
+    /// counting the batch axis.
+    pub taps: Zip<Offsets, Offsets>,
+    /// The taps on the input or its padding. A pool that rounds its length up can reach past both.
+    pub padded_count: usize,
 }
 
 impl Window {
@@ -108,30 +109,34 @@ impl Window {
         Ok(shape)
     }
 
-    /// The taps, in row-major order, of the window for the result's pixel at position `pixel`.
-    pub(super) fn taps(
+    /// That of the window for the result's pixel at position `pixel`.
+    pub(super) fn footprint(
         &self,
         pixel: usize,
         kernel: &[usize],
         input: &[usize],
         result: &[usize],
         sizes: &SizeValues,
-    ) -> impl Iterator<Item = Tap> {
-        let position: Dims = unravel(pixel, &result[..result.len() - 1]);
-        (0..kernel.iter().product()).map(move |tap| {
-            let mut found = Tap::Pixel(position[0]);
-            for (axis, tap) in unravel(tap, kernel).into_iter().enumerate() {
-                let padded = position[axis + 1] * self.strides[axis] + tap * self.dilations[axis];
-                let (at, len) = (padded as i64 - sizes.get(self.before[axis]), input[axis + 1]);
-                found = match found {
-                    _ if at >= len as i64 + sizes.get(self.after[axis]) => return Tap::Beyond,
-                    Tap::Pixel(outer) if (0..len as i64).contains(&at) => {
-                        Tap::Pixel(outer * len + at as usize)
-                    }
-                    _ => Tap::Padding,
-                };
-            }
-            found
-        })
+    ) -> Footprint {
+        let position = unravel(pixel, &result[..result.len() - 1]);
+        let (mut counts, mut steps) = (Dims::new(), strides(&input[1..=kernel.len()]));
+        let (mut first_tap, mut first_pixel, mut padded_count) = (0, position[0], 1);
+        for (axis, &taps) in kernel.iter().enumerate() {
+            let (len, dilation) = (input[axis + 1], self.dilations[axis]);
+            let [before, after] =
+                [&self.before, &self.after].map(|pads| sizes.get(pads[axis]) as usize);
+            let start = position[axis + 1] * self.strides[axis];
+            let taps_before = |end: usize| end.saturating_sub(start).div_ceil(dilation).min(taps);
+            let first = taps_before(before);
+            counts.push(taps_before(before + len) - first);
+            padded_count *= taps_before(before + len + after);
+            first_tap = first_tap * taps + first;
+            first_pixel =
+                first_pixel * len + (start + first * dilation).saturating_sub(before).min(len);
+            // A step that is never taken may be large enough to overflow.
+            steps[axis] *= if counts[axis] > 1 { dilation as isize } else { 0 };
+        }
+        let taps = Offsets::new(&counts, &strides(kernel), first_tap);
+        Footprint { taps: taps.zip(Offsets::new(&counts, &steps, first_pixel)), padded_count }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::rewrite::rewrite;
 use crate::{Graph, ValueId};
 
-/// A result may have this many elements more than its operands. Past that, as for a large mask made
+/// A result may have this many elements more than twice its operands. Past that, as for a large mask made
 /// from one number, storing it would cost more than computing it.
 const MAX_GROWTH: usize = 1 << 18;
 
@@ -24,7 +24,7 @@ pub fn fold_constants(graph: Graph) -> Graph {
         let lengths = node.operands.iter().map(|&operand| cx.ty(operand).fixed_len());
         let len = node.ty.fixed_len()?;
         let bytes = len * node.ty.element.bits() / 8;
-        if len > lengths.sum::<Option<usize>>()? + MAX_GROWTH || bytes > bytes_left {
+        if len > 2 * lengths.sum::<Option<usize>>()? + MAX_GROWTH || bytes > bytes_left {
             return None;
         }
         // A node that fails is left to fail at run time, where the error gets its name.

@@ -2,28 +2,11 @@
 
 use bayplan_graph::ops::{Binary, Expand, Gather, Iota, Pad, PadMode, Reduce, Reduction, Unary};
 use bayplan_graph::size::{Relation, Sizes};
-use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
+use bayplan_graph::{Builder, Size, ValueId};
 use bayplan_tensor::ElementType;
 use bayplan_tensor::scalar::Scalar;
 
 use super::Lowered;
-
-/// The lengths of a tensor that must have `N` axes.
-pub(super) fn lengths<const N: usize>(b: &Builder, x: ValueId) -> Lowered<[Size; N]> {
-    b.ty(x).shape[..].try_into().map_err(|_| invalid!("expected {N} axes, found {}", b.ty(x)))
-}
-
-pub(super) fn require_shape(
-    b: &mut Builder,
-    subject: &'static str,
-    x: ValueId,
-    shape: &[Size],
-) -> Lowered<()> {
-    let ty = b.ty(x).clone();
-    ensure!(ty.rank() == shape.len(), "expected {} axes, found {ty}", shape.len());
-    let mut pairs = ty.shape.iter().zip(shape);
-    pairs.try_for_each(|(&own, &len)| b.require(subject, own, Relation::Equal, len))
-}
 
 /// How many elements are before, along and after the one axis whose flag is 1.
 pub(super) fn around(sizes: &mut Sizes, shape: &[Size], flags: &[Size]) -> [Size; 3] {
@@ -36,6 +19,14 @@ pub(super) fn around(sizes: &mut Sizes, shape: &[Size], flags: &[Size]) -> [Size
 /// The type in which to compute coordinates or statistics for such elements.
 pub(super) fn working_float(element: ElementType) -> ElementType {
     if element == ElementType::F64 { element } else { ElementType::F32 }
+}
+
+/// Half floats as `f32`, so that the numbers they are combined with are not rounded to a half type.
+pub(super) fn widen(b: &mut Builder, x: ValueId) -> Lowered {
+    match b.ty(x).element {
+        ElementType::F16 | ElementType::BF16 => b.cast(x, ElementType::F32),
+        _ => Ok(x),
+    }
 }
 
 /// A size as a tensor with no axes.
@@ -79,6 +70,20 @@ pub(super) fn float_iota(b: &mut Builder, len: Size, element: ElementType) -> Lo
     b.cast(values, element)
 }
 
+/// The multiples of `step` from 0 on, as many as fill `shape`.
+pub(super) fn multiples(b: &mut Builder, step: Size, shape: &[Size]) -> Lowered {
+    let len = b.sizes().product(shape);
+    let mut numbers = b.add(Iota { len }, &[])?;
+    if step != Size::ONE {
+        numbers = binary_size(b, Binary::Mul, numbers, step)?;
+    }
+    b.reshape(numbers, shape.to_vec())
+}
+
+pub(super) fn zeros(b: &mut Builder, element: ElementType, shape: &[Size]) -> Lowered {
+    filled(b, element, shape, 0)
+}
+
 pub(super) fn filled(
     b: &mut Builder,
     element: ElementType,
@@ -113,11 +118,24 @@ pub(super) fn pick(b: &mut Builder, x: ValueId, axis: usize, index: usize) -> Lo
 
 /// Cuts an axis to `len`, or extends it with zeros.
 pub(super) fn fit_axis(b: &mut Builder, x: ValueId, axis: usize, len: Size) -> Lowered {
+    pad_end(b, x, axis, len, 0.0)
+}
+
+/// Extends `axis` of `x` to `len` elements with `filler`.
+pub(super) fn extend(b: &mut Builder, x: ValueId, axis: usize, len: Size, filler: f64) -> Lowered {
+    b.require("the length that an axis is padded to", len, Relation::AtLeast, b.ty(x).shape[axis])?;
+    pad_end(b, x, axis, len, filler)
+}
+
+fn pad_end(b: &mut Builder, x: ValueId, axis: usize, len: Size, filler: f64) -> Lowered {
     let ty = b.ty(x).clone();
+    if ty.shape[axis] == len {
+        return Ok(x);
+    }
     let (before, mut after) = (vec![Size::ZERO; ty.rank()], vec![Size::ZERO; ty.rank()]);
     after[axis] = b.sizes().sub(len, ty.shape[axis]);
-    let zero = b.scalar(ty.element, 0)?;
-    b.add(Pad { mode: PadMode::Constant, before, after }, &[x, zero])
+    let filler = b.scalar(ty.element, filler)?;
+    b.add(Pad { mode: PadMode::Constant, before, after }, &[x, filler])
 }
 
 /// The axes stay, with length 1.

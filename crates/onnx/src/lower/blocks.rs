@@ -4,7 +4,7 @@ use bayplan_graph::ops::{Pad, PadMode, Transpose};
 use bayplan_graph::{Builder, Size, ensure};
 use bayplan_tensor::shape::permute;
 
-use super::arrays::lengths;
+use super::operands::shape_of;
 use super::{Lowered, Operator, operator};
 use crate::node::{Node, required, resolve_axes};
 
@@ -25,7 +25,7 @@ fn blocks(node: &Node<'_>) -> Lowered<(Size, [usize; 6])> {
 
 fn depth_to_space(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (x, (side, order)) = (node.input(0)?, blocks(node)?);
-    let [batch, depth, rows, columns] = lengths(b, x)?;
+    let [batch, depth, rows, columns] = shape_of(b, x, "input")?;
     let sizes = b.sizes();
     let area = sizes.mul(side, side);
     let channels = sizes.floor_div(depth, area);
@@ -38,7 +38,7 @@ fn depth_to_space(b: &mut Builder, node: &Node<'_>) -> Lowered {
 
 fn space_to_depth(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (x, (side, order)) = (node.input(0)?, blocks(node)?);
-    let [batch, channels, height, width] = lengths(b, x)?;
+    let [batch, channels, height, width] = shape_of(b, x, "input")?;
     let sizes = b.sizes();
     let (rows, columns) = (sizes.floor_div(height, side), sizes.floor_div(width, side));
     let depth = sizes.product(&[channels, side, side]);

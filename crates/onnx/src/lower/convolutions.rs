@@ -4,7 +4,7 @@ use bayplan_graph::ops::{Binary, Conv};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::shape::Dims;
 
-use super::arrays::require_shape;
+use super::operands::with_shape;
 use super::windows::{channels_last, window};
 use super::{Lowered, Operator, operator};
 use crate::node::Node;
@@ -65,6 +65,6 @@ pub(super) fn bias(
 ) -> Lowered<Option<ValueId>> {
     let Some(bias) = node.optional(index) else { return Ok(None) };
     ensure!(b.ty(bias).rank() == 1, "the bias must be a vector, but is {}", b.ty(bias));
-    require_shape(b, "the counts of biases and of filters", bias, &[filters])?;
+    with_shape(b, bias, "B", &[filters])?;
     Ok(Some(bias))
 }

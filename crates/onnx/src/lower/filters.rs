@@ -4,7 +4,8 @@ use bayplan_graph::ops::{Binary, Gather, NonZero, Suppress};
 use bayplan_graph::{Builder, Size, ValueId};
 use bayplan_tensor::ElementType;
 
-use super::arrays::{append_axes, flatten, lengths, pick};
+use super::arrays::{append_axes, flatten, pick};
+use super::operands::shape_of;
 use super::{Lowered, Operator, operator};
 use crate::node::{Node, resolve_axis};
 
@@ -47,7 +48,7 @@ fn non_zero(b: &mut Builder, node: &Node<'_>) -> Lowered {
 
 fn compress(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (x, condition) = (node.input(0)?, node.input(1)?);
-    let [_] = lengths(b, condition)?;
+    let [_] = shape_of(b, condition, "condition")?;
     let (x, axis) = match node.int("axis")? {
         Some(axis) => (x, resolve_axis(axis, b.ty(x).rank())?),
         None => (flatten(b, x)?, 0),

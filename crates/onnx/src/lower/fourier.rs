@@ -1,4 +1,4 @@
-//! Fourier transforms, computed in `f64`. A complex number is a last axis of two elements.
+//! Fourier transforms. A complex number is a last axis of two elements.
 
 use std::f64::consts::{LN_2, TAU};
 
@@ -8,9 +8,10 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::{ElementType, Tensor};
 
 use super::arrays::{
-    append_axes, around, binary_size, chain, fit_axis, iota, lengths, number, require_shape,
+    append_axes, around, binary_size, chain, fit_axis, iota, multiples, number, widen,
 };
 use super::axes::Axes;
+use super::operands::{shape_of, with_shape};
 use super::{Lowered, Operator, operator};
 use crate::node::{Node, only};
 
@@ -22,6 +23,9 @@ pub(super) const OPERATORS: &[Operator] = &[
 ];
 
 const TWO: Size = Size::Fixed(2);
+
+/// A free length that divides this has only small prime factors.
+const SMOOTH: i64 = (1 << 24) * 3_i64.pow(6) * 5_i64.pow(5) * 7 * 7 * 11 * 13;
 
 /// The sign of the exponent in a transform.
 const FORWARD: f64 = -1.0;
@@ -46,7 +50,7 @@ fn dft(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let lines = b.transpose(lines, &[0, 2, 1, 3])?;
     let lines = complex(b, lines)?;
     let y = match (is_inverse, is_onesided) {
-        (false, _) => spectrum(b, lines, len, is_onesided)?,
+        (false, _) => spectrum(b, lines, len, parts[0], is_onesided)?,
         (true, false) => inverse(b, lines, len)?,
         (true, true) => {
             let full = mirror_spectrum(b, lines, len)?;
@@ -56,7 +60,7 @@ fn dft(b: &mut Builder, node: &Node<'_>) -> Lowered {
     };
     let y = b.cast(y, ty.element)?;
     let y = b.transpose(y, &[0, 2, 1, 3])?;
-    let [_, len, _, parts] = lengths(b, y)?;
+    let [_, len, _, parts] = shape_of(b, y, "output")?;
     let kept = is_chosen.into_iter().zip(signals).map(|(is, &own)| b.sizes().select(is, len, own));
     let shape = kept.chain([parts]).collect();
     b.reshape(y, shape)
@@ -81,16 +85,16 @@ fn stft(b: &mut Builder, node: &Node<'_>) -> Lowered {
     if b.ty(x).rank() == 2 {
         x = append_axes(b, x, 1)?;
     }
-    let [_, samples, _] = lengths(b, x)?;
+    let [_, samples, parts] = shape_of(b, x, "signal")?;
     let step = b.read_length(node.input(1)?)?;
     let len = match (window, node.optional(3)) {
-        (Some(window), _) => lengths::<1>(b, window)?[0],
+        (Some(window), _) => shape_of::<1>(b, window, "window")?[0],
         (None, Some(len)) => b.read_length(len)?,
         (None, None) => samples,
     };
     if let (Some(window), Some(declared)) = (window, node.optional(3)) {
         let declared = b.read_length(declared)?;
-        require_shape(b, "the lengths of the window and of a frame", window, &[declared])?;
+        with_shape(b, window, "window", &[declared])?;
     }
     b.require("`frame_step`", step, Relation::AtLeast, Size::ONE)?;
     b.require("the length of the signal", samples, Relation::AtLeast, len)?;
@@ -104,21 +108,21 @@ fn stft(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let signal = complex(b, x)?;
     let mut frames = b.add(Gather { axis: 1 }, &[signal, indices])?;
     if let Some(window) = window {
-        let window = b.cast(window, ElementType::F64)?;
+        let window = b.cast(window, b.ty(frames).element)?;
         let window = append_axes(b, window, 1)?;
         frames = b.binary(Binary::Mul, frames, window)?;
     }
-    let y = spectrum(b, frames, len, node.flag("onesided", true)?)?;
+    let y = spectrum(b, frames, len, parts, node.flag("onesided", true)?)?;
     b.cast(y, b.ty(x).element)
 }
 
-/// Real or complex numbers as complex ones of `f64`.
+/// Real or complex numbers as complex ones, of at least `f32`.
 fn complex(b: &mut Builder, x: ValueId) -> Lowered {
     let ty = b.ty(x).clone();
     ensure!(ty.element.is_float(), "expected floats, found {ty}");
     let parts = ty.shape[ty.rank() - 1];
     b.require("the length of the last axis and 2", parts, Relation::BroadcastsTo, TWO)?;
-    let wide = b.cast(x, ElementType::F64)?;
+    let wide = widen(b, x)?;
     fit_axis(b, wide, ty.rank() - 1, TWO)
 }
 
@@ -133,8 +137,22 @@ fn onesided_len(b: &mut Builder, len: Size) -> Size {
     b.sizes().add(half, Size::ONE)
 }
 
-fn spectrum(b: &mut Builder, x: ValueId, len: Size, is_onesided: bool) -> Lowered {
-    let full = transform(b, x, len, FORWARD)?;
+/// `parts` is 1 if the signal was given as real numbers.
+fn spectrum(b: &mut Builder, x: ValueId, len: Size, parts: Size, is_onesided: bool) -> Lowered {
+    let mut full = transform(b, x, len, FORWARD)?;
+    if parts == Size::ONE {
+        // A real signal's highest frequency is real, and rounding should not give it a phase.
+        // Among the spectrum's numbers, its imaginary part is the one at `len + 1`.
+        let half = b.sizes().floor_div(len, TWO);
+        let even_len = b.sizes().mul(half, TWO);
+        let is_even = b.sizes().equal(even_len, len);
+        let after = b.sizes().add(len, Size::ONE);
+        let position = b.sizes().select(is_even, after, Size::Fixed(-1));
+        let positions = multiples(b, Size::ONE, &[len, TWO])?;
+        let is_zero = binary_size(b, Binary::Equal, positions, position)?;
+        let zero = b.scalar(b.ty(full).element, 0.0)?;
+        full = b.add(Select, &[is_zero, zero, full])?;
+    }
     let kept = if is_onesided { onesided_len(b, len) } else { len };
     b.narrow(full, signal_axis(b, x), Size::ZERO, kept)
 }
@@ -167,16 +185,34 @@ fn even_extension(b: &mut Builder, x: ValueId, len: Size) -> Lowered {
 fn transform(b: &mut Builder, x: ValueId, len: Size, sign: f64) -> Lowered {
     b.require("the length of a transform", len, Relation::AtLeast, Size::ONE)?;
     let x = fit_axis(b, x, signal_axis(b, x), len)?;
-    if len.fixed().is_some_and(Fourier::accepts) {
-        fast_transform(b, x, len, sign)
-    } else {
-        chirp_transform(b, x, len, sign)
+    let by_method = |b: &mut Builder, x, len, is_fast| {
+        if is_fast {
+            return fast_transform(b, x, len, sign);
+        }
+        // It takes three transforms, whose errors add up.
+        let wide = b.cast(x, ElementType::F64)?;
+        let y = chirp_transform(b, wide, len, sign)?;
+        b.cast(y, b.ty(x).element)
+    };
+    if let Some(fixed) = len.fixed() {
+        return by_method(b, x, len, Fourier::accepts(fixed));
     }
+    let smooth = b.scalar(ElementType::I64, SMOOTH)?;
+    let rest = binary_size(b, Binary::Rem, smooth, len)?;
+    let is_fast = b.binary_scalar(Binary::Equal, rest, 0)?;
+    let depth = b.depth();
+    let results = b.branch(is_fast, |b, is_fast| {
+        let x = b.capture(x, b.depth() - depth);
+        let len = b.ty(x).shape[signal_axis(b, x)];
+        Ok(vec![by_method(b, x, len, is_fast)?])
+    })?;
+    Ok(results[0])
 }
 
 fn fast_transform(b: &mut Builder, x: ValueId, len: Size, sign: f64) -> Lowered {
     let steps = iota(b, len, 1)?;
     let roots = phasors(b, steps, len, sign)?;
+    let roots = b.cast(roots, b.ty(x).element)?;
     b.add(Fourier, &[x, roots])
 }
 

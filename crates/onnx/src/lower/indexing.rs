@@ -5,7 +5,8 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
-use super::arrays::{append_axes, binary_size, filled, flatten, iota, merge_axes, require_shape};
+use super::arrays::{append_axes, binary_size, filled, flatten, iota, merge_axes};
+use super::operands::with_shape;
 use super::{Lowered, Operator, operator};
 use crate::node::Node;
 
@@ -142,7 +143,7 @@ fn tensor_scatter(b: &mut Builder, node: &Node<'_>) -> Lowered {
 
     let mut slots = iota(b, own.shape[axis], 0)?;
     if let Some(starts) = node.optional(2) {
-        require_shape(b, "the batches of the indices and the cache", starts, &shape[..1])?;
+        with_shape(b, starts, "write_indices", &shape[..1])?;
         let starts = append_axes(b, starts, axis)?;
         slots = b.binary(Binary::Add, starts, slots)?;
     }
@@ -165,7 +166,7 @@ fn reverse_sequence(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (x, lengths) = (node.input(0)?, node.input(1)?);
     ensure!(b.ty(x).rank() >= 2, "{} has no batch axis and time axis", b.ty(x));
     let [batch, time] = order.map(|axis| b.ty(x).shape[axis]);
-    require_shape(b, "the counts of lengths and of sequences", lengths, &[batch])?;
+    with_shape(b, lengths, "sequence_lens", &[batch])?;
     let limit = b.sizes().add(time, Size::ONE);
     let lengths = checked_indices(b, lengths, limit)?;
 

@@ -4,7 +4,8 @@ use bayplan_graph::ops::{ArgExtreme, Binary, Select};
 use bayplan_graph::{Builder, Size, ValueId};
 use bayplan_tensor::ElementType;
 
-use super::arrays::{binary_size, iota, lengths, merge_axes, pick, require_shape};
+use super::arrays::{binary_size, iota, merge_axes, pick};
+use super::operands::{shape_of, with_shape};
 use super::{Lowered, Operator, operator};
 use crate::node::Node;
 use crate::tensors::element_type;
@@ -23,7 +24,7 @@ fn mark(b: &mut Builder, indices: ValueId, axis: usize, len: Size) -> Lowered {
 
 fn eye_like(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
-    let [rows, columns] = lengths(b, x)?;
+    let [rows, columns] = shape_of(b, x, "input")?;
     let element = node.int("dtype")?.map_or(Ok(b.ty(x).element), element_type)?;
     let rows = iota(b, rows, 1)?;
     let indices = b.binary_scalar(Binary::Add, rows, node.int("k")?.unwrap_or(0))?;
@@ -48,7 +49,7 @@ fn one_hot(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let indices = b.cast(node.input(0)?, ElementType::I64)?;
     let depth = b.cast(node.input(1)?, ElementType::I64)?;
     let (depth, values) = (b.read_length(depth)?, node.input(2)?);
-    require_shape(b, "the count of `values` and 2", values, &[Size::Fixed(2)])?;
+    with_shape(b, values, "values", &[Size::Fixed(2)])?;
     let axis = node.axis(-1, b.ty(indices).rank() + 1)?;
 
     let is_negative = b.binary_scalar(Binary::Less, indices, 0)?;

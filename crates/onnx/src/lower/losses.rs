@@ -4,9 +4,10 @@ use bayplan_graph::ops::{Binary, Gather, Reduction, Select, Unary};
 use bayplan_graph::{Builder, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
-use super::arrays::{filled, flatten, merge_axes, reduce, require_shape};
+use super::arrays::{filled, flatten, merge_axes, reduce};
 use super::indexing::{checked_indices, gather_elements};
 use super::norms::softmax_along;
+use super::operands::with_shape;
 use super::{Lowered, Operator, operator, with_outputs};
 use crate::node::Node;
 
@@ -29,7 +30,7 @@ fn scores(b: &Builder, node: &Node<'_>) -> Lowered {
 fn loss(b: &mut Builder, node: &Node<'_>, log_probabilities: ValueId) -> Lowered {
     let (ty, labels) = (b.ty(log_probabilities).clone(), node.input(1)?);
     let (classes, shape) = (ty.shape[1], [&ty.shape[..1], &ty.shape[2..]].concat());
-    require_shape(b, "the lengths of the labels and of the scores", labels, &shape)?;
+    with_shape(b, labels, "labels", &shape)?;
     ensure!(b.ty(labels).element.is_integer(), "the labels {} are not integers", b.ty(labels));
     let labels = b.cast(labels, ElementType::I64)?;
     let ignored = node.int("ignore_index")?;
@@ -44,7 +45,7 @@ fn loss(b: &mut Builder, node: &Node<'_>, log_probabilities: ValueId) -> Lowered
     let labels = checked_indices(b, labels, classes)?;
     let weights = match node.optional(2) {
         Some(weights) => {
-            require_shape(b, "the counts of weights and of classes", weights, &[classes])?;
+            with_shape(b, weights, "weights", &[classes])?;
             b.add(Gather { axis: 0 }, &[weights, labels])?
         }
         None => filled(b, ty.element, &shape, 1)?,

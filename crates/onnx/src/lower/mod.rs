@@ -19,6 +19,7 @@ mod losses;
 mod microsoft;
 mod ngrams;
 mod norms;
+mod operands;
 mod patches;
 mod pools;
 mod products;
@@ -122,11 +123,11 @@ fn operators() -> impl Iterator<Item = &'static Operator> {
     GROUPS.iter().copied().flatten().copied().flatten()
 }
 
-/// The names of the supported operators, in alphabetical order, each with its note.
-pub fn operator_notes() -> Vec<(&'static str, &'static str)> {
-    let mut notes: Vec<_> = operators().map(|operator| (operator.name, operator.note)).collect();
-    notes.sort_unstable();
-    notes
+/// Each supported operator's name, attributes and note, in alphabetical order.
+pub fn supported_operators() -> Vec<(&'static str, &'static [&'static str], &'static str)> {
+    let mut all: Vec<_> = operators().map(|it| (it.name, it.attributes, it.note)).collect();
+    all.sort_unstable();
+    all
 }
 
 pub(crate) fn find(name: &str) -> Lowered<&'static Operator> {

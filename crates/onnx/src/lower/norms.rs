@@ -5,7 +5,8 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Constant, Op, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
-use super::arrays::{append_axes, flatten, require_shape};
+use super::arrays::{append_axes, flatten};
+use super::operands::with_shape;
 use super::statistics::Moments;
 use super::{Lowered, Operator, check_stash_type, move_axis, operator, with_outputs};
 use crate::node::{Node, required};
@@ -111,7 +112,7 @@ fn batch_norm(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
     let momentum = node.float("momentum")?.unwrap_or(0.9);
     let mut outputs = vec![b.reshape(y, shape)?];
     for (old, new) in stored.into_iter().zip(measured) {
-        require_shape(b, "the counts of statistics and channels", old, &[b.ty(x).shape[1]])?;
+        with_shape(b, old, "input_mean` or `input_var", &[b.ty(x).shape[1]])?;
         let new = b.cast(new, b.ty(old).element)?;
         let kept = b.binary_scalar(Binary::Mul, old, momentum)?;
         let added = b.binary_scalar(Binary::Mul, new, 1.0 - momentum)?;

@@ -6,10 +6,9 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::MAX_RANK;
 
-use super::arrays::{
-    binary_size, filled, flatten, iota, lengths, merge_axes, require_shape, working_float,
-};
+use super::arrays::{binary_size, filled, flatten, iota, merge_axes, working_float};
 use super::convolutions::{bias, biased_conv, groups, weight_shape};
+use super::operands::{shape_of, with_shape};
 use super::windows::{declared_window, padded, reach, spatial_lengths};
 use super::{Lowered, Operator, move_axis, operator};
 use crate::node::{Node, required};
@@ -82,7 +81,7 @@ fn col2im(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let image = required(node.sizes(b, 1, "image_shape")?, "image_shape")?;
     let kernel = required(node.sizes(b, 2, "block_shape")?, "block_shape")?;
     let patches = Patches::new(b, node, &image, kernel)?;
-    let [batch, depth, windows] = lengths(b, x)?;
+    let [batch, depth, windows] = shape_of(b, x, "input")?;
     let sizes = b.sizes();
     let [taps, expected, area] =
         [&patches.kernel, &patches.counts, &patches.padded].map(|list| sizes.product(list));
@@ -132,13 +131,13 @@ fn deformed_samples(b: &mut Builder, node: &Node<'_>, patches: &Patches) -> Lowe
     let (taps, windows) = (sizes.product(&patches.kernel), sizes.product(&patches.counts));
     // Each group of offsets has an image of its own, with its share of the channels.
     let (image_count, channels) = (sizes.mul(batch, groups), sizes.floor_div(ty.shape[1], groups));
-    let per_tap = |b: &mut Builder, subject, value: ValueId, width: Size| {
+    let per_tap = |b: &mut Builder, name, value: ValueId, width: Size| {
         let depth = b.sizes().product(&[groups, taps, width]);
-        require_shape(b, subject, value, &[&[batch, depth], &patches.counts[..]].concat())?;
+        with_shape(b, value, name, &[&[batch, depth], &patches.counts[..]].concat())?;
         b.reshape(value, vec![image_count, taps, width, windows])
     };
 
-    let offsets = per_tap(b, "the offsets' lengths and those needed", node.input(2)?, axes)?;
+    let offsets = per_tap(b, "offset", node.input(2)?, axes)?;
     let float = working_float(ty.element);
     let regular = patches.coordinates(b)?;
     let (regular, offsets) = (b.cast(regular, float)?, b.cast(offsets, float)?);
@@ -151,7 +150,7 @@ fn deformed_samples(b: &mut Builder, node: &Node<'_>, patches: &Patches) -> Lowe
     let samples = b.add(Sample::default(), &[images, points])?;
     let mut samples = b.reshape(samples, vec![image_count, windows, taps, channels])?;
     if let Some(mask) = node.optional(4) {
-        let mask = per_tap(b, "the mask's lengths and those needed", mask, Size::ONE)?;
+        let mask = per_tap(b, "mask", mask, Size::ONE)?;
         let mask = b.transpose(mask, &[0, 3, 1, 2])?;
         samples = b.binary(Binary::Mul, samples, mask)?;
     }

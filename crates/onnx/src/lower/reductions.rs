@@ -1,12 +1,11 @@
 //! Reductions, running totals and searches along axes.
 
-use bayplan_graph::ops::{
-    Accumulation, ArgExtreme, Binary, CumSum, Reduce, Reduction, Select, Unary,
-};
+use bayplan_graph::ops::{Accumulation, ArgExtreme, Binary, CumSum, Reduction, Select, Unary};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::MAX_RANK;
 
+use super::arrays::{around, reduce};
 use super::axes::Axes;
 use super::shapes::drop_axes;
 use super::{Lowered, Operator, operator};
@@ -17,8 +16,8 @@ const RUNNING: &[&str] = &["exclusive", "reverse"];
 const SEARCH: &[&str] = &["axis", "keepdims", "select_last_index"];
 
 macro_rules! reduction {
-    ($name:literal, $function:ident) => {
-        reduction!($name, |b, x, axes| reduce(b, x, axes, Reduction::$function))
+    ($name:literal, Reduction::$function:ident) => {
+        reduction!($name, |b, x, axes| reduce(b, Reduction::$function, x, axes.to_vec()))
     };
     ($name:literal, $reduce:expr) => {
         operator($name, 2, REDUCE, |b, node| over_axes(b, node, $reduce))
@@ -37,7 +36,7 @@ pub(super) const OPERATORS: &[Operator] = &[
     }),
     reduction!("ReduceL1", |b, x, axes| {
         let magnitudes = b.unary(Unary::Abs, x)?;
-        reduce(b, magnitudes, axes, Reduction::Sum)
+        reduce(b, Reduction::Sum, magnitudes, axes.to_vec())
     }),
     reduction!("ReduceL2", |b, x, axes| in_floats(b, x, |b, x| {
         let sum = sum_of_squares(b, x, axes)?;
@@ -45,12 +44,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     })),
     reduction!("ReduceLogSum", |b, x, axes| in_floats(b, x, |b, x| log_sum(b, x, axes))),
     reduction!("ReduceLogSumExp", |b, x, axes| in_floats(b, x, |b, x| log_sum_exp(b, x, axes))),
-    reduction!("ReduceMax", Max),
-    reduction!("ReduceMean", Mean),
-    reduction!("ReduceMin", Min),
-    reduction!("ReduceProd", Product),
-    reduction!("ReduceSum", Sum),
-    reduction!("ReduceSumSquare", |b, x, axes| sum_of_squares(b, x, axes)),
+    reduction!("ReduceMax", Reduction::Max),
+    reduction!("ReduceMean", Reduction::Mean),
+    reduction!("ReduceMin", Reduction::Min),
+    reduction!("ReduceProd", Reduction::Product),
+    reduction!("ReduceSum", Reduction::Sum),
+    reduction!("ReduceSumSquare", sum_of_squares),
 ];
 
 /// Has `reduce` work on a view of the input and on fixed axes of that, whatever the node's are.
@@ -86,23 +85,19 @@ fn over_axes(
     b.reshape(reduced, shape)
 }
 
-fn reduce(b: &mut Builder, x: ValueId, axes: &[usize], function: Reduction) -> Lowered {
-    b.add(Reduce { function, axes: axes.to_vec() }, &[x])
-}
-
 fn sum_of_squares(b: &mut Builder, x: ValueId, axes: &[usize]) -> Lowered {
     let squares = b.binary(Binary::Mul, x, x)?;
-    reduce(b, squares, axes, Reduction::Sum)
+    reduce(b, Reduction::Sum, squares, axes.to_vec())
 }
 
 fn log_sum(b: &mut Builder, x: ValueId, axes: &[usize]) -> Lowered {
-    let sum = reduce(b, x, axes, Reduction::Sum)?;
+    let sum = reduce(b, Reduction::Sum, x, axes.to_vec())?;
     b.unary(Unary::Log, sum)
 }
 
 /// Shifts by the maximum, so that nothing overflows, unless that is not finite.
 fn log_sum_exp(b: &mut Builder, x: ValueId, axes: &[usize]) -> Lowered {
-    let max = reduce(b, x, axes, Reduction::Max)?;
+    let max = reduce(b, Reduction::Max, x, axes.to_vec())?;
     let magnitude = b.unary(Unary::Abs, max)?;
     let is_finite = b.binary_scalar(Binary::Less, magnitude, f64::INFINITY)?;
     let zero = b.scalar(b.ty(x).element, 0.0)?;
@@ -142,14 +137,9 @@ fn running(b: &mut Builder, node: &Node<'_>, function: Accumulation) -> Lowered 
     }
 
     // As `[before, along, after]`, the axis is the middle one wherever it was.
-    let (sizes, mut view, mut before) = (b.sizes(), vec![Size::ONE; 3], Size::ONE);
-    for (axis, is_chosen) in axes.flags(sizes).into_iter().enumerate() {
-        let own = [before, shape[axis], sizes.product(&shape[axis + 1..])];
-        view =
-            view.into_iter().zip(own).map(|(old, own)| sizes.select(is_chosen, own, old)).collect();
-        before = sizes.mul(before, shape[axis]);
-    }
-    let x = b.reshape(x, view)?;
+    let flags = axes.flags(b.sizes());
+    let view = around(b.sizes(), &shape, &flags);
+    let x = b.reshape(x, view.to_vec())?;
     let totals = b.add(CumSum { function, axis: 1, exclusive, reverse }, &[x])?;
     b.reshape(totals, shape)
 }

@@ -8,10 +8,10 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use super::arrays::{
-    append_axes, binary_size, chain, filled, float_iota, lengths, merge_axes, require_shape,
-    working_float,
+    append_axes, binary_size, chain, filled, float_iota, merge_axes, working_float,
 };
 use super::indexing::checked_indices;
+use super::operands::{shape_of, with_shape};
 use super::windows::channels_last;
 use super::{Lowered, Operator, operator};
 use crate::node::{Node, required};
@@ -38,7 +38,7 @@ fn affine_grid(b: &mut Builder, node: &Node<'_>) -> Lowered {
     ensure!(matches!(size.len(), 4 | 5), "`size` has {} lengths, and not 4 or 5", size.len());
     let (batch, spatial, axes) = (size[0], &size[2..], size.len() - 2);
     let expected = [batch, axes.into(), (axes + 1).into()];
-    require_shape(b, "the lengths of `theta` and those needed", theta, &expected)?;
+    with_shape(b, theta, "theta", &expected)?;
 
     // A point's coordinates go from the innermost axis outwards, and end in a 1.
     let column = [spatial, &[Size::ONE]].concat();
@@ -123,7 +123,7 @@ fn roi_align(b: &mut Builder, node: &Node<'_>) -> Lowered {
         max: node.choice("mode", &[("avg", false), ("max", true)])?,
     };
     let x = node.input(0)?;
-    let [batch, _, _, _] = lengths(b, x)?;
+    let [batch, _, _, _] = shape_of(b, x, "X")?;
     let (regions, owners) = (regions(b, node)?, checked_indices(b, node.input(2)?, batch)?);
     channels_last(b, x, |b, images| b.add(align, &[images, regions, owners]))
 }
@@ -137,7 +137,7 @@ fn regions(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let is_shifted = node.choice("coordinate_transformation_mode", &modes)?;
     let scale = node.float("spatial_scale")?.unwrap_or(1.0);
     let corners = node.input(1)?;
-    let [_, width] = lengths(b, corners)?;
+    let [_, width] = shape_of(b, corners, "rois")?;
     b.require("the count of a region's numbers and 4", width, Relation::Equal, Size::Fixed(4))?;
 
     let corners = b.cast(corners, working_float(b.ty(corners).element))?;

@@ -4,14 +4,14 @@ use bayplan_graph::ops::{Binary, Concat, MatMul, Unary};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 
-use crate::lower::arrays::pick;
+use crate::lower::arrays::{extend, pick};
+use crate::lower::operands::{
+    add_bias, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape,
+};
 use crate::lower::quantised::grid::single;
 use crate::lower::quantised::products::{Factor, real_product};
 use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
 use crate::lower::transformers::masks::{Reach, is_before, per_entry, positions_from, unless};
-use crate::lower::transformers::operands::{
-    add_bias, extend, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape,
-};
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 

@@ -3,7 +3,7 @@
 use bayplan_graph::ops::{Binary, Unary};
 use bayplan_graph::{Builder, ValueId, ensure, invalid};
 
-use crate::lower::transformers::operands::{add_bias, lower_as, with_shape};
+use crate::lower::operands::{add_bias, lower_as, with_shape};
 use crate::lower::{Lowered, Operator, move_axis, operator};
 use crate::node::Node;
 

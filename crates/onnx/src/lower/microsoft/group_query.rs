@@ -8,14 +8,13 @@ use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use super::attention::{cut_rows, scale};
-use crate::lower::arrays::binary_size;
+use crate::lower::arrays::{binary_size, extend, multiples, zeros};
 use crate::lower::indexing::checked_indices;
+use crate::lower::operands::{
+    indices, positive, refuse_flags, refuse_inputs, row_len, shape_of, with_shape,
+};
 use crate::lower::transformers::heads::{Attention, Memory, merge_heads, split_heads};
 use crate::lower::transformers::masks::{Reach, per_entry, positions_from};
-use crate::lower::transformers::operands::{
-    extend, indices, multiples, positive, refuse_flags, refuse_inputs, row_len, shape_of,
-    with_shape, zeros,
-};
 use crate::lower::transformers::rotary::Rotation;
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;

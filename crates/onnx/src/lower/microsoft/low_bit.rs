@@ -5,12 +5,12 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
+use crate::lower::operands::{
+    add_bias, indices, positive, refuse_flags, refuse_inputs, row_len, with_shape,
+};
 use crate::lower::quantised::grid::Grid;
 use crate::lower::quantised::linear::repeat_blocks;
 use crate::lower::quantised::packing::Digits;
-use crate::lower::transformers::operands::{
-    add_bias, indices, positive, refuse_flags, refuse_inputs, row_len, with_shape,
-};
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::{Node, required, resolve_axis};
 

@@ -4,11 +4,12 @@ use bayplan_graph::ops::{Binary, Gather, Normalize, Reduce, Reduction, Unary};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
+use crate::lower::arrays::{multiples, zeros};
 use crate::lower::indexing::checked_indices;
-use crate::lower::quantised::grid::{Grid, single};
-use crate::lower::transformers::operands::{
-    add_bias, lower_as, multiples, require_broadcast, row_len, shape_of, with_shape, zeros,
+use crate::lower::operands::{
+    add_bias, lower_as, require_broadcast, row_len, shape_of, with_shape,
 };
+use crate::lower::quantised::grid::{Grid, single};
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 

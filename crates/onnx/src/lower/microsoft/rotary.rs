@@ -4,7 +4,8 @@ use bayplan_graph::ops::Binary;
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ensure};
 
-use crate::lower::transformers::operands::{indices, multiples, positive, refuse_flags};
+use crate::lower::arrays::multiples;
+use crate::lower::operands::{indices, positive, refuse_flags};
 use crate::lower::transformers::rotary::Rotation;
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;

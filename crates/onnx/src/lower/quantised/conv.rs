@@ -7,8 +7,9 @@ use bayplan_tensor::ElementType;
 
 use super::grid::single;
 use super::products::{EXACT, Factor, requantize, unit};
+use crate::lower::arrays::multiples;
 use crate::lower::convolutions::{groups, weight_shape};
-use crate::lower::transformers::operands::{add_bias, multiples, require_broadcast};
+use crate::lower::operands::{add_bias, require_broadcast};
 use crate::lower::windows::window;
 use crate::lower::{Lowered, Operator, move_axis, operator};
 use crate::node::Node;

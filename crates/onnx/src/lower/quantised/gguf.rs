@@ -7,7 +7,7 @@ use bayplan_tensor::{ElementType, Tensor};
 
 use super::linear::type_attribute;
 use super::packing::Digits;
-use crate::lower::transformers::operands::{row_len, with_shape};
+use crate::lower::operands::{row_len, with_shape};
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::{Node, required};
 

@@ -5,8 +5,7 @@ use bayplan_graph::{Builder, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use crate::lower::Lowered;
-use crate::lower::arrays::flatten;
-use crate::lower::transformers::operands::widen;
+use crate::lower::arrays::{flatten, widen};
 use crate::node::Node;
 
 /// The code `q` stands for `(q - zero) * scale`. Both parts broadcast to the codes.

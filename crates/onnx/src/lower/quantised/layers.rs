@@ -4,7 +4,7 @@ use bayplan_graph::ops::{Concat, Select};
 use bayplan_graph::{Builder, ValueId, ensure};
 
 use super::grid::Grid;
-use crate::lower::transformers::operands::lower_as;
+use crate::lower::operands::lower_as;
 use crate::lower::{Lowered, Operator, VARIADIC, move_axis, operator};
 use crate::node::{Node, required};
 

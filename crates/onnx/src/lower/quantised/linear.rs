@@ -5,7 +5,7 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use super::grid::{Grid, single};
-use crate::lower::transformers::operands::{require_broadcast, with_shape};
+use crate::lower::operands::{require_broadcast, with_shape};
 use crate::lower::{Lowered, Operator, operator, with_outputs};
 use crate::node::Node;
 use crate::tensors::element_type;

@@ -6,7 +6,8 @@ use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::{ElementType, Tensor};
 
 use super::linear::type_attribute;
-use crate::lower::transformers::operands::{extend, row_len};
+use crate::lower::arrays::extend;
+use crate::lower::operands::row_len;
 use crate::lower::{Lowered, Operator, move_axis, operator};
 use crate::node::Node;
 

@@ -5,8 +5,8 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use super::grid::Grid;
+use crate::lower::operands::{add_bias, require_broadcast, shape_of};
 use crate::lower::shapes::drop_axes;
-use crate::lower::transformers::operands::{add_bias, require_broadcast, shape_of};
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;
 

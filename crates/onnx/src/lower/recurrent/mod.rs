@@ -5,14 +5,16 @@
 mod activations;
 mod cells;
 
-use bayplan_graph::ops::{Binary, Concat, Expand, Iota, MatMul, Reduce, Reduction, Select};
+use bayplan_graph::ops::{Binary, Concat, MatMul, Reduction, Select};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use self::activations::Activation;
 use self::cells::{Cell, Kind};
+use super::arrays::{iota, reduce, zeros};
 use super::control::{for_each_row, in_direction};
+use super::operands::with_shape;
 use super::shapes::drop_axes;
 use super::{Lowered, Operator, with_outputs};
 use crate::node::Node;
@@ -115,12 +117,7 @@ impl<'a> Layer<'a> {
             ("P", vec![count, (3 * hidden).into()]),
         ];
         for (&input, (name, expected)) in node.inputs[1..].iter().zip(shapes) {
-            let Some(ty) = input.map(|input| b.ty(input).clone()) else { continue };
-            ensure!(ty.rank() == expected.len(), "`{name}` is {ty}, of the wrong rank");
-            for (&found, expected) in ty.shape.iter().zip(expected) {
-                b.require("a length and what the layer needs", found, Relation::Equal, expected)
-                    .map_err(|cause| invalid!("`{name}` is {ty}: {cause}"))?;
-            }
+            input.map(|input| with_shape(b, input, name, &expected)).transpose()?;
         }
         let lengths = node.optional(LENGTHS).map(|it| checked_lengths(b, it, x)).transpose()?;
         Ok(Self { node, kind, x, lengths, batch, hidden, is_batch_first })
@@ -191,8 +188,7 @@ impl<'a> Layer<'a> {
     /// `[time, batch, 1]`: whether each step is within its sequence.
     fn validity(&self, b: &mut Builder, lengths: ValueId) -> Lowered {
         let time = b.ty(self.x).shape[0];
-        let steps = b.add(Iota { len: time }, &[])?;
-        let steps = b.reshape(steps, vec![time, Size::ONE, Size::ONE])?;
+        let steps = iota(b, time, 2)?;
         b.binary(Binary::Less, steps, lengths)
     }
 
@@ -202,16 +198,15 @@ impl<'a> Layer<'a> {
             let own = item(b, given, self.is_batch_first.into(), direction)?;
             return b.reshape(own, shape);
         }
-        let zero = b.scalar(b.ty(self.x).element, 0.0)?;
-        b.add(Expand { shape }, &[zero])
+        zeros(b, b.ty(self.x).element, &shape)
     }
 }
 
 fn checked_lengths(b: &mut Builder, lengths: ValueId, x: ValueId) -> Lowered {
     let (time, batch) = (b.ty(x).shape[0], b.ty(x).shape[1]);
     let lengths = b.cast(lengths, ElementType::I64)?;
-    let shortest = b.add(Reduce { function: Reduction::Min, axes: vec![0] }, &[lengths])?;
-    let longest = b.add(Reduce { function: Reduction::Max, axes: vec![0] }, &[lengths])?;
+    let shortest = reduce(b, Reduction::Min, lengths, [0])?;
+    let longest = reduce(b, Reduction::Max, lengths, [0])?;
     let (shortest, longest) = (b.read_sizes(shortest)?[0], b.read_sizes(longest)?[0]);
     b.require("each of `sequence_lens`", shortest, Relation::AtLeast, Size::ZERO)?;
     b.require("for `sequence_lens`, the number of steps", time, Relation::AtLeast, longest)?;

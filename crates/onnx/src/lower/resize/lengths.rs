@@ -8,7 +8,8 @@ use bayplan_tensor::{ElementType, Tensor};
 
 use super::Stretch;
 use crate::lower::Lowered;
-use crate::lower::arrays::{binary_size, number, pick, reduce, require_shape};
+use crate::lower::arrays::{binary_size, number, pick, reduce};
+use crate::lower::operands::with_shape;
 use crate::node::{Node, required, resolve_axes};
 
 /// The greatest denominator of a scale by which a free length is multiplied symbolically.
@@ -67,14 +68,14 @@ fn region(
     count: usize,
 ) -> Lowered<Option<[ValueId; 2]>> {
     let roi = b.cast(required(given(b, node, 1), "roi")?, ElementType::F32)?;
-    require_shape(b, "the length of `roi` and twice the axes", roi, &[(2 * count).into()])?;
+    with_shape(b, roi, "roi", &[(2 * count).into()])?;
     let (start, end) = (pick(b, roi, 0, index)?, pick(b, roi, 0, count + index)?);
     let is_whole = is_constant(b, start, 0.0) && is_constant(b, end, 1.0);
     Ok((!is_whole).then_some([start, end]))
 }
 
 fn by_scales(b: &mut Builder, old: &[Size], scales: ValueId) -> Lowered<Vec<Target>> {
-    require_shape(b, "the counts of scales and of axes", scales, &[old.len().into()])?;
+    with_shape(b, scales, "scales", &[old.len().into()])?;
     let scales = b.cast(scales, ElementType::F32)?;
     let mut targets = Vec::new();
     for (index, &len) in old.iter().enumerate() {

@@ -12,8 +12,8 @@ use bayplan_tensor::ElementType;
 
 use self::coordinates::Mapping;
 use self::filter::Filter;
-use super::arrays::append_axes;
 use super::{Lowered, Operator, move_axis, operator};
+use crate::lower::arrays::append_axes;
 use crate::node::Node;
 
 const RESIZE: &[&str] = &[

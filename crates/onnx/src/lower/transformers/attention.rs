@@ -6,8 +6,8 @@ use bayplan_tensor::ElementType;
 
 use super::heads::{Attention, Memory, merge_heads, split_heads};
 use super::masks::{HIDDEN, Reach, is_before, per_entry, positions_from, unless};
-use super::operands::{extend, positive, shape_of, widen, with_shape};
-use crate::lower::arrays::binary_size;
+use crate::lower::arrays::{binary_size, extend, widen};
+use crate::lower::operands::{positive, shape_of, with_shape};
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 use crate::tensors::element_type;

@@ -3,7 +3,8 @@
 use bayplan_graph::ops::{Concat, Conv, Unary, Window};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 
-use super::operands::{add_bias, shape_of, with_shape, zeros};
+use crate::lower::arrays::zeros;
+use crate::lower::operands::{add_bias, shape_of, with_shape};
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 

@@ -3,9 +3,9 @@
 use bayplan_graph::ops::{Binary, Gather, MatMul};
 use bayplan_graph::{Builder, Size};
 
-use super::operands::{lower_as, multiples, shape_of, with_shape};
-use crate::lower::arrays::binary_size;
+use crate::lower::arrays::{binary_size, multiples};
 use crate::lower::indexing::checked_indices;
+use crate::lower::operands::{lower_as, shape_of, with_shape};
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;
 

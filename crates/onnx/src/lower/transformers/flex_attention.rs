@@ -3,7 +3,8 @@
 use bayplan_graph::ops::{Binary, Expand, MatMul, Softmax, Unary};
 use bayplan_graph::{Builder, Size, ValueId, invalid};
 
-use super::operands::{shape_of, widen, with_shape};
+use crate::lower::arrays::widen;
+use crate::lower::operands::{shape_of, with_shape};
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;
 use crate::tensors::element_type;

@@ -7,9 +7,9 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
-use super::operands::{require_broadcast, shape_of, widen, with_shape};
 use crate::lower::Lowered;
-use crate::lower::arrays::{number, reduce};
+use crate::lower::arrays::{number, reduce, widen};
+use crate::lower::operands::{require_broadcast, shape_of, with_shape};
 
 /// Turns `[batch, tokens, heads * head size]` into `[batch, heads, tokens, head size]`.
 pub(crate) fn split_heads(b: &mut Builder, x: ValueId, name: &str, heads: Size) -> Lowered {

@@ -5,8 +5,9 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
-use super::operands::{positive, shape_of, with_shape, zeros};
+use crate::lower::arrays::zeros;
 use crate::lower::control::for_each_row;
+use crate::lower::operands::{positive, shape_of, with_shape};
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 

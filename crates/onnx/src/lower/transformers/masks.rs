@@ -4,8 +4,9 @@ use bayplan_graph::ops::{Binary, Iota, Select};
 use bayplan_graph::{Builder, Size, ValueId};
 use bayplan_tensor::ElementType;
 
-use super::operands::{indices, multiples, with_shape};
 use crate::lower::Lowered;
+use crate::lower::arrays::multiples;
+use crate::lower::operands::{indices, with_shape};
 
 pub(crate) const HIDDEN: f64 = f64::NEG_INFINITY;
 

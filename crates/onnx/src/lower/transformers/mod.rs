@@ -7,7 +7,6 @@ mod flex_attention;
 pub(super) mod heads;
 mod linear_attention;
 pub(super) mod masks;
-pub(super) mod operands;
 pub(super) mod rotary;
 
 use super::Operator;

@@ -6,8 +6,8 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::Tensor;
 
 use super::heads::{merge_heads, split_heads};
-use super::operands::{positive, require_broadcast, shape_of, with_shape};
 use crate::lower::indexing::checked_indices;
+use crate::lower::operands::{positive, require_broadcast, shape_of, with_shape};
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;
 
