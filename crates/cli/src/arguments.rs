@@ -68,6 +68,10 @@ enum Strategy {
 }
 
 impl CompileArguments {
+    pub fn plans_memory(&self) -> bool {
+        !matches!(self.target, TargetName::Reference)
+    }
+
     pub fn options(&self) -> Options {
         // Every target runs layer by layer, so both strategies are the same.
         let (Strategy::Auto | Strategy::LocalIsolated) = self.strategy;

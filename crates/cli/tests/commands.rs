@@ -81,11 +81,7 @@ fn failures_go_to_standard_error_with_their_status() {
             "the memory limit is 0.0 MiB (1024 bytes)",
         ),
         (1, "plan digits.onnx --dim batch=99999 --memory-limit 1.5mb", "the model needs at least"),
-        (
-            1,
-            "bench digits.onnx --dim batch=999999999 --memory-limit 1G",
-            "the model needs at least",
-        ),
+        (1, "bench digits.onnx --dim batch=99999999 --memory-limit 1G", "the model needs at least"),
         (1, "run digits.onnx -i expected.npy --resize 8", "apply to PNG and JPEG inputs"),
         (1, "run digits.onnx -i 1.png --resize 0x8", "cannot be resized to 0x8"),
         (1, "run digits.onnx -i 1.png --normalize imagenet", "a grey input takes one mean"),

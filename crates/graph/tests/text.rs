@@ -72,6 +72,10 @@ fn a_fault_is_located() {
              strides = [1, 1], dilations = [1, 1], before = [0, 0], after = [0, 0]}",
             "line 2: the kernel [65536, 65536] is over the limit of 16777216 taps",
         ),
+        (
+            "%y = slice %x {starts = [1], steps = [-2], shape = [2]}",
+            "line 2: elements 1 to -1 of axis 0 are not all in f32[2]",
+        ),
         ("%y = not %x", "line 2: not is not defined for f32[2]"),
     ] {
         let text = format!("graph(%x: f32[2]) {{\n{body}\nreturn %y }}");

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use bayplan::{Context, ErrorKind, Function, Model, Outputs};
+use bayplan::{Context, Function, Model, Outputs};
 
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::inputs::{InputFiles, Inputs, views};
@@ -48,11 +48,9 @@ impl Arguments {
         let (function, load_ms) = timed(|| Model::load(path)?.compile(&self.compile.options()))?;
         let mut inputs = self.files.read(&function)?;
         let missing = self.axes.missing_shapes(&function, &inputs)?;
-        // Inputs too large for the memory limit are refused before they are made up.
-        if let Err(error) = function.plan(all_shapes(&inputs, &missing))
-            && error.kind() == ErrorKind::Resources
-        {
-            return Err(error.into());
+        if self.compile.plans_memory() {
+            // Inputs that are too large are refused before they are made up.
+            function.plan(all_shapes(&inputs, &missing))?;
         }
         for (info, shape) in missing {
             inputs.push((info.name().to_owned(), make_up(info.element_type(), &shape)?));

@@ -1,5 +1,7 @@
 //! RoiAlign: divides regions of channels-last images into bins, and pools samples in each.
 
+use std::ops::Range;
+
 use bayplan_tensor::scalar::{ReadScalars, WriteScalars};
 use bayplan_tensor::shape::unravel;
 use bayplan_tensor::{TensorView, TensorViewMut};
@@ -14,6 +16,9 @@ use crate::{Invalid, Size, TensorType, ensure};
 /// The limit on a bin's samples along one axis, without which a wild region would never finish.
 const MAX_SAMPLES: usize = 1 << 12;
 
+/// The limit on a count that is given, and so need not follow the size of the image.
+const MAX_GIVEN_SAMPLES: usize = 64;
+
 /// The operands are the images, the regions `[regions, 4]` in pixels as left, top, width and
 /// height, and each region's image. The result is `[regions, rows, columns, channels]`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -27,23 +32,27 @@ pub struct RoiAlign {
 }
 
 /// Where one bin lies along one axis of an image.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Span {
     start: f64,
     extent: f64,
     samples: usize,
+    /// The samples that are not well outside the image. The others count as 0.
+    inside: Range<usize>,
     len: usize,
 }
 
 impl Span {
-    /// The two pixels of each sample, with their weights. One well outside the image has none.
-    fn taps(self) -> impl Iterator<Item = (usize, f64)> {
-        (0..self.samples).flat_map(move |sample| {
-            let at = self.start + (sample as f64 + 0.5) * self.extent / self.samples as f64;
-            let weight = f64::from((-1.0..=self.len as f64).contains(&at));
-            let at = at.max(0.0).min((self.len - 1) as f64);
+    fn position(&self, sample: usize) -> f64 {
+        self.start + (sample as f64 + 0.5) * self.extent / self.samples as f64
+    }
+
+    /// The two pixels of each sample, with their weights.
+    fn taps(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.inside.clone().flat_map(|sample| {
+            let at = self.position(sample).max(0.0).min((self.len - 1) as f64);
             let (low, high) = (at as usize, (at as usize + 1).min(self.len - 1));
-            [(low, weight * (1.0 - at.fract())), (high, weight * at.fract())]
+            [(low, 1.0 - at.fract()), (high, at.fract())]
         })
     }
 }
@@ -57,7 +66,11 @@ impl RoiAlign {
             samples <= MAX_SAMPLES,
             "a bin is {samples} samples wide, of at most {MAX_SAMPLES}"
         );
-        Ok(Span { start: region[0] + bin as f64 * extent, extent, samples, len })
+        let span =
+            Span { start: region[0] + bin as f64 * extent, extent, samples, inside: 0..0, len };
+        let is_inside = |&sample: &usize| (-1.0..=len as f64).contains(&span.position(sample));
+        let first = (0..samples).find(is_inside).unwrap_or(samples);
+        Ok(Span { inside: first..first + (first..samples).take_while(is_inside).count(), ..span })
     }
 }
 
@@ -71,6 +84,10 @@ impl Operator for RoiAlign {
 
     fn infer(&self, inputs: &[&TensorType], cx: &mut Typing<'_>) -> Result<TensorType, Invalid> {
         let [images, regions, owners] = exactly(inputs)?;
+        ensure!(
+            self.samples <= MAX_GIVEN_SAMPLES,
+            "a bin may be given at most {MAX_GIVEN_SAMPLES} samples along an axis"
+        );
         floats(images)?;
         floats(regions)?;
         integers(owners)?;
@@ -104,7 +121,8 @@ impl Operator for RoiAlign {
             let down = self.span(along(1), place[1], self.rows, height)?;
             let across = self.span(along(0), place[2], self.columns, width)?;
             let count = down.samples * across.samples;
-            let initial = if self.max && count > 0 { f64::NEG_INFINITY } else { 0.0 };
+            let is_whole = count > 0 && down.inside.len() * across.inside.len() == count;
+            let initial = if self.max && is_whole { f64::NEG_INFINITY } else { 0.0 };
 
             for first in (0..channels).step_by(CHANNEL_BLOCK) {
                 let totals = &mut [initial; CHANNEL_BLOCK][..CHANNEL_BLOCK.min(channels - first)];

@@ -115,7 +115,8 @@ impl Operator for Transpose {
     }
 }
 
-/// Takes `shape[i]` elements along each axis. Whoever builds it keeps them inside the operand.
+/// Takes `shape[i]` elements along each axis. Where any of that is free, whoever builds it keeps
+/// them inside the operand.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Slice {
     pub starts: Vec<Size>,
@@ -152,6 +153,16 @@ impl Operator for Slice {
         let [x] = exactly(inputs)?;
         let lengths = [self.starts.len(), self.steps.len(), self.shape.len()];
         ensure!(lengths == [x.rank(); 3], "a slice of {x} must describe each of its axes");
+        // A slice of a constant is folded before any requirement is checked.
+        for (axis, &len) in x.shape.iter().enumerate() {
+            if let [Size::Fixed(len), Size::Fixed(first), Size::Fixed(count @ 1..)] =
+                [len, self.starts[axis], self.shape[axis]]
+            {
+                let last = i128::from(first) + i128::from(count - 1) * i128::from(self.steps[axis]);
+                let is_inside = [first.into(), last].iter().all(|at| (0..len.into()).contains(at));
+                ensure!(is_inside, "elements {first} to {last} of axis {axis} are not all in {x}");
+            }
+        }
         cx.require_lengths(&self.shape)?;
         Ok(x.with_shape(self.shape.clone()))
     }

@@ -28,8 +28,9 @@ const ROI_ALIGN: &[&str] = &[
 pub(super) const OPERATORS: &[Operator] = &[
     operator("AffineGrid", 2, &["align_corners"], affine_grid),
     operator("GridSample", 2, &["align_corners", "mode", "padding_mode"], grid_sample),
-    operator("RoiAlign", 3, ROI_ALIGN, roi_align)
-        .note("A bin may be at most 4096 samples wide and high."),
+    operator("RoiAlign", 3, ROI_ALIGN, roi_align).note(
+        "`sampling_ratio` may be at most 64, and with 0 a bin may be at most 4096 pixels wide.",
+    ),
 ];
 
 fn affine_grid(b: &mut Builder, node: &Node<'_>) -> Lowered {
