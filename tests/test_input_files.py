@@ -72,7 +72,7 @@ def test_an_image_of_any_mode_is_what_pillow_shows_over_white(tmp_path, read, mo
     ("shape", "flags", "box"),
     [
         ([1, 3, 6, 8], "--resize auto", None),
-        ([1, 3, "h", "w"], "--resize 8X6", None),
+        ([1, "num_channels", "h", "w"], "--resize 8X6", None),
         ([1, 3, 6, 8], "--resize auto --crop", (8, 0, 32, 18)),
     ],
 )

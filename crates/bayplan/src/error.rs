@@ -6,6 +6,7 @@ use std::path::Path;
 use bayplan_graph::RunError;
 use bayplan_onnx::{LoadError, Obstacle};
 use bayplan_tensor::TensorError;
+use bytesize::ByteSize;
 
 /// A result whose error is bayplan's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,6 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    is_over_memory_limit: bool,
 }
 
 /// The broad cause of an [`Error`].
@@ -29,7 +31,8 @@ pub enum ErrorKind {
     Compile,
     /// What the caller gave does not fit: a name, a type, a shape, a value or an option.
     Argument,
-    /// The system has too little memory or too few threads, or the memory limit is too low.
+    /// The system has too little memory or too few threads, or a run passes its limit of memory or
+    /// of iterations.
     Resources,
 }
 
@@ -40,7 +43,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string() }
+        Self { kind, message: message.to_string(), is_over_memory_limit: false }
     }
 
     pub(crate) fn argument(message: impl ToString) -> Self {
@@ -77,12 +80,15 @@ impl Error {
     }
 
     pub(crate) fn over_limit(needed: usize, limit: usize, purpose: &str) -> Self {
-        let size = |bytes: usize| format!("{:.1} MiB ({bytes} bytes)", bytes as f64 / 1_048_576.0);
+        let size = |bytes: usize| format!("{} ({bytes} bytes)", ByteSize(bytes as u64));
         let (needed, limit) = (size(needed), size(limit));
-        Self::new(
-            ErrorKind::Resources,
-            format!("the model needs at least {needed}{purpose}, and the memory limit is {limit}"),
-        )
+        let message =
+            format!("the model needs at least {needed}{purpose}, and the memory limit is {limit}");
+        Self { kind: ErrorKind::Resources, message, is_over_memory_limit: true }
+    }
+
+    pub(crate) fn is_over_memory_limit(&self) -> bool {
+        self.is_over_memory_limit
     }
 }
 

@@ -17,7 +17,8 @@ pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
 
 /// Reads a value for `input`: a tensor as [`read_tensor`] does, or a PNG or JPEG image.
 ///
-/// An image becomes grey or RGB, with channels first or last, as the input's shape has it. Floats
+/// An image becomes grey or RGB, with channels first or last, as the input's shape has it. A free
+/// axis with `channel` in its name is RGB. Floats
 /// run from 0 to 1, and `u8` from 0 to 255. Transparent parts are laid over white. It is not
 /// resized.
 pub fn read_input(path: impl AsRef<Path>, input: &TensorInfo) -> Result<Tensor> {
@@ -34,7 +35,11 @@ pub fn read_input_with(
     if !is_image(path) {
         return read_one(path, ".npy, .pb, .png, .jpg or .jpeg");
     }
-    let shape: Vec<_> = input.shape().iter().map(Dim::fixed).collect();
+    let length = |dim: &Dim| match dim {
+        Dim::Free(Some(name)) if name.to_lowercase().contains("channel") => Some(3),
+        _ => dim.fixed(),
+    };
+    let shape: Vec<_> = input.shape().iter().map(length).collect();
     in_file(
         path,
         open(path).and_then(|file| image::read(file, input.element_type(), &shape, options)),

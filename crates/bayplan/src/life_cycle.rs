@@ -29,8 +29,8 @@ impl Drop for ReadyBackend {
 mod tests {
     use std::sync::{Arc, Mutex};
 
-    use bayplan_graph::Signature;
     use bayplan_graph::backend::{Call, Runner};
+    use bayplan_graph::{Room, Signature};
 
     use super::*;
     use crate::{Context, Function, Options, TensorView};
@@ -98,7 +98,7 @@ mod tests {
             self.note(if succeeded { "after_run" } else { "after_failed_run" })
         }
 
-        fn late_output(&self, _: usize) -> &[u8] {
+        fn late_output<'a>(&'a self, _: usize, _: &'a mut Room) -> &'a [u8] {
             &[]
         }
     }

@@ -20,7 +20,7 @@ pub(crate) fn check_before_setup(
     }
     let shapes: Option<Vec<_>> = signature.inputs.iter().map(|it| it.ty.fixed_shape()).collect();
     let Some(shapes) = shapes else {
-        let purpose = " for its weights, and more for each run (`bayplan plan` says how much)";
+        let purpose = " for its weights, and more for each run";
         return Err(Error::over_limit(budget.bytes_held, budget.byte_limit, purpose));
     };
     let mut sizes = SizeValues::default();

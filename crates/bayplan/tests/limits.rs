@@ -47,6 +47,38 @@ fn the_memory_limit_holds_inside_loops_and_leaves_the_context_usable() {
 }
 
 #[test]
+fn branches_take_turns_in_one_room() {
+    let memory_for = |count: usize| {
+        let model = (0..count).fold(Onnx::new(), |model, index| {
+            let body = Onnx::new().node(&format!("a Neg v{index}")).node("b Add a a").output("b");
+            let node = model.node(&format!("v{} If c", index + 1));
+            node.subgraph("then_branch", body.clone()).subgraph("else_branch", body)
+        });
+        let model = model.input("c", BOOL, "").input("v0", F32, "n").output(&format!("v{count}"));
+        let function = model.compile(&Options::new()).unwrap();
+        let inputs = [Tensor::new(&[], &[true]).unwrap(), random_tensor(0, &[4096])];
+        let mut context = function.context();
+        function.run(&mut context, named(&function, &inputs)).unwrap();
+        context.memory_bytes()
+    };
+    assert!(memory_for(3) > 0);
+    assert_eq!(memory_for(30), memory_for(3));
+}
+
+#[test]
+fn what_earlier_runs_left_does_not_count_against_a_run() {
+    let model = Onnx::new().input("a", F32, "n").input("b", F32, "m");
+    let model = model.node("e Exp a").node("s ReduceMax e").node("y Add b s").output("y");
+    let function = model.compile(&Options::new().threads(1).memory_limit(5000)).unwrap();
+    let mut context = function.context();
+    // The first needs a large arena, and the second a large output.
+    for lengths in [[1000, 1], [1, 1000], [1000, 1]] {
+        let inputs = lengths.map(|len| random_tensor(0, &[len]));
+        function.run(&mut context, named(&function, &inputs)).unwrap();
+    }
+}
+
+#[test]
 fn a_loop_that_does_not_end_is_stopped() {
     let function = doubling_model().compile(&Options::new().iteration_limit(50)).unwrap();
     let mut context = function.context();

@@ -78,7 +78,7 @@ fn failures_go_to_standard_error_with_their_status() {
         (
             1,
             "run digits.onnx -i 1.png --memory-limit 1KiB",
-            "the memory limit is 0.0 MiB (1024 bytes)",
+            "the memory limit is 1.0 KiB (1024 bytes)",
         ),
         (1, "plan digits.onnx --dim batch=99999 --memory-limit 1.5mb", "the model needs at least"),
         (1, "bench digits.onnx --dim batch=99999999 --memory-limit 1G", "the model needs at least"),

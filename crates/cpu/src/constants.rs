@@ -10,6 +10,8 @@ use bayplan_kernels::matmul::{self, Strided};
 use bayplan_kernels::{Cpu, Isa, depthwise};
 use bayplan_memory::{ALIGNMENT, Block, OutOfMemory};
 
+const SAMPLE_BYTES: usize = 64;
+
 /// The form in which a kernel wants an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Packing {
@@ -56,12 +58,25 @@ pub(crate) struct Constants {
     /// By the addresses of their bytes, so that those that two kernels or two bodies want in the
     /// same form are stored once.
     entries: HashMap<(Range<usize>, Packing), (Constant, Range<usize>)>,
+    /// The first constant of each length and sample of bytes. Two branches that fold one weight each
+    /// make a copy, which this finds.
+    lookalikes: HashMap<(usize, Vec<u8>), Constant>,
     total_bytes: usize,
 }
 
 impl Constants {
     /// The bytes of the block that will hold `constant` in this form.
     pub fn place(&mut self, constant: &Constant, packing: Packing, isa: Isa) -> Range<usize> {
+        let bytes = constant.bytes();
+        let sample = bytes[bytes.len() / 2..].iter().take(SAMPLE_BYTES).copied().collect();
+        let first =
+            self.lookalikes.entry((bytes.len(), sample)).or_insert_with(|| constant.clone());
+        let is_copy = !std::ptr::eq(first.bytes(), bytes) && first.bytes() == bytes;
+        if is_copy {
+            constant.evict();
+        }
+        let constant = if is_copy { first } else { constant };
+
         let stored = constant.bytes().as_ptr_range();
         let key = (stored.start.addr()..stored.end.addr(), packing);
         let (_, bytes) = self.entries.entry(key).or_insert_with(|| {
@@ -77,6 +92,7 @@ impl Constants {
     }
 
     pub fn pack(self, cpu: &Cpu) -> Result<Block, OutOfMemory> {
+        drop(self.lookalikes);
         let mut block = Block::new(self.total_bytes)?;
         // Each constant is in memory twice while it is packed, so the largest go while there is
         // little else.

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bayplan_graph::backend::{Call, Runner, recycle};
-use bayplan_graph::{ControlRunner, RunError};
+use bayplan_graph::{ControlRunner, Room, RunError};
 use bayplan_memory::Block;
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
@@ -21,7 +21,6 @@ pub(crate) struct Executor {
     program: Arc<Program>,
     resources: Arc<Resources>,
     layouts: LayoutCache,
-    arena: Block,
     controls: Vec<ControlRunner>,
     /// Always empty. It is kept for its allocation.
     views: Vec<TensorView<'static>>,
@@ -47,9 +46,9 @@ impl Runner for Executor {
         Ok(())
     }
 
-    fn late_output(&self, position: usize) -> &[u8] {
+    fn late_output<'a>(&'a self, position: usize, room: &'a mut Room) -> &'a [u8] {
         let buffer = self.program.late_outputs[position].expect("the output is late");
-        &self.arena[self.layouts.selected().bytes(buffer)]
+        &room.memory.get::<Block>()[self.layouts.selected().bytes(buffer)]
     }
 }
 
@@ -63,7 +62,6 @@ impl Executor {
             program: program.clone(),
             resources: resources.clone(),
             layouts: LayoutCache::default(),
-            arena: Block::default(),
             controls: controls.collect(),
             views: Vec::new(),
         })
@@ -72,15 +70,16 @@ impl Executor {
     /// Lays a stage out, and makes the arena large enough for it.
     fn reach(&mut self, stage: usize, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
         let bytes = self.layouts.reach(stage, &self.program, &self.resources.cpu, call.sizes)?;
-        if bytes <= self.arena.len() {
+        let arena: &mut Block = call.room.memory.get();
+        if bytes <= arena.len() {
             return Ok(());
         }
         if stage == 0 {
             // Nothing is live yet, so the old arena and the new need not be held together.
-            call.budget.give_back(std::mem::take(&mut self.arena).len());
+            call.budget.give_back(std::mem::take(arena).len());
         }
-        let extra = bytes - self.arena.len();
-        call.budget.spend(extra, || self.arena.grow(bytes).map_err(RunError::resources))
+        let extra = bytes - arena.len();
+        call.budget.spend(extra, || arena.grow(bytes).map_err(RunError::resources))
     }
 
     fn run_step(&mut self, index: usize, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
@@ -93,7 +92,7 @@ impl Executor {
         }
         let result_bytes = step.result.buffer().map_or(0..0, |buffer| layout.bytes(buffer));
         let (arena, [in_arena, scratch]) =
-            split(&mut self.arena, [result_bytes, layout.bytes(step.scratch)]);
+            split(call.room.memory.get::<Block>(), [result_bytes, layout.bytes(step.scratch)]);
         let written = if let Place::Output(position) = step.result.place {
             position..position + 1
         } else {
@@ -135,9 +134,15 @@ impl Executor {
             Action::ReadSizes(read) => {
                 call.signature.read(read, views[0], &step.origin, call.sizes)
             }
-            Action::Control(at) => self.controls[*at].run(&views, result, call.sizes, call.budget),
-            Action::ResultOf { control, index } => {
-                result.as_mut_bytes().copy_from_slice(self.controls[*control].result(*index));
+            Action::Control(at) => self.controls[*at].run(
+                &views,
+                result,
+                call.sizes,
+                call.budget,
+                &mut call.room.bodies,
+            ),
+            Action::ResultOf(index) => {
+                result.as_mut_bytes().copy_from_slice(call.room.bodies.result(*index));
                 Ok(())
             }
         };

@@ -101,7 +101,7 @@ impl Layout {
                 Action::Kernel(kernel) => kernel.describe(),
                 Action::ReadSizes(_) => "read sizes".to_owned(),
                 Action::Control(_) => "run a body".to_owned(),
-                Action::ResultOf { .. } => "copy a body's result".to_owned(),
+                Action::ResultOf(_) => "copy a body's result".to_owned(),
             },
             result: format!(
                 "{}{:?}",

@@ -1,7 +1,6 @@
 //! A graph as a list of steps, with a place for every value. None of it depends on the inputs'
 //! sizes.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -43,11 +42,8 @@ pub(crate) enum Action {
     ReadSizes(ReadSizes),
     /// Runs one of the program's branches and loops.
     Control(usize),
-    /// Fetches a result of one.
-    ResultOf {
-        control: usize,
-        index: usize,
-    },
+    /// Fetches a result of the one that ran last.
+    ResultOf(usize),
 }
 
 impl Action {
@@ -91,7 +87,6 @@ impl Program {
             constants,
             sources: view_sources(graph),
             places: vec![None; graph.nodes().len()],
-            controls: HashMap::new(),
         };
         lowering.place_outputs();
         for (value, node) in graph.nodes() {
@@ -156,8 +151,6 @@ struct Lowering<'a> {
     constants: &'a mut Constants,
     sources: Vec<ValueId>,
     places: Vec<Option<Place>>,
-    /// Each control node's position among the program's.
-    controls: HashMap<ValueId, usize>,
 }
 
 impl Lowering<'_> {
@@ -182,12 +175,9 @@ impl Lowering<'_> {
                 let (bodies, position) = (bodies.collect(), self.program.controls.len());
                 let signature = ControlSignature::of(control, &node.origin);
                 self.program.controls.push(Control { signature, bodies });
-                self.controls.insert(value, position);
                 Action::Control(position)
             }
-            Op::ResultOf(result) => {
-                Action::ResultOf { control: self.controls[&operands[0]], index: result.index }
-            }
+            Op::ResultOf(result) => Action::ResultOf(result.index),
             _ => Action::Kernel(kernel::select(self.graph, op, operands, &node.ty)),
         };
         let packing = |at| action.kernel().map_or(Packing::Plain, |kernel| kernel.packing(at));

@@ -110,7 +110,7 @@ fn grow(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
             swapped.swap(0, axis);
             case.builder.add(Reshape { shape: swapped }, &[x])
         }
-        14 => case.builder.add(Softmax { log: false }, &[x]),
+        14 => softmax(case, x, axis),
         15 | 16 => identity(case, x, axis),
         17 => padded_pool(case, x),
         18 => branch(case, x, other),
@@ -199,6 +199,25 @@ fn norm(case: &mut Case, x: ValueId) -> Grown {
     let one = b.scalar(ElementType::F32, 1.0)?;
     let gain = b.binary(Binary::Div, one, deviation)?;
     b.binary(Binary::Mul, gain, scaled)
+}
+
+/// The primitive, or either softmax spelled out, or a near miss with another axis or reduction.
+fn softmax(case: &mut Case, x: ValueId, axis: usize) -> Grown {
+    let [max, sum] = [Reduction::Max, Reduction::Sum].map(|function| Reduce {
+        function: case.pick(&[function, function, function, Reduction::Max]),
+        axes: vec![case.pick(&[axis, axis, axis, 0])],
+    });
+    let (b, rng) = (&mut case.builder, &mut case.rng);
+    let max = b.add(max, &[x])?;
+    let shifted = b.binary(Binary::Sub, x, max)?;
+    let powers = b.unary(Unary::Exp, shifted)?;
+    let sum = b.add(sum, &[powers])?;
+    let log = b.unary(Unary::Log, sum)?;
+    match rng.u8(..4) {
+        0 => b.add(Softmax { log: false }, &[x]),
+        1 => b.binary(Binary::Div, powers, sum),
+        _ => b.binary(Binary::Sub, if rng.u8(..3) == 0 { x } else { shifted }, log),
+    }
 }
 
 /// SiLU or either GELU, or a near miss with another operand or constant.
@@ -316,11 +335,18 @@ fn padded_pool(case: &mut Case, x: ValueId) -> Grown {
 /// A body is a second reader that no rule can see into.
 fn branch(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
     let draw = case.input(&[], 0);
+    let stored = case.constant(&[5000]);
     let b = &mut case.builder;
+    let (folded, is_read) = (b.unary(Unary::Abs, stored)?, [case.rng.bool(), case.rng.bool()]);
     let condition = b.binary_scalar(Binary::Less, draw, 0.0)?;
     let other = if b.ty(other) == b.ty(x) { other } else { x };
     let results = b.branch(condition, |b, truth| {
-        let value = b.capture(if truth { x } else { other }, 1);
+        let folded = b.capture(folded, 1);
+        let mut value = b.capture(if truth { x } else { other }, 1);
+        if is_read[usize::from(truth)] {
+            let first = b.narrow(folded, 0, Size::ZERO, Size::ONE)?;
+            value = b.binary(Binary::Add, value, first)?;
+        }
         let gate = b.unary(if truth { Unary::Sigmoid } else { Unary::Tanh }, value)?;
         Ok(vec![b.binary(Binary::Mul, value, gate)?])
     })?;

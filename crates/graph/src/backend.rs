@@ -10,7 +10,7 @@
 use bayplan_tensor::{TensorView, TensorViewMut};
 
 use crate::size::SizeValues;
-use crate::{Budget, Origin, RunError, Signature};
+use crate::{Budget, Origin, Room, RunError, Signature};
 
 /// A graph compiled for one target, shared by all callers. It never sees a caller's memory.
 pub trait Backend: Send + Sync {
@@ -44,7 +44,7 @@ pub trait Runner: Send + Sync {
     fn after_run(&mut self, call: &mut Call<'_, '_, '_>, succeeded: bool) -> Result<(), RunError>;
 
     /// The bytes of an output that [is late](crate::Port::is_late), after a run that succeeded.
-    fn late_output(&self, position: usize) -> &[u8];
+    fn late_output<'a>(&'a self, position: usize, room: &'a mut Room) -> &'a [u8];
 }
 
 /// The caller's memory for one run, in the graph's order and already checked against its types.
@@ -53,7 +53,8 @@ pub struct Call<'a, 'input, 'output> {
     pub signature: &'a Signature,
     /// Stage 0 is evaluated. The back end adds the others as it reaches them.
     pub sizes: &'a mut SizeValues,
-    /// It counts what the runner holds, from one run to the next.
+    pub room: &'a mut Room,
+    /// It counts what the room holds, from one run to the next.
     pub budget: &'a mut Budget,
     pub inputs: &'a [TensorView<'input>],
     /// The back end leaves those that are late alone.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::ops::{Body, SizeList};
-use crate::size::{Source, Symbol};
+use crate::size::{Sizes, Source, Symbol};
 use crate::{Builder, Definition, Graph, Invalid, Op, Size, TensorType, ValueId};
 
 /// The graph around a body, and what the body has taken from it so far.
@@ -97,11 +97,12 @@ impl Builder {
 }
 
 impl Body {
-    /// The size outside that one inside always equals, if there plainly is one.
-    pub(crate) fn size_outside(&self, size: Size) -> Option<Size> {
-        let Size::Free(_) = size else { return Some(size) };
-        let Source::Outer(index) = self.graph.sizes.as_symbol(size)?.source else { return None };
-        Some(self.outer_sizes[index])
+    /// The size outside that one inside always equals, if it depends on nothing else.
+    pub(crate) fn size_outside(&self, size: Size, outer: &mut Sizes) -> Option<Size> {
+        self.graph.sizes.substitute(size, outer, |source| match source {
+            Source::Outer(index) => Some(self.outer_sizes[index]),
+            _ => None,
+        })
     }
 }
 

@@ -135,6 +135,11 @@ impl Builder {
         Ok(())
     }
 
+    /// The same for a size that is 1 for true, with the message for when it is not.
+    pub fn require_true(&mut self, truth: Size, message: &'static str) -> Result<(), Invalid> {
+        self.require(message, truth, Relation::Holds, Size::ONE)
+    }
+
     /// Keeps the requirements that no earlier node has made.
     fn record(&mut self, mut requirements: Vec<Requirement>) {
         requirements.retain(|new| self.required.insert((new.left, new.relation, new.right)));

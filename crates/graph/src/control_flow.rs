@@ -3,8 +3,11 @@
 use bayplan_tensor::ElementType;
 
 use crate::ops::{Body, Control, ResultOf};
-use crate::size::{Bounds, Relation};
-use crate::{Builder, Invalid, Size, TensorType, ValueId, ensure, invalid};
+use crate::size::{Bounds, Sizes};
+use crate::{Builder, Graph, Invalid, Op, Size, TensorType, ValueId, ensure, invalid};
+
+/// How often a loop's body is built on guessed lengths, before none is taken to be known.
+const MAX_GUESSES: usize = 3;
 
 /// A shape with `None` for each length that only the run can tell.
 type PartialShape = Vec<Option<Size>>;
@@ -36,20 +39,21 @@ impl Builder {
         let (yes, no) = (self.body(|b| build(b, true))?, self.body(|b| build(b, false))?);
         let (ours, theirs) = (yes.body.graph.output_types(), no.body.graph.output_types());
         ensure!(ours.len() == theirs.len(), "the branches give different numbers of values");
-        // This is how PyTorch exports `squeeze(axis)` of a free axis, which is meant to be 1.
         if let Some(&[truth]) = self.as_sizes(condition).as_deref()
             && !ours.clone().map(TensorType::rank).eq(theirs.clone().map(TensorType::rank))
         {
-            let subject = "as the branches differ in rank, the condition and 1";
-            self.require(subject, truth, Relation::Equal, Size::ONE)?;
-            return build(self, true);
+            let is_taken = self.is_usually_true(truth, &yes.body.graph, &no.body.graph);
+            let agrees = self.sizes().equal(truth, usize::from(is_taken).into());
+            let message = "these shapes take a branch that gives other ranks than the one compiled";
+            self.require_true(agrees, message)?;
+            return build(self, is_taken);
         }
         let shapes = ours.zip(theirs).map(|(a, b)| {
             ensure!(
                 (a.element, a.rank()) == (b.element, b.rank()),
                 "the branches give {a} and {b}, but must agree in element type and rank"
             );
-            let pairs = outside(&yes.body, a).into_iter().zip(outside(&no.body, b));
+            let pairs = self.outside(&yes.body, a).into_iter().zip(self.outside(&no.body, b));
             Ok(pairs.map(|(a, b)| a.filter(|_| a == b)).collect())
         });
         let shapes = shapes.collect::<Result<_, Invalid>>()?;
@@ -72,10 +76,12 @@ impl Builder {
         let count = self.single(count, ElementType::I64, "the number of iterations")?;
         let condition = self.single(condition, ElementType::Bool, "the condition")?;
         let first: Vec<_> = carried.iter().map(|&value| self.ty(value).clone()).collect();
+        // Each length is taken to stay as it began, until a body built on that shows otherwise. One
+        // that begins as 0 is there to grow.
+        let guess = |&len: &Size| (len != Size::ZERO).then_some(len);
         let mut shapes: Vec<PartialShape> =
-            first.iter().map(|ty| ty.shape.iter().copied().map(Some).collect()).collect();
-
-        // Each length is taken to stay as it began, until a body built on that shows otherwise.
+            first.iter().map(|ty| ty.shape.iter().map(guess).collect()).collect();
+        let mut guesses_left = MAX_GUESSES;
         let closure = loop {
             let closure = self.body(|b| b.loop_body(&first, &shapes, &mut build))?;
             let next = closure.body.graph.output_types().skip(1);
@@ -86,18 +92,25 @@ impl Builder {
                     "a carried value goes from {first} to {next}, but must keep its element type \
                      and rank"
                 );
-                for (len, next) in shape.iter_mut().zip(outside(&closure.body, next)) {
+                for (len, next) in shape.iter_mut().zip(self.outside(&closure.body, next)) {
                     is_settled &= len.take_if(|len| Some(*len) != next).is_none();
                 }
             }
             if is_settled {
                 break closure;
             }
+            guesses_left -= 1;
+            if guesses_left == 0 {
+                shapes.iter_mut().for_each(|shape| shape.fill(None));
+            }
         };
 
         let iterations = self.known_iterations(count, condition, &closure.body);
         for ty in closure.body.graph.output_types().skip(1 + carried.len()) {
-            shapes.push([vec![iterations], outside(&closure.body, ty)].concat());
+            // A body that never runs has had none of its lengths checked.
+            let row = self.outside(&closure.body, ty).into_iter();
+            let row = row.map(|len| Some(self.sizes().max(len?, Size::ZERO)));
+            shapes.push([iterations].into_iter().chain(row).collect());
         }
         let operands = [&[count, condition], carried, &closure.operands].concat();
         let control = Control { carried: carried.len(), bodies: vec![closure.body] };
@@ -166,8 +179,24 @@ impl Builder {
         let single = self.reshape(value, Vec::new()).ok().filter(|_| ty.element == element);
         single.ok_or_else(|| invalid!("{role} must be one {element}, but is {ty}"))
     }
-}
 
-fn outside(body: &Body, ty: &TensorType) -> PartialShape {
-    ty.shape.iter().map(|&size| body.size_outside(size)).collect()
+    fn outside(&mut self, body: &Body, ty: &TensorType) -> PartialShape {
+        ty.shape.iter().map(|&size| body.size_outside(size, self.sizes())).collect()
+    }
+
+    /// Which way a condition on shapes is meant to go, where only one branch can be compiled.
+    fn is_usually_true(&self, truth: Size, yes: &Graph, no: &Graph) -> bool {
+        // This is how PyTorch exports `squeeze(axis)` of a free axis, which is meant to be 1.
+        let only_reshapes = |graph: &Graph| {
+            let mut ops = graph.nodes().filter_map(|(value, _)| graph.producer(value));
+            ops.all(|(op, _)| matches!(op, Op::Reshape(_))) && !graph.inputs().is_empty()
+        };
+        if only_reshapes(yes) && only_reshapes(no) {
+            let rank = |graph: &Graph| graph.output_types().map(TensorType::rank).sum::<usize>();
+            return rank(yes) < rank(no);
+        }
+        // Otherwise one branch is for a special length, such as 0 or 1.
+        let ordinary = |_| Some(Size::Fixed(12));
+        self.graph.sizes.substitute(truth, &mut Sizes::default(), ordinary) != Some(Size::ZERO)
+    }
 }

@@ -37,7 +37,7 @@ pub enum RunError {
     /// The inputs' shapes or values are outside what a node accepts.
     #[error("{origin}: {cause}")]
     Node { origin: Origin, cause: Invalid },
-    /// The system lacks memory or threads.
+    /// The system lacks memory or threads, or loops have used up their iterations.
     #[error("{0}")]
     Resources(String),
     /// The [`Budget`](crate::Budget) does not allow the bytes.

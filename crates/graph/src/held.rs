@@ -12,19 +12,22 @@ pub(crate) struct Held {
     memory: Option<Tensor>,
 }
 
-impl Held {
-    pub fn new(element: ElementType) -> Self {
-        Self { element, shape: [0].into_iter().collect(), len: 0, memory: None }
+impl Default for Held {
+    fn default() -> Self {
+        Self { element: ElementType::U8, shape: [0].into_iter().collect(), len: 0, memory: None }
     }
+}
 
-    /// Gives it another shape, and keeps the bytes that both shapes have.
+impl Held {
+    /// Gives it another type, and keeps the bytes that both types have.
     pub fn resize(
         &mut self,
+        element: ElementType,
         shape: &[usize],
         budget: &mut Budget,
         origin: &Origin,
     ) -> Result<(), RunError> {
-        let len = byte_len(self.element, shape).map_err(|cause| RunError::node(origin, cause))?;
+        let len = byte_len(element, shape).map_err(|cause| RunError::node(origin, cause))?;
         let capacity = self.memory.as_ref().map_or(0, |memory| memory.shape()[0]);
         if len > capacity {
             // Doubling keeps a stack that grows row by row from being copied quadratically.
@@ -36,7 +39,7 @@ impl Held {
             grown.view_mut().as_mut_bytes()[..self.len].copy_from_slice(self.bytes());
             self.memory = Some(grown);
         }
-        (self.shape, self.len) = (shape.iter().copied().collect(), len);
+        (self.element, self.shape, self.len) = (element, shape.iter().copied().collect(), len);
         Ok(())
     }
 

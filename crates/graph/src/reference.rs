@@ -9,7 +9,9 @@ use bayplan_tensor::shape::byte_len;
 use bayplan_tensor::{Tensor, TensorView};
 
 use crate::backend::{Backend, Call, Runner};
-use crate::{Budget, ControlRunner, ControlSignature, Definition, Graph, Op, RunError, ValueId};
+use crate::{
+    Budget, ControlRunner, ControlSignature, Definition, Graph, Op, Room, RunError, ValueId,
+};
 
 #[derive(Debug)]
 pub struct ReferenceBackend {
@@ -63,28 +65,31 @@ fn copy_constants(graph: &mut Graph) -> Result<(), RunError> {
 }
 
 struct Interpreter {
-    values: Values,
+    graph: Arc<Graph>,
     controls: HashMap<ValueId, ControlRunner>,
 }
 
-struct Values {
-    graph: Arc<Graph>,
-    results: Vec<Option<Tensor>>,
-}
+/// The tensor of each node that still has a reader.
+#[derive(Default)]
+struct Values(Vec<Option<Tensor>>);
 
 impl Values {
-    fn view<'a>(&'a self, value: ValueId, inputs: &[TensorView<'a>]) -> TensorView<'a> {
-        match &self.graph.node(value).definition {
+    fn view<'a>(
+        &'a self,
+        graph: &'a Graph,
+        value: ValueId,
+        inputs: &[TensorView<'a>],
+    ) -> TensorView<'a> {
+        match &graph.node(value).definition {
             Definition::Input(position) => inputs[*position],
             Definition::Constant(constant) => constant.view().expect("setup aligned it"),
-            Definition::Op(..) => self.results[value.0].as_ref().expect("it has a reader").view(),
+            Definition::Op(..) => self.0[value.0].as_ref().expect("it has a reader").view(),
         }
     }
+}
 
-    fn free(&mut self, index: usize, budget: &mut Budget) {
-        let freed = self.results[index].take();
-        budget.give_back(freed.map_or(0, |tensor| tensor.view().as_bytes().len()));
-    }
+fn free(tensor: Option<Tensor>, budget: &mut Budget) {
+    budget.give_back(tensor.map_or(0, |tensor| tensor.view().as_bytes().len()));
 }
 
 impl Interpreter {
@@ -94,9 +99,7 @@ impl Interpreter {
             let bodies = control.bodies.iter().map(|body| Self::boxed(&body.graph));
             Some((value, ControlRunner::new(ControlSignature::of(control, &node.origin), bodies)))
         });
-        let results = std::iter::repeat_with(|| None).take(graph.nodes.len()).collect();
-        let values = Values { graph: graph.clone(), results };
-        Box::new(Self { values, controls: controls.collect() })
+        Box::new(Self { graph: graph.clone(), controls: controls.collect() })
     }
 
     fn compute(
@@ -105,19 +108,18 @@ impl Interpreter {
         result: &mut Tensor,
         call: &mut Call<'_, '_, '_>,
     ) -> Result<(), RunError> {
-        let graph = &self.values.graph;
+        let (graph, values) = (&self.graph, call.room.memory.get::<Values>());
         let (origin, mut result) = (&graph.node(value).origin, result.view_mut());
         let (op, operands) = graph.producer(value).expect("only operators are computed");
-        let views: Vec<_> = operands.iter().map(|&v| self.values.view(v, call.inputs)).collect();
+        let views: Vec<_> = operands.iter().map(|&v| values.view(graph, v, call.inputs)).collect();
         match op {
             Op::ReadSizes(node) => call.signature.read(node, views[0], origin, call.sizes),
             Op::Control(_) => {
                 let control = self.controls.get_mut(&value).expect("each has a runner");
-                control.run(&views, result, call.sizes, call.budget)
+                control.run(&views, result, call.sizes, call.budget, &mut call.room.bodies)
             }
             Op::ResultOf(node) => {
-                let bytes = self.controls[&operands[0]].result(node.index);
-                result.as_mut_bytes().copy_from_slice(bytes);
+                result.as_mut_bytes().copy_from_slice(call.room.bodies.result(node.index));
                 Ok(())
             }
             _ => op.reference(&views, result, call.sizes).map_err(|it| RunError::node(origin, it)),
@@ -127,12 +129,14 @@ impl Interpreter {
 
 impl Runner for Interpreter {
     fn before_run(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
-        (0..self.values.results.len()).for_each(|index| self.values.free(index, call.budget));
+        let Values(tensors) = call.room.memory.get();
+        tensors.drain(..).for_each(|tensor| free(tensor, call.budget));
+        tensors.resize_with(self.graph.nodes.len(), || None);
         Ok(())
     }
 
     fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
-        let graph = self.values.graph.clone();
+        let graph = self.graph.clone();
         let mut readers_left = graph.reader_counts();
         for (value, node) in graph.nodes().filter(|(value, _)| graph.producer(*value).is_some()) {
             let (element, shape) = (node.ty.element, call.sizes.dims(&node.ty.shape));
@@ -140,12 +144,13 @@ impl Runner for Interpreter {
             let allocate = || Tensor::zeros(element, &shape).map_err(RunError::resources);
             let mut result = call.budget.spend(bytes, allocate)?;
             let outcome = self.compute(value, &mut result, call);
-            self.values.results[value.0] = Some(result);
+            let Values(tensors) = call.room.memory.get();
+            tensors[value.0] = Some(result);
             outcome?;
             for operand in node.operands() {
                 readers_left[operand.0] -= 1;
                 if readers_left[operand.0] == 0 {
-                    self.values.free(operand.0, call.budget);
+                    free(tensors[operand.0].take(), call.budget);
                 }
             }
         }
@@ -153,17 +158,18 @@ impl Runner for Interpreter {
     }
 
     fn after_run(&mut self, call: &mut Call<'_, '_, '_>, succeeded: bool) -> Result<(), RunError> {
-        let Values { graph, .. } = &self.values;
+        let (graph, values) = (&self.graph, call.room.memory.get::<Values>());
         for (output, &(_, value)) in call.outputs.iter_mut().zip(&graph.outputs) {
             if succeeded && !graph.is_late(value) {
-                let bytes = self.values.view(value, call.inputs).as_bytes();
+                let bytes = values.view(graph, value, call.inputs).as_bytes();
                 output.as_mut_bytes().copy_from_slice(bytes);
             }
         }
         Ok(())
     }
 
-    fn late_output(&self, position: usize) -> &[u8] {
-        self.values.view(self.values.graph.outputs[position].1, &[]).as_bytes()
+    fn late_output<'a>(&'a self, position: usize, room: &'a mut Room) -> &'a [u8] {
+        let (_, value) = self.graph.outputs[position];
+        room.memory.get::<Values>().view(&self.graph, value, &[]).as_bytes()
     }
 }

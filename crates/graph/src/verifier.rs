@@ -7,13 +7,20 @@ use crate::{Definition, Graph, Invalid, Node, Op, ValueId, ensure, invalid};
 /// Lists every node that reads a later value or size, or does not have the type that its definition implies.
 pub fn verify(graph: &Graph) -> Result<(), Vec<Invalid>> {
     let mut sizes = graph.sizes.clone();
-    let (mut faults, mut stage) = (Vec::new(), 0);
+    let (mut faults, mut stage, mut control) = (Vec::new(), 0, None);
     for (value, node) in graph.nodes() {
         if let Definition::Op(Op::ReadSizes(read), _) = &node.definition {
             stage += 1;
             if read.stage != stage {
                 faults.push(invalid!("node {} begins stage {} out of turn", value.0, read.stage));
             }
+        }
+        match graph.producer(value) {
+            Some((Op::Control(_), _)) => control = Some(value),
+            Some((Op::ResultOf(_), operands)) if operands.first() != control.as_ref() => {
+                faults.push(invalid!("node {} fetches a result that is gone", value.0));
+            }
+            _ => {}
         }
         if graph.sizes.stage_of(&node.ty.shape) > stage {
             faults.push(invalid!("node {} has a size that is not read yet", value.0));

@@ -67,9 +67,11 @@ impl Placer {
     fn list_overlaps(&mut self, lifetimes: &[Lifetime]) -> bool {
         self.overlaps.resize_with(lifetimes.len(), Vec::new);
         self.overlaps.iter_mut().for_each(Vec::clear);
-        let mut total = 0;
+        // The pinned ones come first, and are known to keep clear of each other.
+        let (pinned_count, mut total) =
+            (lifetimes.partition_point(|life| life.pinned.is_some()), 0);
         for (index, life) in lifetimes.iter().enumerate() {
-            let later = index + 1..lifetimes.len();
+            let later = (index + 1).max(pinned_count)..lifetimes.len();
             for other in later.take_while(|&other| lifetimes[other].first <= life.last) {
                 self.overlaps[index].push(other);
                 self.overlaps[other].push(index);

@@ -7,6 +7,7 @@ use anyhow::{Context as _, Result};
 use bayplan::{Context, Function, Model, Outputs};
 
 use crate::arguments::{CompileArguments, ModelArgument};
+use crate::display::bytes;
 use crate::inputs::{InputFiles, Inputs, views};
 use crate::made_up::{FreeAxes, all_shapes, make_up};
 
@@ -59,7 +60,7 @@ impl Arguments {
         let callers: Vec<_> = (0..self.callers)
             .map(|_| Caller::warm_up(&function, &inputs))
             .collect::<Result<_>>()?;
-        let first_ms = callers[0].first_ms;
+        let (first_ms, context_bytes) = (callers[0].first_ms, callers[0].context.memory_bytes());
         let timings = std::thread::scope(|scope| -> Result<Vec<Vec<f64>>> {
             let spawn = |caller: Caller| {
                 let (function, inputs) = (&function, &inputs);
@@ -83,6 +84,7 @@ impl Arguments {
             let figures = serde_json::json!({
                 "median_ms": median_ms, "min_ms": min_ms, "p90_ms": p90_ms,
                 "runs_per_s": runs_per_s, "load_ms": load_ms, "first_ms": first_ms, "runs": runs,
+                "context_bytes": context_bytes,
             });
             writeln!(out, "{figures}")?;
         } else {
@@ -92,6 +94,11 @@ impl Arguments {
                 "median     {median_ms:.3} ms (least {min_ms:.3}, 90th percentile {p90_ms:.3})"
             )?;
             writeln!(out, "rate       {runs_per_s:.1} runs/s over {runs} runs")?;
+            writeln!(
+                out,
+                "memory     {} for each caller, besides the weights",
+                bytes(context_bytes)
+            )?;
         }
         Ok(())
     }

@@ -40,7 +40,7 @@ impl Arguments {
         if !plan.is_complete {
             eprintln!(
                 "note: a run needs more than this: the plan ends where a size first depends on \
-                 data, and leaves out the bodies of branches and loops"
+                 data, and leaves out the bodies of branches and loops; `bench` measures it all"
             );
         }
         Ok(writeln!(out, "{}", if self.json { to_json(&plan) } else { to_table(&plan) })?)

@@ -6,7 +6,9 @@ use bayplan_cpu::{CpuBackend, Isa};
 use bayplan_graph::backend::{self, Backend, Call};
 use bayplan_graph::ops::Window;
 use bayplan_graph::size::{SizeValues, Source};
-use bayplan_graph::{Budget, Builder, Graph, InputAxis, ReferenceBackend, Signature, ValueId};
+use bayplan_graph::{
+    Budget, Builder, Graph, InputAxis, ReferenceBackend, Room, Signature, ValueId,
+};
 use bayplan_tensor::scalar::{self, Scalar};
 use bayplan_tensor::{ElementType, Tensor};
 use fastrand::Rng;
@@ -112,13 +114,14 @@ fn run(mut backend: impl Backend, signature: &Signature, inputs: &[Tensor]) -> V
     let mut outputs: Vec<Tensor> = signature.outputs.iter().map(allocate).collect();
 
     backend.setup_runs().unwrap();
-    let (mut runner, mut budget) = (backend.runner(), Budget::UNLIMITED);
+    let (mut runner, mut room, mut budget) = (backend.runner(), Room::default(), Budget::UNLIMITED);
     for _ in 0..2 {
         let inputs: Vec<_> = inputs.iter().map(Tensor::view).collect();
         let mut views: Vec<_> = outputs.iter_mut().map(Tensor::view_mut).collect();
         views.iter_mut().for_each(|view| view.as_mut_bytes().fill(0x7e));
-        let (sizes, budget) = (&mut sizes, &mut budget);
-        let mut call = Call { signature, sizes, budget, inputs: &inputs, outputs: &mut views };
+        let (sizes, room, budget) = (&mut sizes, &mut room, &mut budget);
+        let mut call =
+            Call { signature, sizes, room, budget, inputs: &inputs, outputs: &mut views };
         backend::run(&mut *runner, &mut call).unwrap();
     }
     outputs

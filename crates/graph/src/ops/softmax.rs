@@ -36,7 +36,10 @@ impl Operator for Softmax {
         for start in (0..x.len()).step_by(width) {
             let row = || (start..start + width).map(|index| x.get(index).to_f64());
             let max = row().fold(f64::NEG_INFINITY, f64::max);
-            let log_sum = row().map(|value| (value - max).exp()).sum::<f64>().ln();
+            // The maximum's term is 1, beside which small ones would be lost, so it is left out.
+            let top = row().position(|value| value - max == 0.0);
+            let others = row().enumerate().filter(|(at, _)| Some(*at) != top);
+            let log_sum = others.map(|(_, value)| (value - max).exp()).sum::<f64>().ln_1p();
             for (index, value) in (start..).zip(row()) {
                 let log = value - max - log_sum;
                 output.set(index, (if self.log { log } else { log.exp() }).into());

@@ -1,16 +1,22 @@
-//! Finds norms and activations that an exporter spelled out as arithmetic.
+//! Finds norms, softmaxes and activations that an exporter spelled out as arithmetic.
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use super::patterns::{both_orders, is_near};
 use super::rewrite::{Rewriter, rewrite};
-use crate::ops::{Binary, Normalize, Reduction, Unary};
+use crate::ops::{Binary, Normalize, Reduction, Softmax, Transpose, Unary};
 use crate::{Graph, Op, ValueId};
 
 pub fn recognise_compounds(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| match (node.op, node.operands) {
-        (Op::Binary(Binary::Div), &[x, divisor]) => {
-            norm(cx, x, divisor).or_else(|| gelu_of(cx, cx.scaling(node.op, node.operands)?))
+        (Op::Binary(Binary::Div), &[x, divisor]) => (norm(cx, x, divisor))
+            .or_else(|| softmax(cx, x, divisor, false))
+            .or_else(|| gelu_of(cx, cx.scaling(node.op, node.operands)?)),
+        (Op::Binary(Binary::Sub), &[shifted, log]) => {
+            let sum = cx.unary_operand(log, Unary::Log)?;
+            let (powers, _) = reduced(cx, sum, Reduction::Sum)?;
+            (cx.unary_operand(powers, Unary::Exp)? == shifted)
+                .then(|| softmax(cx, powers, sum, true))?
         }
         (Op::Binary(Binary::Mul), &[a, b]) => both_orders([a, b]).into_iter().find_map(|(x, y)| {
             (cx.unary_operand(y, Unary::Reciprocal).and_then(|divisor| norm(cx, x, divisor)))
@@ -42,10 +48,28 @@ fn norm(cx: &mut Rewriter, x: ValueId, divisor: ValueId) -> Option<ValueId> {
     cx.add(Normalize { center, epsilon, ..Normalize::default() }, &[source]).ok()
 }
 
-fn row_mean_operand(graph: &Graph, value: ValueId) -> Option<ValueId> {
+/// The operand and the axis, if `value` is that reduction along one axis.
+fn reduced(graph: &Graph, value: ValueId, function: Reduction) -> Option<(ValueId, usize)> {
     let (Op::Reduce(reduce), &[x]) = graph.producer(value)? else { return None };
-    let last = graph.ty(x).rank().checked_sub(1)?;
-    (reduce.function == Reduction::Mean && reduce.axes == [last]).then_some(x)
+    let &[axis] = &reduce.axes[..] else { return None };
+    (reduce.function == function).then_some((x, axis))
+}
+
+fn row_mean_operand(graph: &Graph, value: ValueId) -> Option<ValueId> {
+    let (x, axis) = reduced(graph, value, Reduction::Mean)?;
+    (axis + 1 == graph.ty(x).rank()).then_some(x)
+}
+
+/// `powers / sum` or its logarithm, where `powers` is `exp(x - max(x))` and `sum` adds those up.
+fn softmax(cx: &mut Rewriter, powers: ValueId, sum: ValueId, log: bool) -> Option<ValueId> {
+    let [x, max] = cx.binary_operands(cx.unary_operand(powers, Unary::Exp)?, Binary::Sub)?;
+    let (_, axis) = reduced(cx, max, Reduction::Max).filter(|&(of, _)| of == x)?;
+    reduced(cx, sum, Reduction::Sum).filter(|&found| found == (powers, axis))?;
+    let mut axes: Vec<_> = (0..cx.ty(x).rank()).collect();
+    axes[axis..].rotate_left(1);
+    let rows = cx.transpose(x, &axes).ok()?;
+    let rows = cx.add(Softmax { log }, &[rows]).ok()?;
+    cx.transpose(rows, &Transpose::inverse(&axes)).ok()
 }
 
 /// Gives a norm the scale or the bias that follows it.

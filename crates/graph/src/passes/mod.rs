@@ -1,5 +1,6 @@
 //! Passes: functions from a graph to one that computes the same outputs.
 
+mod bodies;
 mod compound;
 mod constants;
 mod dead_code;
@@ -11,6 +12,7 @@ mod simplify;
 mod transposes;
 mod weight_scales;
 
+pub use bodies::move_constants_into_bodies;
 pub use compound::recognise_compounds;
 pub use constants::fold_constants;
 pub use dead_code::remove_dead_code;
@@ -36,15 +38,17 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("fold_constants", fold_constants),
     ("fold_weight_scales", fold_weight_scales),
     ("fuse_epilogues", fuse_epilogues),
+    ("move_constants_into_bodies", move_constants_into_bodies),
 ];
 
-/// Runs every pass, on bodies too. Builds with debug assertions verify the graph after each.
+/// Runs every pass, and then on each body. Builds with debug assertions verify the graph after each.
 pub fn optimize(graph: Graph) -> Graph {
-    PIPELINE.iter().fold(graph.map_bodies(&mut optimize), |graph, (name, pass)| {
+    let graph = PIPELINE.iter().fold(graph, |graph, (name, pass)| {
         let graph = pass(graph);
         debug_assert_eq!(verify(&graph), Ok(()), "after {name}");
         graph
-    })
+    });
+    graph.map_bodies(&mut optimize)
 }
 
 /// Runs only the pass that is part of a model's meaning.

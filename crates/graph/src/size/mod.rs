@@ -11,6 +11,7 @@ mod arithmetic;
 mod bounds;
 mod polynomial;
 mod requirement;
+mod substitution;
 mod values;
 
 use std::collections::{BTreeSet, HashMap};

@@ -11,6 +11,8 @@ pub enum Relation {
     Broadcast,
     /// Equal, or the left is 1.
     BroadcastsTo,
+    /// Equal, for a truth and 1. The subject is the whole message.
+    Holds,
 }
 
 /// A relation that a node needs between two sizes. It outlives the node, so that removing or fusing
@@ -29,7 +31,7 @@ impl Requirement {
     pub(crate) fn is_proven(&self, sizes: &Sizes) -> bool {
         let (left, right) = (self.left, self.right);
         match self.relation {
-            Relation::Equal => left == right,
+            Relation::Equal | Relation::Holds => left == right,
             Relation::AtLeast => sizes.is_at_least(left, right),
             Relation::Broadcast => left == right || left == Size::ONE || right == Size::ONE,
             Relation::BroadcastsTo => left == right || left == Size::ONE,
@@ -52,6 +54,7 @@ impl Requirement {
             Relation::BroadcastsTo if left != right && left != 1 => {
                 Err(invalid!("{subject} must be {right} or 1, but is {left}"))
             }
+            Relation::Holds if left != right => Err(invalid!("{subject}")),
             _ => Ok(()),
         }
     }

@@ -63,10 +63,12 @@ impl SizeValues {
     }
 
     fn sum(&self, sum: &Polynomial) -> Option<i64> {
-        sum.terms().try_fold(0_i64, |total, (factors, coefficient)| {
-            let mut values = factors.iter().map(|factor| self.values[factor.0]);
-            total.checked_add(values.try_fold(coefficient, i64::checked_mul)?)
-        })
+        // Wide, since terms near the largest integer may cancel.
+        let total = sum.terms().try_fold(0_i128, |total, (factors, coefficient)| {
+            let mut values = factors.iter().map(|factor| self.values[factor.0].into());
+            total.checked_add(values.try_fold(coefficient.into(), i128::checked_mul)?)
+        });
+        total?.try_into().ok()
     }
 
     fn call(&self, function: Function, arguments: &[Size]) -> Option<i64> {

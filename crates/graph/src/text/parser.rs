@@ -8,7 +8,7 @@ use bayplan_tensor::scalar::{self, Scalar};
 
 use super::lexer::{Token, tokenize};
 use crate::ops::{Attribute, Body, Field};
-use crate::size::{Bounds, Function, Sizes};
+use crate::size::{Bounds, Function};
 use crate::{Builder, Graph, Invalid, Op, Size, TensorType, ValueId, ensure, invalid};
 
 /// Reads a graph. It goes through a [`Builder`], so nodes of small constants are folded.
@@ -101,17 +101,10 @@ impl Parser {
     fn size_definition(&mut self) -> Result<(), Invalid> {
         let name = self.name()?.1;
         self.expect('=')?;
-        let function = self.name()?.1;
-        let apply = match function.parse().map_err(|_| invalid!("unknown function `{function}`"))? {
-            Function::Add => Sizes::add,
-            Function::Mul => Sizes::mul,
-            Function::FloorDiv => Sizes::floor_div,
-            Function::Min => Sizes::min,
-            Function::Max => Sizes::max,
-            Function::Broadcast => Sizes::broadcast,
-        };
+        let word = self.name()?.1;
+        let function: Function = word.parse().map_err(|_| invalid!("unknown function `{word}`"))?;
         let arguments = self.list('(', ')', Self::size)?;
-        let size = arguments.into_iter().reduce(|a, b| apply(self.builder.sizes(), a, b));
+        let size = arguments.into_iter().reduce(|a, b| function.apply(self.builder.sizes(), a, b));
         self.sizes.insert(name, size.ok_or_else(|| invalid!("`{function}` needs arguments"))?);
         Ok(())
     }

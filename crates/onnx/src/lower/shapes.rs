@@ -126,11 +126,10 @@ fn squeeze(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let Some(axes) = node.sizes(b, 1, "axes")?.filter(|axes| !axes.is_empty()) else {
         // The rank must be known now, so a run in which a free axis would vanish is refused.
         for &len in shape.iter().filter(|len| len.fixed().is_none()) {
-            b.require(
-                "unless the node is given `axes`, a free length",
-                len,
-                Relation::AtLeast,
-                Size::Fixed(2),
+            let stays = b.sizes().differ(len, Size::ONE);
+            b.require_true(
+                stays,
+                "a free axis is 1 long, and without `axes` that changes the rank",
             )?;
         }
         return b.reshape(x, shape.into_iter().filter(|&len| len != Size::ONE).collect());

@@ -33,7 +33,7 @@ impl ImageOptions {
         self
     }
 
-    /// Resizes the image to the input's height and width, where those are fixed.
+    /// Resizes the image to the input's height and width. At least one of them must be fixed.
     pub fn resize_to_input(mut self) -> Self {
         self.size = Some([None; 2]);
         self
@@ -76,6 +76,9 @@ impl ImageOptions {
     /// `wanted` is the input's height and width.
     fn resized(&self, image: Rgb32FImage, wanted: &[Option<usize>]) -> io::Result<Rgb32FImage> {
         let Some(size) = self.size else { return Ok(image) };
+        if size == [None; 2] && wanted[..2] == [None; 2] {
+            return Err(invalid("the input's height and width are free, so resizing needs a size"));
+        }
         let own = [image.height(), image.width()].map(|side| side as usize);
         let [height, width] = [0, 1].map(|at| size[at].or(wanted[at]).unwrap_or(own[at]));
         if ![height, width].iter().all(|side| (1..=MAX_SIDE).contains(side)) {

@@ -1,19 +1,21 @@
 //! Compiled functions, and the contexts in which they run.
 
+mod run;
+
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::mem::take;
 use std::sync::Arc;
 
-use bayplan_graph::backend::{self, Backend, Call, Runner, recycle};
+use bayplan_graph::backend::{Backend, Runner, recycle};
 use bayplan_graph::size::{Entropy, SizeValues};
-use bayplan_graph::{Budget, Signature};
+use bayplan_graph::{Budget, Room, Signature};
 use bayplan_tensor::shape::byte_len;
 
 use crate::binding::Ports;
 use crate::life_cycle::ReadyBackend;
 use crate::{
-    Error, MemoryPlan, Options, Outputs, Result, Tensor, TensorInfo, TensorView, TensorViewMut,
+    Error, MemoryPlan, Options, Outputs, Result, TensorInfo, TensorView, TensorViewMut,
     memory_limit,
 };
 
@@ -36,8 +38,9 @@ struct Compiled {
 /// Make one for each thread, and keep it between runs. The arena grows to the largest run's need,
 /// and is freed with the context. A failed run leaves the context usable.
 pub struct Context {
-    // Before `function`, so that it is dropped before the back end can be torn down.
+    // Before `function`, so that they are dropped before the back end can be torn down.
     runner: Box<dyn Runner>,
+    room: Room,
     function: Function,
     sizes: SizeValues,
     budget: Budget,
@@ -49,6 +52,11 @@ pub struct Context {
 }
 
 impl Context {
+    /// The bytes of working memory that the context keeps for its next run.
+    pub fn memory_bytes(&self) -> usize {
+        self.budget.bytes_held - self.function.0.budget.bytes_held
+    }
+
     /// Seeds the model's random operators, and starts their sequence of runs again.
     ///
     /// Each run draws new numbers. A context that is not seeded takes a seed from the system. An
@@ -91,6 +99,7 @@ impl Function {
             runner: self.0.backend.get().runner(),
             function: self.clone(),
             sizes: SizeValues::default(),
+            room: Room::default(),
             budget: self.0.budget,
             input_slots: Vec::new(),
             output_slots: Vec::new(),
@@ -187,106 +196,6 @@ impl Function {
 }
 
 impl Compiled {
-    fn run(
-        &self,
-        context: &mut Context,
-        input_slots: &[Option<TensorView<'_>>],
-        output_slots: &mut [Option<TensorViewMut<'_>>],
-    ) -> Result<Outputs> {
-        self.inputs.require_all(input_slots)?;
-        for (position, input) in input_slots.iter().flatten().enumerate() {
-            self.inputs.check_element(position, input.element_type())?;
-        }
-        self.evaluate_sizes(input_slots, TensorView::shape, &mut context.sizes)?;
-        context.sizes.entropy.turn += 1;
-        context.budget.iterations = 0;
-
-        // The outputs count against the limit until they are the caller's.
-        let missing = self.signature.outputs.iter().zip(&*output_slots);
-        let missing = missing.filter_map(|(port, slot)| slot.is_none().then_some(port));
-        let bytes = memory_limit::output_bytes(missing, &context.sizes)?;
-        memory_limit::check_before_run(self.backend.get(), &context.sizes, &context.budget, bytes)?;
-        context.budget.bytes_held += bytes;
-        let outcome = self.run_counted(context, input_slots, output_slots);
-        context.budget.give_back(bytes);
-        outcome
-    }
-
-    fn run_counted(
-        &self,
-        context: &mut Context,
-        input_slots: &[Option<TensorView<'_>>],
-        output_slots: &mut [Option<TensorViewMut<'_>>],
-    ) -> Result<Outputs> {
-        let mut allocated = self.allocate_missing(output_slots, &context.sizes)?;
-        let mut inputs: Vec<TensorView<'_>> = recycle(take(&mut context.inputs));
-        inputs.extend(input_slots.iter().flatten());
-        let mut outputs: Vec<TensorViewMut<'_>> = recycle(take(&mut context.outputs));
-        let mut fresh = allocated.iter_mut().map(|(_, tensor)| tensor.view_mut());
-        let lent = output_slots.iter_mut().map(|slot| slot.as_mut().map(TensorViewMut::view_mut));
-        outputs.extend(lent.filter_map(|view| view.or_else(|| fresh.next())));
-
-        let mut call = Call {
-            signature: &self.signature,
-            sizes: &mut context.sizes,
-            budget: &mut context.budget,
-            inputs: &inputs,
-            outputs: &mut outputs,
-        };
-        let outcome = backend::run(&mut *context.runner, &mut call);
-        (context.inputs, context.outputs) = (recycle(inputs), recycle(outputs));
-        outcome.map_err(Error::run)?;
-        self.fetch_late(context, output_slots, &mut allocated)?;
-        Ok(Outputs(allocated))
-    }
-
-    /// Checks the outputs that the caller lent, and allocates the others. Late ones begin empty.
-    fn allocate_missing(
-        &self,
-        slots: &[Option<TensorViewMut<'_>>],
-        sizes: &SizeValues,
-    ) -> Result<Vec<(Arc<str>, Tensor)>> {
-        let mut allocated = Vec::new();
-        for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
-            let shape = port.shape_before_run(sizes);
-            let Some(lent) = slot else {
-                allocated.push((port.name.clone(), Tensor::zeros(port.ty.element, &shape)?));
-                continue;
-            };
-            if !port.is_late {
-                check_lent_shape(&port.name, lent, &shape)?;
-            }
-            self.outputs.check_element(position, lent.element_type())?;
-        }
-        Ok(allocated)
-    }
-
-    /// Copies the outputs whose shapes depend on data, now that those are known.
-    fn fetch_late(
-        &self,
-        context: &Context,
-        slots: &mut [Option<TensorViewMut<'_>>],
-        allocated: &mut [(Arc<str>, Tensor)],
-    ) -> Result<()> {
-        let (mut allocated, mut budget) = (allocated.iter_mut(), context.budget);
-        for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
-            let fresh = if slot.is_none() { allocated.next() } else { None };
-            if !port.is_late {
-                continue;
-            }
-            let (shape, bytes) =
-                (context.sizes.dims(&port.ty.shape), context.runner.late_output(position));
-            if let Some((_, tensor)) = fresh {
-                budget.spend(bytes.len(), || Ok(())).map_err(Error::run)?;
-                *tensor = Tensor::from_bytes(port.ty.element, &shape, bytes)?;
-            } else if let Some(lent) = slot {
-                check_lent_shape(&port.name, lent, &shape)?;
-                lent.as_mut_bytes().copy_from_slice(bytes);
-            }
-        }
-        Ok(())
-    }
-
     fn sizes_for<S: AsRef<[usize]>>(
         &self,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, S)>,
@@ -313,16 +222,6 @@ impl Compiled {
             .try_for_each(|position| self.inputs.check_shape(position, shape_at(position)))?;
         self.signature.evaluate(shape_at, sizes).map_err(Error::argument)
     }
-}
-
-fn check_lent_shape(name: &str, lent: &TensorViewMut<'_>, shape: &[usize]) -> Result<()> {
-    let found = lent.shape();
-    if found == shape {
-        return Ok(());
-    }
-    Err(Error::argument(format!(
-        "output `{name}` has shape {found:?}: expected {shape:?} for these inputs"
-    )))
 }
 
 impl fmt::Debug for Function {

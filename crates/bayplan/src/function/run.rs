@@ -1,0 +1,143 @@
+//! One run: checks what the caller gave, provides the outputs, and calls the back end.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use bayplan_graph::Room;
+use bayplan_graph::backend::{self, Call, recycle};
+use bayplan_graph::size::SizeValues;
+
+use super::{Compiled, Context};
+use crate::{Error, Outputs, Result, Tensor, TensorView, TensorViewMut, memory_limit};
+
+impl Compiled {
+    pub(super) fn run(
+        &self,
+        context: &mut Context,
+        input_slots: &[Option<TensorView<'_>>],
+        output_slots: &mut [Option<TensorViewMut<'_>>],
+    ) -> Result<Outputs> {
+        self.inputs.require_all(input_slots)?;
+        for (position, input) in input_slots.iter().flatten().enumerate() {
+            self.inputs.check_element(position, input.element_type())?;
+        }
+        context.sizes.entropy.turn += 1;
+        let holds_memory = context.budget.bytes_held > self.budget.bytes_held;
+        match self.run_within_limit(context, input_slots, output_slots) {
+            // What earlier runs left may be all that stands in the way.
+            Err(error) if error.is_over_memory_limit() && holds_memory => {
+                (context.room, context.budget) = (Room::default(), self.budget);
+                self.run_within_limit(context, input_slots, output_slots)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn run_within_limit(
+        &self,
+        context: &mut Context,
+        input_slots: &[Option<TensorView<'_>>],
+        output_slots: &mut [Option<TensorViewMut<'_>>],
+    ) -> Result<Outputs> {
+        self.evaluate_sizes(input_slots, TensorView::shape, &mut context.sizes)?;
+        context.budget.iterations = 0;
+
+        // The outputs count against the limit until they are the caller's.
+        let missing = self.signature.outputs.iter().zip(&*output_slots);
+        let missing = missing.filter_map(|(port, slot)| slot.is_none().then_some(port));
+        let bytes = memory_limit::output_bytes(missing, &context.sizes)?;
+        memory_limit::check_before_run(self.backend.get(), &context.sizes, &context.budget, bytes)?;
+        context.budget.bytes_held += bytes;
+        let outcome = self.run_counted(context, input_slots, output_slots);
+        context.budget.give_back(bytes);
+        outcome
+    }
+
+    fn run_counted(
+        &self,
+        context: &mut Context,
+        input_slots: &[Option<TensorView<'_>>],
+        output_slots: &mut [Option<TensorViewMut<'_>>],
+    ) -> Result<Outputs> {
+        let mut allocated = self.allocate_missing(output_slots, &context.sizes)?;
+        let mut inputs: Vec<TensorView<'_>> = recycle(take(&mut context.inputs));
+        inputs.extend(input_slots.iter().flatten());
+        let mut outputs: Vec<TensorViewMut<'_>> = recycle(take(&mut context.outputs));
+        let mut fresh = allocated.iter_mut().map(|(_, tensor)| tensor.view_mut());
+        let lent = output_slots.iter_mut().map(|slot| slot.as_mut().map(TensorViewMut::view_mut));
+        outputs.extend(lent.filter_map(|view| view.or_else(|| fresh.next())));
+
+        let mut call = Call {
+            signature: &self.signature,
+            sizes: &mut context.sizes,
+            room: &mut context.room,
+            budget: &mut context.budget,
+            inputs: &inputs,
+            outputs: &mut outputs,
+        };
+        let outcome = backend::run(&mut *context.runner, &mut call);
+        (context.inputs, context.outputs) = (recycle(inputs), recycle(outputs));
+        outcome.map_err(Error::run)?;
+        self.fetch_late(context, output_slots, &mut allocated)?;
+        Ok(Outputs(allocated))
+    }
+
+    /// Checks the outputs that the caller lent, and allocates the others. Late ones begin empty.
+    fn allocate_missing(
+        &self,
+        slots: &[Option<TensorViewMut<'_>>],
+        sizes: &SizeValues,
+    ) -> Result<Vec<(Arc<str>, Tensor)>> {
+        let mut allocated = Vec::new();
+        for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
+            let shape = port.shape_before_run(sizes);
+            let Some(lent) = slot else {
+                allocated.push((port.name.clone(), Tensor::zeros(port.ty.element, &shape)?));
+                continue;
+            };
+            if !port.is_late {
+                check_lent_shape(&port.name, lent, &shape)?;
+            }
+            self.outputs.check_element(position, lent.element_type())?;
+        }
+        Ok(allocated)
+    }
+
+    /// Copies the outputs whose shapes depend on data, now that those are known.
+    fn fetch_late(
+        &self,
+        context: &mut Context,
+        slots: &mut [Option<TensorViewMut<'_>>],
+        allocated: &mut [(Arc<str>, Tensor)],
+    ) -> Result<()> {
+        let (mut allocated, mut budget) = (allocated.iter_mut(), context.budget);
+        for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
+            let fresh = if slot.is_none() { allocated.next() } else { None };
+            if !port.is_late {
+                continue;
+            }
+            let (shape, bytes) = (
+                context.sizes.dims(&port.ty.shape),
+                context.runner.late_output(position, &mut context.room),
+            );
+            if let Some((_, tensor)) = fresh {
+                budget.spend(bytes.len(), || Ok(())).map_err(Error::run)?;
+                *tensor = Tensor::from_bytes(port.ty.element, &shape, bytes)?;
+            } else if let Some(lent) = slot {
+                check_lent_shape(&port.name, lent, &shape)?;
+                lent.as_mut_bytes().copy_from_slice(bytes);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_lent_shape(name: &str, lent: &TensorViewMut<'_>, shape: &[usize]) -> Result<()> {
+    let found = lent.shape();
+    if found == shape {
+        return Ok(());
+    }
+    Err(Error::argument(format!(
+        "output `{name}` has shape {found:?}: expected {shape:?} for these inputs"
+    )))
+}
