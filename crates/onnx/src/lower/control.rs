@@ -26,8 +26,8 @@ pub(super) const OPERATORS: &[Operator] = &[
         })
     })
     .note(
-        "Branches that give different ranks need a constant condition, or one on shapes; \
-         a run in which the latter is false is refused.",
+        "Branches that give different ranks need a constant condition, or one on shapes, for which \
+         only the usual branch is compiled: a run that would take the other is refused.",
     ),
     with_outputs("Loop", VARIADIC, &["body"], repeat)
         .note("A carried value may change its shape, but not its rank."),

@@ -264,6 +264,7 @@ fn phasors(b: &mut Builder, steps: ValueId, period: Size, sign: f64) -> Lowered 
 
 fn scale_parts(b: &mut Builder, x: ValueId, factors: [f64; 2]) -> Lowered {
     let factors = b.constant(Tensor::new(&[2], &factors)?);
+    let factors = b.cast(factors, b.ty(x).element)?;
     b.binary(Binary::Mul, x, factors)
 }
 
