@@ -7,7 +7,7 @@ use std::ops::Range;
 use bayplan_graph::Constant;
 use bayplan_kernels::conv::Filters;
 use bayplan_kernels::matmul::{self, Strided};
-use bayplan_kernels::{Cpu, Isa, depthwise};
+use bayplan_kernels::{Cpu, Isa, depthwise, winograd};
 use bayplan_memory::{ALIGNMENT, Block, OutOfMemory};
 
 const SAMPLE_BYTES: usize = 64;
@@ -18,6 +18,7 @@ pub(crate) enum Packing {
     Plain,
     Matrix { depth: usize, columns: usize, strides: [isize; 2] },
     Filters(Filters),
+    Winograd(winograd::Filters),
     Depthwise { channels: usize },
 }
 
@@ -28,6 +29,7 @@ impl Packing {
             Self::Matrix { depth, columns, .. } => {
                 matmul::packed_len(isa, depth, columns) * size_of::<f32>()
             }
+            Self::Winograd(filters) => filters.packed_len() * size_of::<f32>(),
             Self::Filters(filters) => filters.packed_len(isa) * size_of::<f32>(),
         }
     }
@@ -45,6 +47,7 @@ impl Packing {
                 let weights = Strided { data, strides: &strides };
                 matmul::pack(cpu, weights, depth, columns, bytemuck::cast_slice_mut(packed));
             }
+            Self::Winograd(filters) => filters.pack(cpu, data, bytemuck::cast_slice_mut(packed)),
             Self::Filters(filters) => filters.pack(cpu, data, bytemuck::cast_slice_mut(packed)),
             Self::Depthwise { channels } => {
                 depthwise::pack(data, channels, bytemuck::cast_slice_mut(packed))

@@ -27,6 +27,7 @@ mod transpose;
 pub mod unary;
 mod vector;
 mod window;
+pub mod winograd;
 
 pub use isa::Isa;
 pub use threads::Threads;

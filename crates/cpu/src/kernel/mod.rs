@@ -13,6 +13,7 @@ mod pool;
 mod quantised;
 mod reduce;
 mod rows;
+mod winograd;
 
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
@@ -73,7 +74,8 @@ pub(crate) fn select(
         Op::Unary(function) => element_wise::select_unary(*function),
         Op::Binary(function) => element_wise::select_binary(*function),
         Op::MatMul(matmul) => matmul::select(graph, matmul, operands),
-        Op::Conv(conv) => conv::select(graph, conv, operands),
+        Op::Conv(conv) => winograd::select(graph, conv, operands, result)
+            .or_else(|| conv::select(graph, conv, operands)),
         Op::Pool(pool) => pool::select(pool),
         Op::Reduce(reduce) => reduce::select(reduce),
         Op::Softmax(softmax) => Some(Box::new(*softmax) as _),

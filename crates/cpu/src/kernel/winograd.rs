@@ -1,0 +1,78 @@
+//! 3x3 convolutions that gain by Winograd's method.
+
+use bayplan_graph::{Graph, Invalid, Size, TensorType, ValueId, ops};
+use bayplan_kernels::Cpu;
+use bayplan_kernels::winograd::{Conv, Filters};
+use bayplan_tensor::TensorViewMut;
+
+use super::epilogue::Finish;
+use super::{Inputs, Kernel, Shapes};
+use crate::constants::Packing;
+
+pub(super) fn select(
+    graph: &Graph,
+    op: &ops::Conv,
+    operands: &[ValueId],
+    result: &TensorType,
+) -> Option<Box<dyn Kernel>> {
+    let &[outputs @ (1..), inputs @ (1..), 3, 3] = graph.as_constant(operands[1])?.shape() else {
+        return None;
+    };
+    // Grouped ones are left alone, also because integer convolutions count on their exact sums.
+    let is_plain = op.groups == 1 && op.window.strides == [1, 1] && op.window.dilations == [1, 1];
+    let size = result.shape[1].fixed().zip(result.shape[2].fixed()).map(Into::into);
+    Some(Box::new(Winograd {
+        filters: Filters::choose(inputs, outputs, size).filter(|_| is_plain)?,
+        before: [op.window.before[0], op.window.before[1]],
+        finish: Finish::new(op.epilogue)?,
+    }))
+}
+
+struct Winograd {
+    filters: Filters,
+    before: [Size; 2],
+    finish: Finish,
+}
+
+impl Winograd {
+    fn extents(&self, shapes: Shapes<'_>) -> Conv {
+        let (input, output) = (shapes.operand(0), shapes.result());
+        Conv {
+            filters: self.filters,
+            images: output[0],
+            input: [input[1], input[2]],
+            output: [output[1], output[2]],
+            before: self.before.map(|pad| shapes.sizes.get(pad) as usize),
+        }
+    }
+}
+
+impl Kernel for Winograd {
+    fn describe(&self) -> String {
+        self.finish.describe(&format!("conv 3x3 (Winograd {0}x{0})", self.filters.tile))
+    }
+
+    fn packing(&self, operand: usize) -> Packing {
+        if operand == 1 { Packing::Winograd(self.filters) } else { Packing::Plain }
+    }
+
+    fn can_overwrite(&self, operand: usize) -> bool {
+        self.finish.is_residual(operand)
+    }
+
+    fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
+        self.extents(shapes).scratch_bytes(cpu)
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        scratch: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let (conv, result) = (self.extents(inputs.shapes), result.into_slice()?);
+        let epilogue = self.finish.prepare(inputs, result)?;
+        conv.run(inputs.cpu, inputs.floats(0)?, inputs.floats(1)?, &epilogue, scratch, result);
+        Ok(())
+    }
+}
