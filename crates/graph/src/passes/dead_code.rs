@@ -16,16 +16,20 @@ pub fn remove_dead_code(mut graph: Graph) -> Graph {
         }
     }
 
-    let mut moved_to = Vec::with_capacity(needed.len());
-    for (mut node, is_needed) in std::mem::take(&mut graph.nodes).into_iter().zip(needed) {
-        moved_to.push(ValueId(graph.nodes.len()));
-        if is_needed {
-            if let Definition::Op(_, operands) = &mut node.definition {
-                operands.iter_mut().for_each(|operand| *operand = moved_to[operand.0]);
-            }
-            graph.nodes.push(node);
-        }
+    if !needed.contains(&false) {
+        return graph;
     }
+
+    let (mut moved_to, mut kept) = (Vec::with_capacity(needed.len()), 0);
+    graph.nodes.retain_mut(|node| {
+        let is_needed = needed[moved_to.len()];
+        moved_to.push(ValueId(kept));
+        kept += usize::from(is_needed);
+        if is_needed && let Definition::Op(_, operands) = &mut node.definition {
+            operands.iter_mut().for_each(|operand| *operand = moved_to[operand.0]);
+        }
+        is_needed
+    });
     for (_, value) in graph.inputs.iter_mut().chain(&mut graph.outputs) {
         *value = moved_to[value.0];
     }

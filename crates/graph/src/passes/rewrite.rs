@@ -76,6 +76,8 @@ pub(super) fn rewrite(
     let old_readers = graph.reader_counts();
     let mut cx = Rewriter { builder: Builder::default(), readers: Vec::new() };
     std::mem::swap(cx.sizes(), &mut graph.sizes);
+    // Rules rarely add more than a node for each, and room that stays unused is never touched.
+    cx.builder.graph.nodes.reserve(2 * graph.nodes.len());
 
     let mut replaced_by: Vec<ValueId> = Vec::with_capacity(graph.nodes.len());
     for (mut node, readers) in std::mem::take(&mut graph.nodes).into_iter().zip(old_readers) {
