@@ -39,10 +39,21 @@ def test_resize(net):
             "exclude_outside": net.pick(0, 1),
         },
     )
-    # With the last mapping, ONNX Runtime breaks ties between pixels unlike ONNX's reference.
-    mapping = net.pick(*(MAPPINGS if "mode" in options else MAPPINGS[:-1]))
+    mapping = net.pick(*MAPPINGS)
     return [
         net.Resize(x, "", *new_extent(net, x), coordinate_transformation_mode=mapping, **options)
+    ]
+
+
+@recipe(20, (2, 6, 10, 14, 18, 20, 22, 26, 28, 30, 42, 62))
+def test_nearest_pixels_at_ties(net):
+    """Even lengths put coordinates exactly between two pixels, which `f32` just misses."""
+    x, mapping = net.input(net.pick("w", "w", 14)), net.pick(*MAPPINGS)
+    net.opset = 19
+    return [
+        net.Resize(x, "", "", [length], coordinate_transformation_mode=mapping, nearest_mode=mode)
+        for mode in ("round_prefer_floor", "round_prefer_ceil", net.pick("floor", "ceil"))
+        for length in range(1, 45)
     ]
 
 

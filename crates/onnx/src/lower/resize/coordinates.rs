@@ -48,13 +48,10 @@ impl Mapping {
             Self::Asymmetric => b.binary(Binary::Div, steps, stretch.scale),
             Self::AlignCorners => between_corners(b, steps, stretch),
             Self::Crop => within_region(b, steps, stretch),
+            Self::HalfPixelSymmetric => centred(b, steps, stretch),
             _ => {
                 let centres = b.binary_scalar(Binary::Add, steps, 0.5)?;
                 let mut sources = b.binary(Binary::Div, centres, stretch.scale)?;
-                if self == Self::HalfPixelSymmetric {
-                    let margin = margin(b, stretch)?;
-                    sources = b.binary(Binary::Add, sources, margin)?;
-                }
                 if self != Self::HalfPixelUnshifted {
                     sources = b.binary_scalar(Binary::Sub, sources, 0.5)?;
                 }
@@ -66,6 +63,18 @@ impl Mapping {
             }
         }
     }
+}
+
+/// ONNX Runtime rounds this mapping only once, and that decides on which side of a tie it falls.
+fn centred(b: &mut Builder, steps: ValueId, stretch: &Stretch) -> Lowered {
+    let margin = margin(b, stretch)?;
+    let [steps, scale, margin] =
+        [steps, stretch.scale, margin].map(|x| b.cast(x, ElementType::F64));
+    let centres = b.binary_scalar(Binary::Add, steps?, 0.5)?;
+    let scaled = b.binary(Binary::Div, centres, scale?)?;
+    let shifted = b.binary(Binary::Add, scaled, margin?)?;
+    let sources = b.binary_scalar(Binary::Sub, shifted, 0.5)?;
+    b.cast(sources, ElementType::F32)
 }
 
 /// Half of the input's length that the rounded result does not cover.

@@ -14,6 +14,10 @@ use crate::node::Node;
 /// Up to this many taps are gathered one by one, which needs no tensor that holds them all.
 const MAX_SEPARATE_TAPS: usize = 4;
 
+/// As in ONNX Runtime, a coordinate this near the middle between two pixels counts as a tie, since
+/// a rounded scale moves exact ties a little to either side.
+const TIE_MARGIN: f64 = 1e-6;
+
 #[derive(Clone, Copy)]
 pub(super) enum Filter {
     Nearest(Rounding),
@@ -95,19 +99,21 @@ impl Filter {
 
 impl Rounding {
     fn apply(self, b: &mut Builder, x: ValueId, scale: ValueId) -> Lowered {
-        let (shift, function) = match self {
-            Self::HalfDown => (-0.5, Unary::Ceil),
-            Self::HalfUp => (0.5, Unary::Floor),
-            Self::Down => (0.0, Unary::Floor),
-            Self::Up => (0.0, Unary::Ceil),
-            Self::Legacy => {
-                let shrinks = b.binary_scalar(Binary::Less, scale, 1.0)?;
-                let (up, down) = (b.unary(Unary::Ceil, x)?, b.unary(Unary::Floor, x)?);
-                return b.add(Select, &[shrinks, up, down]);
+        let below = b.unary(Unary::Floor, x)?;
+        let goes_up = match self {
+            Self::Down => return Ok(below),
+            Self::Up => return b.unary(Unary::Ceil, x),
+            Self::Legacy => b.binary_scalar(Binary::Less, scale, 1.0)?,
+            Self::HalfDown | Self::HalfUp => {
+                let fraction = b.binary(Binary::Sub, x, below)?;
+                let past_half = b.binary_scalar(Binary::Sub, fraction, 0.5)?;
+                let limit = if let Self::HalfDown = self { TIE_MARGIN } else { -TIE_MARGIN };
+                let limit = b.scalar(ElementType::F32, limit)?;
+                b.binary(Binary::Less, limit, past_half)?
             }
         };
-        let shifted = b.binary_scalar(Binary::Add, x, shift)?;
-        b.unary(function, shifted)
+        let above = b.unary(Unary::Ceil, x)?;
+        b.add(Select, &[goes_up, above, below])
     }
 }
 

@@ -29,8 +29,11 @@ const RESIZE: &[&str] = &[
 ];
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("Resize", 4, RESIZE, resize)
-        .note("Interpolated integers are rounded to the nearest, where ONNX Runtime may truncate."),
+    operator("Resize", 4, RESIZE, resize).note(
+        "Interpolated integers are rounded to the nearest, where ONNX Runtime may truncate. \
+         Scales apply even if they change no length, where ONNX Runtime copies the input. \
+         Interpolating beside an infinity may give NaN in other places than there.",
+    ),
     operator("Upsample", 2, &["mode", "scales"], resize),
 ];
 
