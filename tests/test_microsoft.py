@@ -218,10 +218,10 @@ def test_fused_matmul(net):
     return [net.FusedMatMul(*factors, alpha=net.pick(None, 0.3), **options, **MS)]
 
 
-@recipe(24, [3, 6])
+@recipe(30, [3, 6])
 def test_fused_activations(net):
     name, parameters = net.pick(
-        *[(name, []) for name in ["Relu", "Sigmoid", "Tanh"]],
+        *[(name, []) for name in ["Relu", "Sigmoid", "Tanh", "HardSwish"]],
         ("LeakyRelu", [0.2]),
         ("HardSigmoid", [3.0, 0.4]),
         ("Clip", [-0.1, 0.2]),
@@ -230,11 +230,32 @@ def test_fused_activations(net):
     inputs.append(maybe(net, lambda: net.input("n", 4, "h", "w")))
     options = {"activation": name, "activation_params": parameters or None, "pads": [1] * 4}
     outputs = [net.FusedConv(*inputs, **options, **MS)]
-    if name != "Clip":
+    if name not in ("Clip", "HardSwish"):
         options = dict(zip(["activation_alpha", "activation_beta"], parameters, strict=False))
         inputs = [net.input("n", 5), net.random(4, 5), net.random(4)]
         outputs.append(net.FusedGemm(*inputs, transB=1, activation=name, **options, **MS))
     return outputs
+
+
+@recipe(2)
+def test_activations_that_only_gemm_fuses(net):
+    inputs = [net.input("n", 5), 4 * net.random(4, 5), net.random(4)]
+    parameters = {
+        "Celu": ["alpha"],
+        "Elu": ["alpha"],
+        "ParametricSoftplus": ["alpha", "beta"],
+        "ScaledTanh": ["alpha", "beta"],
+        "Selu": ["alpha", "gamma"],
+        "Softplus": [],
+        "Softsign": [],
+        "ThresholdedRelu": ["alpha"],
+    }
+
+    def fused(name):
+        options = {f"activation_{key}": net.rng.uniform(0.1, 0.6) for key in parameters[name]}
+        return net.FusedGemm(*inputs, transB=1, activation=name, **options, **MS)
+
+    return [fused(name) for name in parameters]
 
 
 def random_bytes(net, *shape):

@@ -17,6 +17,7 @@ mod indexing;
 mod indicators;
 mod losses;
 mod microsoft;
+mod named_activations;
 mod ngrams;
 mod norms;
 mod operands;

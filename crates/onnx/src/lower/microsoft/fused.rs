@@ -3,12 +3,21 @@
 use bayplan_graph::ops::{Binary, Unary};
 use bayplan_graph::{Builder, ValueId, ensure, invalid};
 
+use crate::lower::named_activations::Activation;
 use crate::lower::operands::{add_bias, lower_as, with_shape};
 use crate::lower::{Lowered, Operator, move_axis, operator};
-use crate::node::Node;
+use crate::node::{Node, required};
 
-const ACTIVATIONS: &str =
-    "The activations are Relu, Sigmoid, Tanh, LeakyRelu, HardSigmoid and Clip.";
+const GEMM: &[&str] = &[
+    "activation",
+    "activation_alpha",
+    "activation_beta",
+    "activation_gamma",
+    "alpha",
+    "beta",
+    "transA",
+    "transB",
+];
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("com.microsoft.BiasGelu", 2, &[], |b, node| gelu(b, node, Unary::Gelu)),
@@ -27,15 +36,8 @@ pub(super) const OPERATORS: &[Operator] = &[
             "strides",
         ],
         fused_conv,
-    )
-    .note(ACTIVATIONS),
-    operator(
-        "com.microsoft.FusedGemm",
-        3,
-        &["activation", "activation_alpha", "activation_beta", "alpha", "beta", "transA", "transB"],
-        fused_gemm,
-    )
-    .note(ACTIVATIONS),
+    ),
+    operator("com.microsoft.FusedGemm", 3, GEMM, fused_gemm),
     operator(
         "com.microsoft.FusedMatMul",
         2,
@@ -83,35 +85,40 @@ fn fused_conv(b: &mut Builder, node: &Node<'_>) -> Lowered {
         let residual = with_shape(b, residual, "Z", &b.ty(y).shape.clone())?;
         y = b.binary(Binary::Add, y, residual)?;
     }
+    let name = node.text("activation")?.unwrap_or_default();
     let parameters = node.floats("activation_params")?.unwrap_or_default();
-    activate(b, node, y, &parameters.iter().copied().map(f64::from).collect::<Vec<_>>())
+    let misfit = || invalid!("the activation `{name}` cannot have the parameters {parameters:?}");
+    let activation = match (&*name, parameters) {
+        ("", []) => return Ok(y),
+        ("Clip", &[low, high]) if low <= high => {
+            Activation::Plain(Unary::Clip { low: low.into(), high: high.into() })
+        }
+        ("" | "Clip", _) => return Err(misfit()),
+        _ => {
+            let mut left = parameters.iter().copied().map(f64::from);
+            let activation = Activation::named(&name, |_, _| left.next().ok_or_else(misfit))?;
+            left.next().is_none().then_some(activation).ok_or_else(misfit)?
+        }
+    };
+    activation.apply(b, y)
 }
 
 fn fused_gemm(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let y = lower_as(b, node, "Gemm", &with_bias(node)?)?;
-    let (alpha, beta) = (node.float("activation_alpha")?, node.float("activation_beta")?);
-    ensure!(alpha.is_some() || beta.is_none(), "`activation_alpha` is missing");
-    activate(b, node, y, &alpha.into_iter().chain(beta).collect::<Vec<_>>())
+    let name = node.text("activation")?.unwrap_or_default();
+    let given = node.proto.attribute.iter().map(|attribute| &attribute.name);
+    let mut unread: Vec<_> = given.filter(|name| name.starts_with("activation_")).collect();
+    let number = |parameter: &str, default| {
+        let attribute = format!("activation_{parameter}");
+        unread.retain(|name| **name != attribute);
+        required(node.float(&attribute)?.or(default), &attribute)
+    };
+    let y = if name.is_empty() { y } else { Activation::named(&name, number)?.apply(b, y)? };
+    ensure!(unread.is_empty(), "the activation `{name}` takes no `{}`", unread[0]);
+    Ok(y)
 }
 
 /// A product's two factors, and its bias if it has one.
 fn with_bias(node: &Node<'_>) -> Lowered<Vec<ValueId>> {
     Ok([node.input(0)?, node.input(1)?].into_iter().chain(node.optional(2)).collect())
-}
-
-fn activate(b: &mut Builder, node: &Node<'_>, x: ValueId, parameters: &[f64]) -> Lowered {
-    match (&*node.text("activation")?.unwrap_or_default(), parameters) {
-        ("", []) => Ok(x),
-        ("Relu", []) => b.unary(Unary::Relu, x),
-        ("Sigmoid", []) => b.unary(Unary::Sigmoid, x),
-        ("Tanh", []) => b.unary(Unary::Tanh, x),
-        ("LeakyRelu", &[slope]) => b.unary(Unary::LeakyRelu { slope }, x),
-        ("Clip", &[low, high]) if low <= high => b.unary(Unary::Clip { low, high }, x),
-        ("HardSigmoid", &[slope, offset]) => {
-            let scaled = b.binary_scalar(Binary::Mul, x, slope)?;
-            let shifted = b.binary_scalar(Binary::Add, scaled, offset)?;
-            b.unary(Unary::Clip { low: 0.0, high: 1.0 }, shifted)
-        }
-        (name, _) => Err(invalid!("the activation `{name}` with {parameters:?} is not supported")),
-    }
 }

@@ -117,10 +117,20 @@ fn matmul_to_float(b: &mut Builder, node: &Node<'_>) -> Lowered {
 }
 
 fn dynamic_matmul(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let x = node.input(0)?;
+    dynamic_product(b, node.input(0)?, Factor::of(node, 1, 3)?, node.input(2)?, node.optional(4))
+}
+
+/// As [`real_product`], for floats `x` that are first rounded to one grid that spans them.
+pub(crate) fn dynamic_product(
+    b: &mut Builder,
+    x: ValueId,
+    weights: Factor,
+    scale: ValueId,
+    bias: Option<ValueId>,
+) -> Lowered {
     let grid = Grid::spanning(b, x)?;
     let lhs = Factor { codes: grid.quantize(b, x, ElementType::U8)?, zero: grid.zero };
-    real_product(b, [lhs, Factor::of(node, 1, 3)?], [grid.scale, node.input(2)?], node.optional(4))
+    real_product(b, [lhs, weights], [grid.scale, scale], bias)
 }
 
 fn qgemm(b: &mut Builder, node: &Node<'_>) -> Lowered {

@@ -1,10 +1,11 @@
 //! One time step of each kind of recurrent layer.
 
-use bayplan_graph::ops::{Binary, MatMul, Unary};
+use bayplan_graph::ops::{Binary, Unary};
 use bayplan_graph::{Builder, ValueId};
 
 use super::Lowered;
-use super::activations::Activation;
+use super::weights::Weights;
+use crate::lower::named_activations::Activation;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -47,7 +48,7 @@ pub(super) struct Cell<'a> {
     pub hidden: usize,
     pub activations: &'a [Activation],
     pub clip: Option<f64>,
-    pub recurrence: ValueId,
+    pub recurrence: Weights,
     /// The input's biases, which are in the gates' inputs already, and then the state's.
     pub biases: Option<ValueId>,
     pub peepholes: Option<ValueId>,
@@ -127,9 +128,8 @@ impl Cell<'_> {
 
     /// What the state and its bias add to those gates.
     fn recall(&self, b: &mut Builder, state: ValueId, first: usize, count: usize) -> Lowered {
-        let weights = self.gates(b, self.recurrence, 0, first, count)?;
-        let weights = b.transpose(weights, &[1, 0])?;
-        let products = b.add(MatMul::default(), &[state, weights])?;
+        let (start, len) = (first * self.hidden, count * self.hidden);
+        let products = self.recurrence.product(b, state, start.into(), len.into())?;
         let Some(biases) = self.biases else { return Ok(products) };
         let own = self.gates(b, biases, 0, self.kind.gate_count() + first, count)?;
         b.binary(Binary::Add, products, own)

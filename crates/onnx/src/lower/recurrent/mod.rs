@@ -4,23 +4,26 @@
 
 mod activations;
 mod cells;
+mod weights;
 
-use bayplan_graph::ops::{Binary, Concat, MatMul, Reduction, Select};
+use bayplan_graph::ops::{Binary, Concat, Reduction, Select};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
-use self::activations::Activation;
 use self::cells::{Cell, Kind};
+use self::weights::Weights;
 use super::arrays::{iota, reduce, zeros};
 use super::control::{for_each_row, in_direction};
+use super::named_activations::Activation;
 use super::operands::with_shape;
+use super::quantised::grid::Grid;
 use super::shapes::drop_axes;
 use super::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 
 macro_rules! attributes {
-    ($($own:literal)?) => {
+    ($($own:literal),*) => {
         &[
             "activation_alpha",
             "activation_beta",
@@ -28,20 +31,29 @@ macro_rules! attributes {
             "clip",
             "direction",
             "hidden_size",
-            "layout",
-            $($own)?
+            $($own),*
         ]
     };
 }
 
 pub(super) const OPERATORS: &[Operator] = &[
-    with_outputs("GRU", 6, attributes!("linear_before_reset"), |b, node| {
-        layer(b, node, Kind::Gru { resets_late: node.flag("linear_before_reset", false)? })
+    with_outputs("GRU", 6, attributes!("layout", "linear_before_reset"), |b, node| {
+        let kind = Kind::Gru { resets_late: node.flag("linear_before_reset", false)? };
+        layer(b, node, kind, false)
     }),
-    with_outputs("LSTM", 8, attributes!("input_forget"), |b, node| {
-        layer(b, node, Kind::Lstm { is_coupled: node.flag("input_forget", false)? })
-    }),
-    with_outputs("RNN", 6, attributes!(), |b, node| layer(b, node, Kind::Plain)),
+    with_outputs("LSTM", 8, attributes!("layout", "input_forget"), |b, node| lstm(b, node, false)),
+    with_outputs("RNN", 6, attributes!("layout"), |b, node| layer(b, node, Kind::Plain, false)),
+    with_outputs(
+        "com.microsoft.DynamicQuantizeLSTM",
+        12,
+        attributes!("input_forget"),
+        |b, node| lstm(b, node, true),
+    )
+    .note(
+        "Each step's state is quantised over the whole batch, as in ONNX Runtime on one thread. \
+         If `sequence_lens` differ within a batch, it is rounded differently than there. \
+         Sums are exact, where ONNX Runtime may saturate those with `i8` weights on x86.",
+    ),
 ];
 
 // The positions of the inputs.
@@ -51,6 +63,8 @@ const BIASES: usize = 3;
 const LENGTHS: usize = 4;
 const FIRST_STATE: usize = 5;
 const PEEPHOLES: usize = 7;
+/// The scale and zero point of the weights, and then those of the recurrence.
+const GRIDS: usize = 8;
 
 /// What the directions of one layer share.
 struct Layer<'a> {
@@ -63,14 +77,24 @@ struct Layer<'a> {
     batch: Size,
     hidden: usize,
     is_batch_first: bool,
+    is_quantised: bool,
 }
 
-fn layer(b: &mut Builder, node: &Node<'_>, kind: Kind) -> Lowered<Vec<ValueId>> {
+fn lstm(b: &mut Builder, node: &Node<'_>, is_quantised: bool) -> Lowered<Vec<ValueId>> {
+    layer(b, node, Kind::Lstm { is_coupled: node.flag("input_forget", false)? }, is_quantised)
+}
+
+fn layer(
+    b: &mut Builder,
+    node: &Node<'_>,
+    kind: Kind,
+    is_quantised: bool,
+) -> Lowered<Vec<ValueId>> {
     let choices =
         [("forward", &[false][..]), ("reverse", &[true]), ("bidirectional", &[false, true])];
     let directions = node.choice("direction", &choices)?;
-    let layer = Layer::new(b, node, kind, directions.len())?;
-    let activations = Activation::list(node, kind.default_activations(), directions.len())?;
+    let layer = Layer::new(b, node, kind, directions.len(), is_quantised)?;
+    let activations = activations::list(node, kind.default_activations(), directions.len())?;
 
     let mut outputs = vec![Vec::new(); 1 + kind.state_count()];
     for (index, (&is_backward, activations)) in directions.iter().zip(activations).enumerate() {
@@ -93,34 +117,53 @@ fn layer(b: &mut Builder, node: &Node<'_>, kind: Kind) -> Lowered<Vec<ValueId>> 
 }
 
 impl<'a> Layer<'a> {
-    fn new(b: &mut Builder, node: &'a Node<'a>, kind: Kind, directions: usize) -> Lowered<Self> {
+    fn new(
+        b: &mut Builder,
+        node: &'a Node<'a>,
+        kind: Kind,
+        directions: usize,
+        is_quantised: bool,
+    ) -> Lowered<Self> {
         let is_batch_first = node.flag("layout", false)?;
         let x =
             b.transpose(node.input(0)?, if is_batch_first { &[1, 0, 2] } else { &[0, 1, 2] })?;
         let (batch, features) = (b.ty(x).shape[1], b.ty(x).shape[2]);
         let recurrence = b.ty(node.input(RECURRENCE)?);
-        let hidden = (recurrence.shape.last().and_then(|len| len.fixed()))
-            .ok_or_else(|| invalid!("`R` is {recurrence}, but its last axis must be fixed"))?;
+        let hidden = (recurrence.shape.get(if is_quantised { 1 } else { 2 }))
+            .and_then(|len| len.fixed())
+            .ok_or_else(|| invalid!("`R` is {recurrence}, but must have a fixed hidden size"))?;
         let declared = node.int("hidden_size")?;
         ensure!(declared.is_none_or(|it| it == hidden as i64), "`hidden_size` does not fit `R`");
 
         let (count, gates) = (directions.into(), kind.gate_count() * hidden);
         let mut state = vec![count, batch, hidden.into()];
         state.swap(0, is_batch_first.into());
+        let matrices = |depth| match is_quantised {
+            true => vec![count, depth, gates.into()],
+            false => vec![count, gates.into(), depth],
+        };
+        let per_direction_or_gate = |input| match node.optional(input).map(|it| b.ty(it).rank()) {
+            Some(1) => vec![count],
+            _ => vec![count, gates.into()],
+        };
         let shapes = [
-            ("W", vec![count, gates.into(), features]),
-            ("R", vec![count, gates.into(), hidden.into()]),
+            ("W", matrices(features)),
+            ("R", matrices(hidden.into())),
             ("B", vec![count, (2 * gates).into()]),
             ("sequence_lens", vec![batch]),
             ("initial_h", state.clone()),
             ("initial_c", state),
             ("P", vec![count, (3 * hidden).into()]),
+            ("W_scale", per_direction_or_gate(GRIDS)),
+            ("W_zero_point", per_direction_or_gate(GRIDS + 1)),
+            ("R_scale", per_direction_or_gate(GRIDS + 2)),
+            ("R_zero_point", per_direction_or_gate(GRIDS + 3)),
         ];
         for (&input, (name, expected)) in node.inputs[1..].iter().zip(shapes) {
             input.map(|input| with_shape(b, input, name, &expected)).transpose()?;
         }
         let lengths = node.optional(LENGTHS).map(|it| checked_lengths(b, it, x)).transpose()?;
-        Ok(Self { node, kind, x, lengths, batch, hidden, is_batch_first })
+        Ok(Self { node, kind, x, lengths, batch, hidden, is_batch_first, is_quantised })
     }
 
     /// One direction's `[time, batch, hidden]` output, and then its last states.
@@ -140,6 +183,7 @@ impl<'a> Layer<'a> {
         }
 
         let mut results = for_each_row(b, &states, &rows, |b, states, rows| {
+            let recurrence = self.weights(b, RECURRENCE, direction, 1)?;
             let mut part = |input| {
                 let all = self.node.optional(input).map(|all| b.capture(all, 1));
                 all.map(|all| item(b, all, 0, direction)).transpose()
@@ -149,7 +193,7 @@ impl<'a> Layer<'a> {
                 hidden: self.hidden,
                 activations: &activations,
                 clip: self.node.float("clip")?,
-                recurrence: part(RECURRENCE)?.expect("the layer has checked it"),
+                recurrence,
                 biases: part(BIASES)?,
                 peepholes: part(PEEPHOLES)?,
             };
@@ -176,13 +220,39 @@ impl<'a> Layer<'a> {
 
     /// `[time, batch, gates]`: what the input and its bias add to each gate.
     fn gate_inputs(&self, b: &mut Builder, direction: usize) -> Lowered {
-        let weights = item(b, self.node.input(WEIGHTS)?, 0, direction)?;
-        let weights = b.transpose(weights, &[1, 0])?;
-        let products = b.add(MatMul::default(), &[self.x, weights])?;
+        let mut x = self.x;
+        if let Some(lengths) = self.lengths.filter(|_| self.is_quantised) {
+            // Steps that no sequence reaches must not widen the grid that the input is rounded to.
+            let longest = reduce(b, Reduction::Max, lengths, [0])?;
+            let (is_reached, zero) = (self.validity(b, longest)?, b.scalar(b.ty(x).element, 0.0)?);
+            x = b.add(Select, &[is_reached, x, zero])?;
+        }
+        let gates = (self.kind.gate_count() * self.hidden).into();
+        let products = self.weights(b, WEIGHTS, direction, 0)?.product(b, x, Size::ZERO, gates)?;
         let Some(biases) = self.node.optional(BIASES) else { return Ok(products) };
         let biases = item(b, biases, 0, direction)?;
-        let own = b.narrow(biases, 0, Size::ZERO, (self.kind.gate_count() * self.hidden).into())?;
+        let own = b.narrow(biases, 0, Size::ZERO, gates)?;
         b.binary(Binary::Add, products, own)
+    }
+
+    /// One direction's part of `W` or `R`, in a body that is so many `levels` inside the layer.
+    fn weights(
+        &self,
+        b: &mut Builder,
+        input: usize,
+        direction: usize,
+        levels: usize,
+    ) -> Lowered<Weights> {
+        let mut own = |all| {
+            let all = b.capture(all, levels);
+            item(b, all, 0, direction)
+        };
+        let matrix = own(self.node.input(input)?)?;
+        if !self.is_quantised {
+            return Ok(Weights::Float(matrix));
+        }
+        let grid = Grid::of(self.node, GRIDS + 2 * (input - WEIGHTS))?;
+        Ok(Weights::Quantised(matrix, grid.map(own)?))
     }
 
     /// `[time, batch, 1]`: whether each step is within its sequence.
