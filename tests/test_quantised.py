@@ -10,7 +10,7 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
-from cases import write_case
+from cases import run_cases, write_case
 from nets import Net, assert_all_pass, peer_session, recipe
 
 MS = {"domain": "com.microsoft"}
@@ -256,3 +256,85 @@ def test_gguf_formats(tmp_path):
 
     with np.errstate(all="ignore"):
         check_against_reference(tmp_path, 3, build)
+
+
+@recipe(40, range(1, 5))
+def test_dynamically_quantised_lstm(net):
+    direction, count = net.pick(("forward", 1), ("reverse", 1), ("bidirectional", 2))
+    hidden, dtype = net.pick(1, 3, 5), net.pick(np.int8, np.uint8)
+    grid = net.pick([count], [count, 4 * hidden])
+    zero = np.full(grid, 0 if dtype == np.int8 else 60, dtype)
+
+    def maybe(make):
+        return make() if net.pick(False, True) else ""
+
+    def lengths(shape, free):
+        return np.full(shape, net.rng.integers(1, free["t"] + 1))
+
+    return net.DynamicQuantizeLSTM(
+        net.input("t", "n", 3),
+        *[codes(net, dtype, count, depth, 4 * hidden) // 2 for depth in (3, hidden)],
+        maybe(lambda: net.random(count, 8 * hidden)),
+        maybe(lambda: net.input("n", dtype=np.int32, make=lengths)),
+        maybe(lambda: net.input(count, "n", hidden)),
+        maybe(lambda: net.input(count, "n", hidden)),
+        maybe(lambda: net.random(count, 3 * hidden)),
+        *(scales(net, 0.02, *grid), zero, scales(net, 0.02, *grid), zero),
+        direction=direction,
+        hidden_size=hidden,
+        input_forget=net.pick(0, 1),
+        clip=net.pick(None, 0.4),
+        outputs=3,
+        **MS,
+    )
+
+
+def nibbles(net, kind, *shape):
+    """An initializer of 4-bit integers, in either of the two fields that can hold them."""
+    pairs = codes(net, np.uint8, (int(np.prod(shape)) + 1) // 2)
+    field = net.pick({"raw_data": pairs.tobytes()}, {"int32_data": pairs.tolist()})
+    net.weights.append(TensorProto(name=next(net.names), data_type=kind, dims=shape, **field))
+    return net.weights[-1].name
+
+
+@recipe(30)
+def test_dequantising_four_bits(net):
+    net.opset, kind = 21, net.pick(TensorProto.INT4, TensorProto.UINT4)
+    grid, options = net.pick(
+        ([], {}),
+        ([7], {"axis": 1}),
+        ([3, 7], {"axis": 0, "block_size": 2}),
+        ([5, 2], {"axis": 1, "block_size": 4}),
+    )
+    zero = nibbles(net, kind, *grid) if net.pick(False, True) else ""
+    data, scale = nibbles(net, kind, 5, 7), scales(net, 0.1, *grid)
+    return [net.MatMul(net.input("n", 5), net.DequantizeLinear(data, scale, zero, **options))]
+
+
+@recipe(30)
+def test_looking_up_four_bits(net):
+    net.opset, kind = 21, net.pick(TensorProto.INT4, TensorProto.UINT4)
+    width = net.pick(16, 33, 40, 48)
+    grid = [5, -(-width // 16)]
+    ids = net.input("n", "w", dtype=np.int64, make=lambda shape, _: net.rng.integers(-5, 5, shape))
+    zero = nibbles(net, kind, *grid) if net.pick(False, True) else ""
+    data = nibbles(net, kind, 5, width)
+    return [net.GatherBlockQuantized(data, ids, net.random(*grid), zero, block_size=16, **MS)]
+
+
+@pytest.mark.parametrize(
+    ("use", "cause"),
+    [
+        (lambda net, four: four, "4-bit integers"),
+        (lambda net, four: net.Cast(four, to=TensorProto.FLOAT), "4-bit integers"),
+        (lambda net, four: net.QuantizeLinear(net.random(2), 0.1, four), "4-bit integers"),
+        (lambda net, four: net.DequantizeLinear(np.uint8([1]), 0.1, four), "the same type"),
+        (lambda net, four: net.DequantizeLinear(four, 0.1, np.uint8(1)), "the same type"),
+    ],
+)
+def test_four_bits_are_never_taken_for_eight(tmp_path, use, cause):
+    net = Net(0)
+    model = net.model([use(net, nibbles(net, TensorProto.UINT4))])
+    write_case(tmp_path / "case", model, [([], [np.zeros(1)])])
+    [report] = run_cases(tmp_path)["refused"]
+    assert cause in report

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use bayplan_graph::{Builder, Constant, Invalid, Size, ValueId, ensure, invalid};
 
+use crate::item::Item;
 use crate::proto::{AttributeProto, AttributeType, GraphProto, NodeProto};
 use crate::scope::Scope;
 
@@ -86,6 +87,18 @@ impl Node<'_> {
         name: &str,
         inputs: &[ValueId],
     ) -> Result<Vec<ValueId>, Invalid> {
+        let inputs: Vec<_> = inputs.iter().copied().map(Item::Tensor).collect();
+        let outputs = self.lower_graph_of_items(b, name, &inputs)?;
+        let tensors: Result<_, _> = outputs.iter().map(Item::tensor).collect();
+        tensors.map_err(|cause| invalid!("an output of `{name}`: {cause}"))
+    }
+
+    pub fn lower_graph_of_items(
+        &self,
+        b: &mut Builder,
+        name: &str,
+        inputs: &[Item],
+    ) -> Result<Vec<Item>, Invalid> {
         let outputs = self.scope.lower_subgraph(b, required(self.graph(name)?, name)?, inputs);
         outputs.map_err(|cause| invalid!("`{name}`: {cause}"))
     }

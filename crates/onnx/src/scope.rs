@@ -6,13 +6,15 @@ use std::collections::HashMap;
 use bayplan_graph::{Builder, Constant, Invalid, Origin, ValueId, ensure, invalid};
 
 use crate::import::{Importer, origin_of, supported_opset};
+use crate::item::Item;
+use crate::lower::Operator;
 use crate::node::Node;
 use crate::order::needed_nodes;
 use crate::proto::{FunctionProto, GraphProto, NodeProto, TensorProto};
 
 #[derive(Clone)]
 pub(crate) enum Binding {
-    Value(ValueId),
+    Item(Item),
     /// The initializer at this position, which nothing has read yet.
     Weight(usize),
     /// An initializer that only bodies have read.
@@ -27,7 +29,7 @@ pub(crate) enum Binding {
 
 impl From<Option<ValueId>> for Binding {
     fn from(value: Option<ValueId>) -> Self {
-        value.map_or(Self::Blocked, Self::Value)
+        value.map(Item::Tensor).map_or(Self::Blocked, Self::Item)
     }
 }
 
@@ -63,10 +65,21 @@ impl<'a> Scope<'a> {
         nodes: &[NodeProto],
         outputs: &[&str],
     ) -> Result<Vec<Option<ValueId>>, Invalid> {
+        let items = self.lower_items(b, nodes, outputs)?.into_iter().zip(outputs);
+        let tensors = items.map(|(item, name)| self.importer.note(&output(name), item?.tensor()));
+        Ok(tensors.collect())
+    }
+
+    fn lower_items(
+        &self,
+        b: &mut Builder,
+        nodes: &[NodeProto],
+        outputs: &[&str],
+    ) -> Result<Vec<Option<Item>>, Invalid> {
         self.importer.count_lowerings(nodes.len())?;
         needed_nodes(nodes, outputs)?.into_iter().for_each(|node| self.node(b, node));
         let values = outputs.iter().map(|name| {
-            let reader = format!("output `{name}`").into();
+            let reader = output(name);
             let value = self.value(b, name, &reader)?;
             self.importer.note(&reader, value.ok_or_else(|| invalid!("it is left out")))
         });
@@ -78,8 +91,8 @@ impl<'a> Scope<'a> {
         &self,
         b: &mut Builder,
         graph: &GraphProto,
-        inputs: &[ValueId],
-    ) -> Result<Vec<ValueId>, Invalid> {
+        inputs: &[Item],
+    ) -> Result<Vec<Item>, Invalid> {
         let inner = Scope::of_graph(self.importer, graph, self.opset, b)?;
         let inner = Scope { parent: Some(self), ..inner };
         // Old files list a subgraph's initializers after its inputs.
@@ -92,7 +105,7 @@ impl<'a> Scope<'a> {
             inputs.len()
         );
         let bindings =
-            given.iter().zip(inputs).map(|(it, &x)| (it.name.clone(), Binding::Value(x)));
+            given.iter().zip(inputs).map(|(it, x)| (it.name.clone(), Binding::Item(x.clone())));
         inner.names.borrow_mut().extend(bindings);
         let outputs: Vec<_> = graph.output.iter().map(|output| output.name.as_str()).collect();
         inner.lower_all(b, &graph.node, &outputs)
@@ -110,9 +123,9 @@ impl<'a> Scope<'a> {
         b: &mut Builder,
         nodes: &[NodeProto],
         outputs: &[&str],
-    ) -> Result<Vec<ValueId>, Invalid> {
+    ) -> Result<Vec<Item>, Invalid> {
         let origin = b.origin().clone();
-        let values: Option<_> = self.lower(b, nodes, outputs)?.into_iter().collect();
+        let values: Option<_> = self.lower_items(b, nodes, outputs)?.into_iter().collect();
         b.set_origin(origin);
         values.ok_or_else(|| invalid!("it cannot be compiled, for the reasons above"))
     }
@@ -125,11 +138,9 @@ impl<'a> Scope<'a> {
         let inputs: Vec<_> = proto.input.iter().map(|name| self.value(b, name, &origin)).collect();
 
         b.set_origin(origin.clone());
-        let results = match (function, operator, inputs.into_iter().collect()) {
-            (Some(function), _, Some(inputs)) => Some(self.call(b, function, proto, inputs)),
-            (_, Some(operator), Some(inputs)) => {
-                Some(operator.lower(b, &Node { proto, opset: self.opset, inputs, scope: self }))
-            }
+        let results = match (function, operator, inputs.into_iter().collect::<Option<Vec<_>>>()) {
+            (Some(function), _, Some(inputs)) => Some(self.call(b, function, proto, &inputs)),
+            (_, Some(operator), Some(inputs)) => Some(self.apply(b, operator, proto, &inputs)),
             _ => {
                 importer.survey_inside(proto);
                 None
@@ -143,10 +154,22 @@ impl<'a> Scope<'a> {
             let at = if function.is_some() { count } else { index };
             let binding = match results.as_ref().map(|values| values.get(at)) {
                 Some(None) => Binding::Unsupported(origin.clone()),
-                found => found.flatten().copied().into(),
+                found => found.flatten().cloned().map_or(Binding::Blocked, Binding::Item),
             };
             self.define(name, binding, &origin);
         }
+    }
+
+    fn apply(
+        &self,
+        b: &mut Builder,
+        operator: &Operator,
+        proto: &NodeProto,
+        items: &[Option<Item>],
+    ) -> Result<Vec<Item>, Invalid> {
+        let inputs = items.iter().zip(0..).map(|(it, at)| operator.tensor_input(at, it.as_ref()));
+        let inputs = inputs.collect::<Result<_, _>>()?;
+        operator.lower(b, &Node { proto, opset: self.opset, inputs, scope: self }, items)
     }
 
     fn call(
@@ -154,15 +177,15 @@ impl<'a> Scope<'a> {
         b: &mut Builder,
         function: &FunctionProto,
         call: &NodeProto,
-        inputs: Vec<Option<ValueId>>,
-    ) -> Result<Vec<ValueId>, Invalid> {
+        inputs: &[Option<Item>],
+    ) -> Result<Vec<Item>, Invalid> {
         ensure!(
             inputs.len() <= function.input.len() && call.output.len() <= function.output.len(),
             "the call has more inputs or outputs than its function"
         );
         let bindings = function.input.iter().enumerate().map(|(index, name)| {
-            let value = inputs.get(index).copied().flatten();
-            (name.clone(), value.map_or(Binding::Absent, Binding::Value))
+            let value = inputs.get(index).cloned().flatten();
+            (name.clone(), value.map_or(Binding::Absent, Binding::Item))
         });
         let inner = Scope {
             parent: None,
@@ -178,7 +201,7 @@ impl<'a> Scope<'a> {
 
     /// The value of that name: `Some(None)` for an input that is left out, and `None` once an
     /// obstacle is listed that explains why there is no value.
-    fn value(&self, b: &mut Builder, name: &str, reader: &Origin) -> Option<Option<ValueId>> {
+    fn value(&self, b: &mut Builder, name: &str, reader: &Origin) -> Option<Option<Item>> {
         if name.is_empty() {
             return Some(None);
         }
@@ -190,18 +213,18 @@ impl<'a> Scope<'a> {
             return None;
         };
         let next = match binding {
-            Binding::Value(value) => return Some(Some(b.capture(value, self.depth - owner.depth))),
+            Binding::Item(item) => return Some(Some(item.capture(b, self.depth - owner.depth))),
             Binding::Absent => return Some(None),
             Binding::Blocked => return None,
             Binding::Weight(position) => {
                 let origin: Origin = format!("initializer `{name}`").into();
-                let read = self.importer.tensors.read(&owner.weights[position]);
-                self.importer.note(&origin, read).map_or(Binding::Blocked, Binding::Constant)
+                let read = self.read_weight(&owner.weights[position]);
+                self.importer.note(&origin, read).unwrap_or(Binding::Blocked)
             }
             Binding::Constant(constant) if self.depth > owner.depth => {
-                return Some(Some(b.constant(constant)));
+                return Some(Some(Item::Tensor(b.constant(constant))));
             }
-            Binding::Constant(constant) => Binding::Value(b.constant(constant)),
+            Binding::Constant(constant) => Binding::Item(Item::Tensor(b.constant(constant))),
             Binding::Unsupported(origin) => {
                 let cause = invalid!("its optional output `{name}` is not supported");
                 self.importer.refuse(&origin, cause);
@@ -211,4 +234,15 @@ impl<'a> Scope<'a> {
         owner.names.borrow_mut().insert(name.to_owned(), next);
         self.value(b, name, reader)
     }
+
+    fn read_weight(&self, weight: &TensorProto) -> Result<Binding, Invalid> {
+        match self.importer.tensors.read_nibbles(weight)? {
+            Some(nibbles) => Ok(Binding::Item(Item::Nibbles(nibbles.into()))),
+            None => self.importer.tensors.read(weight).map(Binding::Constant),
+        }
+    }
+}
+
+fn output(name: &str) -> Origin {
+    format!("output `{name}`").into()
 }

@@ -11,6 +11,7 @@ use bayplan_tensor::{ElementType, Tensor};
 use prost::Message;
 
 use crate::mapping::FileBytes;
+use crate::nibbles::Nibbles;
 use crate::proto::TensorProto;
 
 /// Reads a `.pb` file that holds one tensor, as in ONNX's test layout.
@@ -75,12 +76,28 @@ impl<'a> TensorReader<'a> {
     }
 
     pub fn read(&self, proto: &TensorProto) -> Result<Constant, Invalid> {
-        let element = element_type(proto.data_type.into())?;
-        let shape: Result<Vec<usize>, _> = proto.dims.iter().map(|&len| len.try_into()).collect();
-        let shape =
-            shape.map_err(|_| invalid!("the shape {:?} has a negative length", proto.dims))?;
-        let bytes = byte_len(element, &shape)?;
+        self.read_as(proto, element_type(proto.data_type.into())?, &shape_of(proto)?)
+    }
 
+    /// The tensor, if it is one of 4-bit integers.
+    pub fn read_nibbles(&self, proto: &TensorProto) -> Result<Option<Nibbles>, Invalid> {
+        let wide = match proto.data_type {
+            21 => ElementType::U8,
+            22 => ElementType::I8,
+            _ => return Ok(None),
+        };
+        let shape = shape_of(proto)?;
+        let pairs = self.read_as(proto, ElementType::U8, &[byte_len(wide, &shape)?.div_ceil(2)])?;
+        Ok(Some(Nibbles::new(wide, shape, pairs)))
+    }
+
+    fn read_as(
+        &self,
+        proto: &TensorProto,
+        element: ElementType,
+        shape: &[usize],
+    ) -> Result<Constant, Invalid> {
+        let bytes = byte_len(element, shape)?;
         if let Some(location) = external_location(proto)? {
             let file = self.external_file(location)?;
             let number = |key, default| {
@@ -90,11 +107,11 @@ impl<'a> TensorReader<'a> {
             let (offset, found) = (number("offset", 0)?, file.bytes.len());
             let end = offset.saturating_add(number("length", bytes)?);
             ensure!(end <= found, "`{location}` is truncated: it has only {found} bytes");
-            Constant::new(element, &shape, file.storage(file.bytes.slice(offset..end)))
+            Constant::new(element, shape, file.storage(file.bytes.slice(offset..end)))
         } else if !proto.raw_data.is_empty() {
-            Constant::new(element, &shape, self.model.storage(proto.raw_data.clone()))
+            Constant::new(element, shape, self.model.storage(proto.raw_data.clone()))
         } else {
-            from_typed_field(proto, element, &shape).map(Constant::from)
+            from_typed_field(proto, element, shape).map(Constant::from)
         }
     }
 
@@ -112,6 +129,11 @@ impl<'a> TensorReader<'a> {
         self.external.borrow_mut().insert(location.to_owned(), file.clone());
         Ok(file)
     }
+}
+
+fn shape_of(proto: &TensorProto) -> Result<Vec<usize>, Invalid> {
+    let shape: Result<_, _> = proto.dims.iter().map(|&len| len.try_into()).collect();
+    shape.map_err(|_| invalid!("the shape {:?} has a negative length", proto.dims))
 }
 
 fn from_typed_field(

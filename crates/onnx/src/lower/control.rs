@@ -1,11 +1,13 @@
-//! If, Loop and Scan.
+//! If, Loop and Scan, and the operators that pass a value on as it is.
 
 use bayplan_graph::ops::{Gather, Slice};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Iteration, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
-use super::{Lowered, Operator, VARIADIC, move_axis, operator, with_outputs};
+use super::sequences::passage::Passage;
+use super::{Inputs, Lowered, Operator, VARIADIC, move_axis, operator, with_items, with_outputs};
+use crate::item::Item;
 use crate::model::declared;
 use crate::node::{Node, required, resolve_axis};
 
@@ -20,16 +22,12 @@ const SCAN: &[&str] = &[
 ];
 
 pub(super) const OPERATORS: &[Operator] = &[
-    with_outputs("If", 1, &["else_branch", "then_branch"], |b, node| {
-        b.branch(node.input(0)?, |b, truth| {
-            node.lower_graph(b, if truth { "then_branch" } else { "else_branch" }, &[])
-        })
-    })
-    .note(
+    with_items("Identity", 1, &[], |_| true, |_, _, inputs| Ok(vec![given(inputs, 0)?])),
+    with_items("If", 1, &["else_branch", "then_branch"], |_| false, branch).note(
         "Branches that give different ranks need a constant condition, or one on shapes; \
          a run in which the latter is false is refused.",
     ),
-    with_outputs("Loop", VARIADIC, &["body"], repeat)
+    with_items("Loop", VARIADIC, &["body"], |input| input >= 2, repeat)
         .note("A carried value may change its shape, but not its rank."),
     with_outputs("Scan", VARIADIC, SCAN, scan).note("At opset 8, `sequence_lens` is refused."),
     // No value has an optional type, so an input that is given has its element.
@@ -40,22 +38,70 @@ pub(super) const OPERATORS: &[Operator] = &[
     .note("On tensors only."),
 ];
 
-fn repeat(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+fn given(inputs: &Inputs, index: usize) -> Lowered<Item> {
+    inputs.get(index).cloned().flatten().ok_or_else(|| invalid!("input {index} is missing"))
+}
+
+fn branch(b: &mut Builder, node: &Node<'_>, _: &Inputs) -> Lowered<Vec<Item>> {
+    let (depth, mut inlined, mut passage) = (b.depth(), Vec::new(), None::<Passage>);
+    let results = b.branch(node.input(0)?, |b, truth| {
+        let name = if truth { "then_branch" } else { "else_branch" };
+        let outputs = node.lower_graph_of_items(b, name, &[])?;
+        if b.depth() == depth {
+            (inlined, passage) = (outputs, None);
+            return Ok(Vec::new());
+        }
+        let (own, tensors) = Passage::pack(b, &outputs)?;
+        passage = Some(passage.as_ref().unwrap_or(&own).meet(&own)?);
+        Ok(tensors)
+    })?;
+    passage.map_or(Ok(inlined), |passage| passage.unpack(b, results))
+}
+
+fn repeat(b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {
     let count = node.optional(0).map_or_else(|| b.scalar(ElementType::I64, i64::MAX), Ok)?;
     let condition = node.optional(1).map_or_else(|| b.scalar(ElementType::Bool, true), Ok)?;
-    let carried: Vec<_> =
-        (2..node.inputs.len()).map(|at| node.input(at)).collect::<Lowered<_>>()?;
-    let formal = &required(node.graph("body")?, "body")?.input;
-    b.repeat(count, condition, &carried, |b, Iteration { index, go_on, carried }| {
-        let mut inputs = [vec![index, go_on], carried].concat();
-        // Some bodies declare these two as vectors of one element.
-        for (input, info) in inputs.iter_mut().zip(formal).take(2) {
-            if declared(info).shape.is_some_and(|shape| shape.len() == 1) {
-                *input = b.reshape(*input, vec![Size::ONE])?;
-            }
+    let carried: Vec<_> = (2..inputs.len()).map(|at| given(inputs, at)).collect::<Lowered<_>>()?;
+    let (mut passage, first) = Passage::pack(b, &carried)?;
+
+    // Each sequence is taken to keep its form, until a body built on that shows otherwise.
+    loop {
+        let assumed = passage.clone();
+        let results = b.repeat(count, condition, &first, |b, iteration| {
+            let inputs = body_inputs(b, node, &assumed, iteration)?;
+            let outputs = node.lower_graph_of_items(b, "body", &inputs)?;
+            let ([go_on, next @ ..], stacked) =
+                outputs.split_at_checked(1 + carried.len()).unwrap_or_default()
+            else {
+                return Err(invalid!("the body gives too few values for what it carries"));
+            };
+            let (found, next) = Passage::pack(b, next)?;
+            passage = assumed.meet(&found)?;
+            ensure!(passage == assumed, "a carried sequence changes its form");
+            let stacked: Lowered<_> = stacked.iter().map(Item::tensor).collect();
+            let stacked = stacked.map_err(|cause| invalid!("a stacked value: {cause}"))?;
+            Ok([vec![go_on.tensor()?], next, stacked].concat())
+        });
+        if passage == assumed {
+            return passage.unpack(b, results?);
         }
-        node.lower_graph(b, "body", &inputs)
-    })
+    }
+}
+
+fn body_inputs(
+    b: &mut Builder,
+    node: &Node<'_>,
+    passage: &Passage,
+    Iteration { index, go_on, carried }: Iteration,
+) -> Lowered<Vec<Item>> {
+    let mut counters = [index, go_on];
+    // Some bodies declare these two as vectors of one element.
+    for (input, info) in counters.iter_mut().zip(&required(node.graph("body")?, "body")?.input) {
+        if declared(info).shape.is_some_and(|shape| shape.len() == 1) {
+            *input = b.reshape(*input, vec![Size::ONE])?;
+        }
+    }
+    Ok(counters.into_iter().map(Item::Tensor).chain(passage.unpack(b, carried)?).collect())
 }
 
 /// A loop over the first axis of `rows`. `step` gets the state and a row of each, and gives the

@@ -78,7 +78,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Cast", 1, &["to", "saturate", "round_mode"], cast),
     operator("CastLike", 2, &["saturate", "round_mode"], cast_like),
     operator("Clip", 3, &["min", "max"], clip),
-    operator("Identity", 1, &[], |_, node| node.input(0)),
     operator("IsInf", 1, &["detect_negative", "detect_positive"], is_inf),
     operator("IsNaN", 1, &[], |b, node| differ(b, node.input(0)?, node.input(0)?)),
     operator("Max", VARIADIC, &[], |b, node| fold(b, node, Binary::Max)),

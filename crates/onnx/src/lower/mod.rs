@@ -31,6 +31,7 @@ mod reductions;
 mod resize;
 mod sampling;
 mod selection;
+mod sequences;
 mod shapes;
 mod sorting;
 mod statistics;
@@ -42,10 +43,17 @@ use std::sync::LazyLock;
 
 use bayplan_graph::{Builder, Invalid, ValueId, ensure, invalid};
 
+pub(crate) use self::sequences::Sequence;
+use crate::item::Item;
 use crate::node::Node;
 use crate::proto::NodeProto;
 
 type Lowered<T = ValueId> = Result<T, Invalid>;
+
+/// All of a node's inputs. The node itself has only those that are tensors.
+type Inputs = [Option<Item>];
+
+type ItemLowering = fn(&mut Builder, &Node<'_>, &Inputs) -> Lowered<Vec<Item>>;
 
 /// For operators that take any number of inputs.
 const VARIADIC: usize = usize::MAX;
@@ -76,6 +84,7 @@ const TABLES: &[&[Operator]] = &[
     resize::OPERATORS,
     sampling::OPERATORS,
     selection::OPERATORS,
+    sequences::OPERATORS,
     shapes::OPERATORS,
     sorting::OPERATORS,
     statistics::OPERATORS,
@@ -99,6 +108,7 @@ pub(crate) struct Operator {
 enum Lowering {
     FirstOutput(fn(&mut Builder, &Node<'_>) -> Lowered),
     AllOutputs(fn(&mut Builder, &Node<'_>) -> Lowered<Vec<ValueId>>),
+    Items { takes_any_item: fn(usize) -> bool, lower: ItemLowering },
 }
 
 const fn operator(
@@ -118,6 +128,19 @@ const fn with_outputs(
     lower: fn(&mut Builder, &Node<'_>) -> Lowered<Vec<ValueId>>,
 ) -> Operator {
     Operator { name, max_inputs, attributes, note: "", lowering: Lowering::AllOutputs(lower) }
+}
+
+/// An operator that may give other items than tensors, and take them at the inputs that
+/// `takes_any_item` is true of.
+const fn with_items(
+    name: &'static str,
+    max_inputs: usize,
+    attributes: &'static [&'static str],
+    takes_any_item: fn(usize) -> bool,
+    lower: ItemLowering,
+) -> Operator {
+    let lowering = Lowering::Items { takes_any_item, lower };
+    Operator { name, max_inputs, attributes, note: "", lowering }
 }
 
 fn operators() -> impl Iterator<Item = &'static Operator> {
@@ -155,11 +178,24 @@ impl Operator {
             .collect()
     }
 
-    pub fn lower(&self, builder: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
+    /// Input `index` as the node has it. An item that the lowering would overlook is refused.
+    pub fn tensor_input(&self, index: usize, item: Option<&Item>) -> Lowered<Option<ValueId>> {
+        let tensor = item.map(Item::tensor).transpose();
         match self.lowering {
-            Lowering::FirstOutput(lower) => Ok(vec![lower(builder, node)?]),
-            Lowering::AllOutputs(lower) => lower(builder, node),
+            Lowering::Items { takes_any_item, .. } if takes_any_item(index) => {
+                Ok(tensor.unwrap_or(None))
+            }
+            _ => tensor.map_err(|cause| invalid!("input {index}: {cause}")),
         }
+    }
+
+    pub fn lower(&self, b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {
+        let tensors = match self.lowering {
+            Lowering::FirstOutput(lower) => vec![lower(b, node)?],
+            Lowering::AllOutputs(lower) => lower(b, node)?,
+            Lowering::Items { lower, .. } => return lower(b, node, inputs),
+        };
+        Ok(tensors.into_iter().map(Item::Tensor).collect())
     }
 }
 

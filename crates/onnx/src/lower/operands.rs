@@ -6,6 +6,7 @@ use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
 use super::{Lowered, find};
+use crate::item::Item;
 use crate::node::{Node, required};
 
 /// The shape of `x`, which must have `N` axes.
@@ -82,8 +83,9 @@ pub(super) fn lower_as(
     name: &str,
     inputs: &[ValueId],
 ) -> Lowered {
+    let items: Vec<_> = inputs.iter().map(|&input| Some(Item::Tensor(input))).collect();
     let inputs = inputs.iter().copied().map(Some).collect();
-    Ok(find(name)?.lower(b, &Node { inputs, ..*node })?[0])
+    find(name)?.lower(b, &Node { inputs, ..*node }, &items)?[0].tensor()
 }
 
 /// Integers of any type as `i64`.

@@ -8,13 +8,15 @@ use bayplan_tensor::shape::MAX_BYTES;
 
 use super::axes::Axes;
 use super::generators::{progression, steps_between};
+use super::operands::with_shape;
 use super::{Lowered, Operator, operator, with_outputs};
 use crate::node::{Node, required};
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Gather", 2, &["axis"], gather),
     operator("Pad", 4, &["mode", "pads", "value"], pad),
-    operator("Slice", 5, &["starts", "ends", "axes"], slice),
+    operator("Slice", 5, &["starts", "ends", "axes"], slice)
+        .note("If the lengths of all its lists depend on the run, they must be 1."),
     operator("Trilu", 2, &["upper"], trilu),
     with_outputs("Split", 2, &["axis", "split", "num_outputs"], split),
 ];
@@ -50,6 +52,7 @@ fn pad(b: &mut Builder, node: &Node<'_>) -> Lowered {
 }
 
 fn slice(b: &mut Builder, node: &Node<'_>) -> Lowered {
+    let node = &with_fixed_lists(b, node)?;
     let x = node.input(0)?;
     let starts = required(node.sizes(b, 1, "starts")?, "starts")?;
     let ends = required(node.sizes(b, 2, "ends")?, "ends")?;
@@ -94,6 +97,20 @@ fn slice(b: &mut Builder, node: &Node<'_>) -> Lowered {
         }
     }
     b.add(slice, &[x])
+}
+
+/// Gives each of a slice's lists the fixed length that one of them has, or else 1. PyTorch cuts
+/// single bounds out of a vector of offsets, and only the run shows that each has one element.
+fn with_fixed_lists<'a>(b: &mut Builder, node: &Node<'a>) -> Lowered<Node<'a>> {
+    let mut inputs = node.inputs.clone();
+    let count = inputs.iter().skip(1).flatten().find_map(|&list| b.ty(list).fixed_len());
+    for list in inputs.iter_mut().skip(1).flatten() {
+        if b.ty(*list).fixed_len().is_none() {
+            *list =
+                with_shape(b, *list, "starts, ends, axes or steps", &[count.unwrap_or(1).into()])?;
+        }
+    }
+    Ok(Node { inputs, ..*node })
 }
 
 /// The first index and the number of elements taken from an axis of length `len`.

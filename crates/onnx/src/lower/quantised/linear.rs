@@ -4,14 +4,23 @@ use bayplan_graph::ops::{Binary, Gather, Iota};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
+use super::four_bits::FourBits;
 use super::grid::{Grid, single};
+use crate::item::Item;
 use crate::lower::operands::{require_broadcast, with_shape};
-use crate::lower::{Lowered, Operator, operator, with_outputs};
+use crate::lower::{Inputs, Lowered, Operator, operator, with_items, with_outputs};
 use crate::node::Node;
 use crate::tensors::element_type;
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("DequantizeLinear", 3, &["axis", "block_size", "output_dtype"], dequantize),
+    with_items(
+        "DequantizeLinear",
+        3,
+        &["axis", "block_size", "output_dtype"],
+        holds_codes,
+        dequantize,
+    )
+    .note("4-bit integers must be initializers."),
     with_outputs("DynamicQuantizeLinear", 1, &[], dynamic_quantize),
     // `saturate` affects only 8-bit floats, and those types are refused.
     operator(
@@ -21,16 +30,27 @@ pub(super) const OPERATORS: &[Operator] = &[
         quantize,
     )
     .note("As in ONNX Runtime, half floats are divided in `f32`, unless `precision` is set."),
-    operator("com.microsoft.DequantizeLinear", 3, &["axis"], dequantize),
+    with_items("com.microsoft.DequantizeLinear", 3, &["axis"], holds_codes, dequantize),
     operator("com.microsoft.QuantizeLinear", 3, &["axis"], quantize),
 ];
 
-fn dequantize(b: &mut Builder, node: &Node<'_>) -> Lowered {
+fn holds_codes(input: usize) -> bool {
+    matches!(input, 0 | 2)
+}
+
+fn dequantize(b: &mut Builder, node: &Node<'_>, items: &Inputs) -> Lowered<Vec<Item>> {
+    let inputs = match FourBits::of(b, items, 2)? {
+        Some(FourBits { data, zero }) => {
+            vec![Some(b.constant(data.widened()?)), node.optional(1), zero]
+        }
+        None => node.inputs.clone(),
+    };
+    let node = &Node { inputs, ..*node };
     let grid = grid(b, node)?;
     let to = type_attribute(node, "output_dtype")?.unwrap_or(b.ty(grid.scale).element);
     ensure!(to.is_float(), "dequantising to {to} is not supported");
     let real = grid.dequantize(b, node.input(0)?)?;
-    b.cast(real, to)
+    Ok(vec![Item::Tensor(b.cast(real, to)?)])
 }
 
 fn quantize(b: &mut Builder, node: &Node<'_>) -> Lowered {

@@ -1,6 +1,7 @@
 //! Quantised operators.
 
 mod conv;
+pub(super) mod four_bits;
 mod gguf;
 pub(super) mod grid;
 mod layers;

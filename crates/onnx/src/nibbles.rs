@@ -1,0 +1,45 @@
+//! Initializers of 4-bit integers, which no element type of a graph can hold.
+
+use std::cell::OnceCell;
+
+use bayplan_graph::{Constant, Invalid};
+use bayplan_tensor::{ElementType, Tensor};
+
+pub(crate) struct Nibbles {
+    /// `i8` or `u8`: the type that holds the same numbers.
+    pub wide: ElementType,
+    shape: Vec<usize>,
+    /// A vector of `u8`, each with two elements, the earlier in its low bits.
+    pairs: Constant,
+    widened: OnceCell<Constant>,
+}
+
+impl Nibbles {
+    pub fn new(wide: ElementType, shape: Vec<usize>, pairs: Constant) -> Self {
+        Self { wide, shape, pairs, widened: OnceCell::new() }
+    }
+
+    /// The bytes where they are, with a last axis of half the length, unless rows share bytes.
+    pub fn rows_of_pairs(&self) -> Option<Constant> {
+        let mut shape = self.shape.clone();
+        *shape.last_mut().filter(|len| len.is_multiple_of(2))? /= 2;
+        self.pairs.reshaped(shape.into_iter().collect()).ok()
+    }
+
+    /// The same numbers with a byte for each. All readers share one copy.
+    pub fn widened(&self) -> Result<Constant, Invalid> {
+        if let Some(known) = self.widened.get() {
+            return Ok(known.clone());
+        }
+        let is_signed = self.wide == ElementType::I8;
+        let high_half = |byte: u8| match is_signed {
+            true => (byte.cast_signed() >> 4).cast_unsigned(),
+            false => byte >> 4,
+        };
+        let mut tensor = Tensor::zeros(self.wide, &self.shape)?;
+        let numbers = self.pairs.bytes().iter().flat_map(|&pair| [pair << 4, pair].map(high_half));
+        tensor.view_mut().as_mut_bytes().iter_mut().zip(numbers).for_each(|(to, from)| *to = from);
+        self.pairs.evict();
+        Ok(self.widened.get_or_init(|| tensor.into()).clone())
+    }
+}
