@@ -283,3 +283,31 @@ fn strided_copies_of_every_width() {
         case.builder.add(op, &[x]).ok()
     });
 }
+
+/// Values from `-limit` to `limit` that are only known at run time. A `bool` is as often false as
+/// true.
+fn values(case: &mut Case, element: ElementType, shape: &[usize], limit: f64) -> ValueId {
+    let x = case.input(shape, 0);
+    let x = match element {
+        ElementType::Bool => case.builder.binary_scalar(Binary::Less, x, 0.0),
+        _ => case.builder.binary_scalar(Binary::Mul, x, limit),
+    };
+    case.builder.cast(x.unwrap(), element).unwrap()
+}
+
+#[test]
+fn gathers() {
+    for_seeds(400, |case| {
+        let (outer, len) = (case.pick(&[1, 2, 7]), case.pick(&[1, 2, 9, 40]));
+        let inner = case.pick(&[0, 1, 1, 2, 3, 4, 8, 13]);
+        let picks = case.pick(&[&[][..], &[0], &[1], &[5], &[3, 7], &[2500]]);
+        let element = case.pick(ElementType::ALL);
+        let data = values(case, element, &[outer, len, inner], 100.0);
+        let index_type = case.pick(&[ElementType::I32, ElementType::I64]);
+        // Rounding towards zero gives every index from `-len` to `len - 1`.
+        let indices = values(case, ElementType::F32, picks, len as f64 + 0.4);
+        let indices = case.builder.binary_scalar(Binary::Sub, indices, 0.5).ok()?;
+        let indices = case.builder.cast(indices, index_type).ok()?;
+        case.builder.add(Gather { axis: 1 }, &[data, indices]).ok()
+    });
+}

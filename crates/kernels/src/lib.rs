@@ -13,6 +13,7 @@ pub mod copy;
 pub mod depthwise;
 pub mod exact;
 mod functions;
+pub mod gather;
 pub mod integer_matmul;
 mod isa;
 pub mod matmul;

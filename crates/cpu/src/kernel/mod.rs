@@ -8,6 +8,7 @@ mod copy;
 mod element_wise;
 mod epilogue;
 mod exact;
+mod gather;
 mod matmul;
 mod pool;
 mod quantised;
@@ -61,6 +62,7 @@ pub(crate) fn select(
     let is_f32 = |ty: &TensorType| ty.element == ElementType::F32;
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
+        Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),
         Op::Select(_) if is_f32(result) => Some(element_wise::select_where()),
         Op::Cast(cast) => cast::select(graph.ty(operands[0]).element, cast.to),
         Op::Binary(function) if !is_f32(graph.ty(operands[0])) => {
