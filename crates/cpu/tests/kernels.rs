@@ -10,7 +10,7 @@ use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::permute;
 use support::Case;
 
-const UNARY: [Unary; 15] = [
+const UNARY: [Unary; 24] = [
     Unary::Clip { low: -0.5, high: 0.25 },
     Unary::Gelu,
     Unary::GeluTanh,
@@ -26,6 +26,15 @@ const UNARY: [Unary; 15] = [
     Unary::Neg,
     Unary::Reciprocal,
     Unary::Sqrt,
+    Unary::Ceil,
+    Unary::Cos,
+    Unary::Expm1,
+    Unary::Floor,
+    Unary::Log,
+    Unary::Log1p,
+    Unary::Sign,
+    Unary::Sin,
+    Unary::Softplus,
 ];
 
 /// Checks one node for each seed. Some are skipped, where the drawn sizes make no valid node.
@@ -207,6 +216,7 @@ fn element_wise_functions() {
             Binary::Max,
             Binary::Min,
             Binary::Mul,
+            Binary::Pow,
             Binary::Sub,
         ]);
         match case.rng.u8(..4) {
@@ -310,4 +320,85 @@ fn gathers() {
         let indices = case.builder.cast(indices, index_type).ok()?;
         case.builder.add(Gather { axis: 1 }, &[data, indices]).ok()
     });
+}
+
+/// Few distinct values, so that there are ties, with both zeros and sometimes infinities or NaN.
+fn coarse_floats(case: &mut Case, shape: &[usize]) -> ValueId {
+    let (x, steps) = (sometimes_nan(case, shape), case.pick(&[0.6, 2.0, 500.0]));
+    let x = case.builder.binary_scalar(Binary::Mul, x, steps).unwrap();
+    let x = case.builder.unary(Unary::Round, x).unwrap();
+    let last = case.pick(&[Unary::Neg, Unary::Neg, Unary::Reciprocal, Unary::Log]);
+    case.builder.unary(last, x).unwrap()
+}
+
+#[test]
+fn logic_comparisons_and_selection() {
+    use ElementType::{Bool, F32, I32, I64};
+    for_seeds(500, |case| {
+        let rank = case.rng.usize(..4);
+        let full = shape(case, rank);
+        let operand = |case: &mut Case, element, limit| {
+            let shape = broadcastable_to(case, &full);
+            match element {
+                F32 => coarse_floats(case, &shape),
+                _ => values(case, element, &shape, limit),
+            }
+        };
+        match case.rng.u8(..3) {
+            0 => {
+                let [a, b] = [0; 2].map(|_| operand(case, Bool, 1.0));
+                let function = case.pick(&[Binary::And, Binary::Equal, Binary::Or]);
+                let not_a = case.builder.unary(Unary::Not, a).ok()?;
+                case.builder.binary(function, not_a, b).ok()
+            }
+            1 => {
+                let element = case.pick(&[F32, F32, I32, I64]);
+                let [a, b] = [0; 2].map(|_| operand(case, element, 3.0));
+                let function = case.pick(&[Binary::Equal, Binary::Less, Binary::LessEqual]);
+                case.builder.binary(function, a, b).ok()
+            }
+            _ => {
+                let element = case.pick(ElementType::ALL);
+                let operands = [Bool, element, element].map(|ty| operand(case, ty, 100.0));
+                case.builder.add(Select, &operands).ok()
+            }
+        }
+    });
+}
+
+/// The last digits of a large value would pass within the tolerance, so its low byte is checked too.
+fn check_exactly(mut case: Case, result: ValueId) {
+    let bits = match case.builder.ty(result).element {
+        ElementType::F16 => case.builder.add(BitCast { to: ElementType::U16 }, &[result]).unwrap(),
+        ElementType::F32 => case.builder.add(BitCast { to: ElementType::U32 }, &[result]).unwrap(),
+        _ => result,
+    };
+    let low_byte = case.builder.cast(bits, ElementType::U8).unwrap();
+    case.check(&[result, low_byte], identity);
+}
+
+#[test]
+fn casts() {
+    use ElementType::{Bool, F16, F32, I8, I32, I64, U8};
+    let types = [Bool, F16, F32, I8, I32, I64, U8];
+    for (from, to) in types.into_iter().flat_map(|from| types.map(|to| (from, to))) {
+        // A float that does not fit in `i32` gives any value in that and in narrower types.
+        let is_wide = |ty| matches!(ty, Bool | F16 | F32 | I64);
+        let huge = if is_wide(from) && (from != F32 || is_wide(to)) { 1e20 } else { 2e9 };
+        for (len, limit) in [(1, 3.0), (37, 3.0), (70, 1e-4), (17_000, 7e4), (333, huge)] {
+            let mut case = Case::new(len as u64);
+            let x = values(&mut case, from, &[len], limit);
+            let result = case.builder.cast(x, to).unwrap();
+            check_exactly(case, result);
+        }
+    }
+}
+
+#[test]
+fn counting() {
+    for len in [0_usize, 1, 19, 40_000] {
+        let mut case = Case::new(0);
+        let result = case.builder.add(Iota { len: len.into() }, &[]).unwrap();
+        check_exactly(case, result);
+    }
 }

@@ -1,12 +1,14 @@
-//! Functions of two elements, and selection, with broadcasting.
+//! Functions of two elements, with broadcasting.
 //!
 //! Strides are those of row-major tensors broadcast to the output, so the innermost is 0 or 1.
+
+use fearless_simd::prelude::*;
 
 use crate::isa::vectorize;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
-use crate::vector::{max_or_nan, min_or_nan};
-use crate::{Cpu, Operand};
+use crate::vector::{WIDE, Wide, load, load_partial, max_or_nan, min_or_nan, splat, store_partial};
+use crate::{Cpu, Operand, functions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
@@ -15,6 +17,7 @@ pub enum Function {
     Max,
     Min,
     Mul,
+    Pow,
     Sub,
 }
 
@@ -35,6 +38,17 @@ impl<'a> Run<'a> {
             Operand::Output => Self::Output,
         }
     }
+
+    /// The elements for `output`, which is at most a vector long and begins at `at` in the run.
+    #[inline(always)]
+    fn load<S: Simd>(self, simd: S, at: usize, output: &[f32]) -> Wide<S> {
+        let values = match self {
+            Self::Each(values) => &values[at..],
+            Self::Same(value) => return splat(simd, value),
+            Self::Output => output,
+        };
+        if values.len() < WIDE { load_partial(simd, values, 1.0) } else { load(simd, values, 0) }
+    }
 }
 
 pub fn zip(
@@ -47,7 +61,7 @@ pub fn zip(
     let runs = Runs::new(shape, [a_strides, b_strides]);
     let steps = runs.axis(0).strides;
     cpu.threads.for_each_chunk(output, 2 * CHUNK, |start, chunk| {
-        vectorize!(cpu.isa, |_simd| runs.for_each(
+        vectorize!(cpu.isa, |simd| runs.for_each(
             start,
             chunk,
             #[inline(always)]
@@ -60,6 +74,7 @@ pub fn zip(
                     Function::Max => zip_run(a, b, output, max_or_nan),
                     Function::Min => zip_run(a, b, output, min_or_nan),
                     Function::Mul => zip_run(a, b, output, |a, b| a * b),
+                    Function::Pow => raise_run(simd, a, b, output),
                     Function::Sub => zip_run(a, b, output, |a, b| a - b),
                 }
             }
@@ -84,47 +99,11 @@ fn zip_run(a: Run<'_>, b: Run<'_>, output: &mut [f32], f: impl Fn(f32, f32) -> f
     }
 }
 
-/// Takes `yes` where the condition is not 0, and `no` elsewhere.
-pub fn select(
-    cpu: &Cpu,
-    (condition, condition_strides): (&[u8], &[isize]),
-    [(yes, yes_strides), (no, no_strides)]: [(&[f32], &[isize]); 2],
-    shape: &[usize],
-    output: &mut [f32],
-) {
-    let runs = Runs::new(shape, [condition_strides, yes_strides, no_strides]);
-    let steps = runs.axis(0).strides;
-    cpu.threads.for_each_chunk(output, 2 * CHUNK, |start, chunk| {
-        vectorize!(cpu.isa, |_simd| runs.for_each(
-            start,
-            chunk,
-            #[inline(always)]
-            |offsets, output| {
-                let yes = Run::new(Operand::Slice(yes), offsets[1], steps[1], output.len());
-                let no = Run::new(Operand::Slice(no), offsets[2], steps[2], output.len());
-                let condition = &condition[offsets[0] as usize..];
-                if steps[0] == 0 {
-                    return zip_run(if condition[0] != 0 { yes } else { no }, no, output, |x, _| x);
-                }
-                let flagged = output.iter_mut().zip(condition);
-                let pick = |flag: &u8, yes: f32, no: f32| if *flag != 0 { yes } else { no };
-                match (yes, no) {
-                    (Run::Each(a), Run::Each(b)) => flagged
-                        .zip(a)
-                        .zip(b)
-                        .for_each(|(((y, flag), &a), &b)| *y = pick(flag, a, b)),
-                    (Run::Each(a), Run::Same(b)) => {
-                        flagged.zip(a).for_each(|((y, flag), &a)| *y = pick(flag, a, b))
-                    }
-                    (Run::Same(a), Run::Each(b)) => {
-                        flagged.zip(b).for_each(|((y, flag), &b)| *y = pick(flag, a, b))
-                    }
-                    (Run::Same(a), Run::Same(b)) => {
-                        flagged.for_each(|(y, flag)| *y = pick(flag, a, b))
-                    }
-                    _ => unreachable!("both choices are slices"),
-                }
-            }
-        ));
-    });
+#[inline(always)]
+fn raise_run<S: Simd>(simd: S, base: Run<'_>, exponent: Run<'_>, output: &mut [f32]) {
+    for (at, output) in (0..).step_by(WIDE).zip(output.chunks_mut(WIDE)) {
+        let (base, exponent) = (base.load(simd, at, output), exponent.load(simd, at, output));
+        let powers = functions::pow(simd, base, exponent);
+        if output.len() < WIDE { store_partial(powers, output) } else { powers.store_slice(output) }
+    }
 }

@@ -1,4 +1,4 @@
-//! The conversions that quantised models make between `f32` and integers.
+//! Conversions between `f32` and other element types.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
@@ -52,4 +52,39 @@ fn truncate<T: Send>(cpu: &Cpu, input: &[f32], output: &mut [T], narrow: impl Fn
         });
         last.iter_mut().zip(rest).for_each(|(y, &x)| *y = narrow(x as i32));
     });
+}
+
+/// How far the exponent's bias in `f32` is above that in `f16`, in the exponent's place.
+const REBIAS: u32 = (127 - 15) << 23;
+/// How many more bits of fraction `f32` has.
+const EXTRA_BITS: u32 = 13;
+const HALF_INFINITY: u32 = 0x7c00;
+const HALF_NAN: u32 = 0x7e00;
+const LEAST_NORMAL_HALF: u32 = 0x0400;
+/// The `f32` from here up are as far apart as the subnormal `f16`.
+const SUBNORMAL_BASE: f32 = 0.5;
+
+/// The value of the `f16` with these bits. A loop over it is vectorised.
+#[inline(always)]
+pub fn from_half(bits: u16) -> f32 {
+    let (sign, size) = (u32::from(bits & 0x8000) << 16, u32::from(bits & 0x7fff));
+    let subnormal = f32::from_bits(SUBNORMAL_BASE.to_bits() + size) - SUBNORMAL_BASE;
+    let rebias = if size < HALF_INFINITY { REBIAS } else { 2 * REBIAS };
+    let normal = (size << EXTRA_BITS) + rebias;
+    f32::from_bits(sign | if size < LEAST_NORMAL_HALF { subnormal.to_bits() } else { normal })
+}
+
+/// The bits of the nearest `f16`, with ties to even. A loop over it is vectorised.
+#[inline(always)]
+pub fn to_half(x: f32) -> u16 {
+    let (sign, size) = (x.to_bits() >> 16 & 0x8000, x.abs().to_bits());
+    let rounded = if x.is_nan() {
+        HALF_NAN
+    } else if size < (LEAST_NORMAL_HALF << EXTRA_BITS) + REBIAS {
+        (x.abs() + SUBNORMAL_BASE).to_bits() - SUBNORMAL_BASE.to_bits()
+    } else {
+        let (under_half_a_step, is_odd) = ((1 << (EXTRA_BITS - 1)) - 1, size >> EXTRA_BITS & 1);
+        ((size - REBIAS + under_half_a_step + is_odd) >> EXTRA_BITS).min(HALF_INFINITY)
+    };
+    (sign | rounded) as u16
 }

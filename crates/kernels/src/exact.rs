@@ -1,4 +1,5 @@
-//! The element-wise steps that need no rounding: comparisons, and arithmetic on integers.
+//! The element-wise steps that have one right answer: logic, comparisons, casts and arithmetic on
+//! integers.
 //!
 //! Strides are as in [`binary`](crate::binary).
 
@@ -6,6 +7,26 @@ use crate::Cpu;
 use crate::isa::vectorize;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
+
+/// Sets each element of `output` to its position.
+pub fn iota(cpu: &Cpu, output: &mut [i64]) {
+    cpu.threads.for_each_chunk(output, 2 * CHUNK, |start, chunk| {
+        chunk.iter_mut().zip(start..).for_each(|(y, position)| *y = position as i64);
+    });
+}
+
+/// Sets each element of `output` to `f` of the input's.
+pub fn map<T: Copy + Sync, Y: Send>(
+    cpu: &Cpu,
+    input: &[T],
+    output: &mut [Y],
+    f: impl Fn(T) -> Y + Sync,
+) {
+    cpu.threads.for_each_chunk(output, 2 * CHUNK, |start, chunk| {
+        let input = &input[start..][..chunk.len()];
+        vectorize!(cpu.isa, |_simd| chunk.iter_mut().zip(input).for_each(|(y, &x)| *y = f(x)));
+    });
+}
 
 /// Sets each element of `output` to `f` of the operands' elements.
 pub fn zip<T: Copy + Sync, Y: Send>(

@@ -1,16 +1,24 @@
 //! Transcendental functions, written once for every instruction set.
 //!
-//! The polynomials are minimax fits, highest power first. NaN passes through every function.
+//! The polynomials are minimax fits or Taylor series, highest power first. NaN passes through every
+//! function of one argument.
+
+use std::f64::consts::{FRAC_1_PI, PI};
 
 use fearless_simd::prelude::*;
+use fearless_simd::{f64x8, mask32x16};
 
-use crate::vector::{Wide, clamp, splat};
+use crate::vector::{WIDE, Wide, clamp, splat};
 
 #[inline(always)]
-fn polynomial<S: Simd, const N: usize>(simd: S, x: Wide<S>, coefficients: [f32; N]) -> Wide<S> {
-    let mut sum = splat(simd, coefficients[0]);
+fn polynomial<S: Simd, V: SimdFloat<S>, const N: usize>(
+    simd: S,
+    x: V,
+    coefficients: [V::Element; N],
+) -> V {
+    let mut sum = V::splat(simd, coefficients[0]);
     for &coefficient in &coefficients[1..] {
-        sum = sum.mul_add(x, coefficient);
+        sum = sum.mul_add(x, V::splat(simd, coefficient));
     }
     sum
 }
@@ -51,6 +59,150 @@ pub(crate) fn exp_of_negative<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
     // At -88 the power's exponent field is 0, which makes it 0.
     let (mantissa, biased) = split_exp(simd, splat(simd, -88.0).max(x));
     mantissa * power_of_two::<S>(biased)
+}
+
+#[inline(always)]
+pub(crate) fn expm1<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    const NEAR_ZERO: [f32; 10] = [
+        1.0 / 3_628_800.0,
+        1.0 / 362_880.0,
+        1.0 / 40_320.0,
+        1.0 / 5040.0,
+        1.0 / 720.0,
+        1.0 / 120.0,
+        1.0 / 24.0,
+        1.0 / 6.0,
+        0.5,
+        1.0,
+    ];
+    x.abs().simd_lt(1.0).select(x * polynomial(simd, x, NEAR_ZERO), exp(simd, x) - 1.0)
+}
+
+/// Splits a positive, finite `x` into `(1 + rest) * 2^n`, with `rest` as near 0 as can be. Returns
+/// `rest` and `n`.
+#[inline(always)]
+fn split_log<S: Simd>(x: Wide<S>) -> (Wide<S>, Wide<S>) {
+    let is_subnormal = x.simd_lt(f32::MIN_POSITIVE);
+    let bits = is_subnormal.select(x * (1 << 23) as f32, x).to_bits().cast_signed();
+    let n = (bits - std::f32::consts::FRAC_1_SQRT_2.to_bits().cast_signed()) >> 23;
+    let mantissa = Wide::<S>::from_bits((bits - (n << 23)).cast_unsigned());
+    let n: Wide<S> = n.to_float();
+    (mantissa - 1.0, is_subnormal.select(n - 23.0, n))
+}
+
+/// `ln x`, plus a correction that is ignored unless that is finite.
+#[inline(always)]
+fn corrected_log<S: Simd>(simd: S, x: Wide<S>, correction: Wide<S>) -> Wide<S> {
+    const ATANH: [f32; 4] = [2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0];
+    let (rest, n) = split_log(x);
+    // `ln(1 + rest)` is `2 atanh s`, here arranged so that its leading term is exact.
+    let s = rest / (rest + 2.0);
+    let small = s.mul_add((s * s).mul_sub(polynomial(simd, s * s, ATANH), rest), correction);
+    let finite = n.mul_add(std::f32::consts::LN_2, rest + small);
+    let not_positive = x.simd_eq(0.0).select(splat(simd, f32::NEG_INFINITY), splat(simd, f32::NAN));
+    x.simd_gt(0.0).select(x.simd_lt(f32::INFINITY).select(finite, x), not_positive)
+}
+
+#[inline(always)]
+pub(crate) fn log<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    corrected_log(simd, x, splat(simd, 0.0))
+}
+
+#[inline(always)]
+pub(crate) fn log1p<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    let sum = x + 1.0;
+    let lost = x - (sum - 1.0);
+    corrected_log(simd, sum, lost / sum).copysign(x)
+}
+
+#[inline(always)]
+pub(crate) fn softplus<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    x.max(0.0) + log1p(simd, exp(simd, -x.abs()))
+}
+
+/// Adding this to an `f64` rounds it to an integer, and leaves that in the low bits.
+const DOUBLE_ROUNDER: f64 = (3_u64 << 51) as f64;
+
+/// Replaces the `unusual` lanes with what `scalar` gives for them. The others stay, so that no
+/// result depends on its neighbours.
+#[inline(always)]
+fn patch<S: Simd>(mut y: Wide<S>, unusual: mask32x16<S>, scalar: impl Fn(usize) -> f32) -> Wide<S> {
+    if unusual.any_true() {
+        (0..WIDE).filter(|&lane| unusual.test(lane)).for_each(|lane| y[lane] = scalar(lane));
+    }
+    y
+}
+
+/// `sin(x + phase * pi)`. It needs `f64`, as taking whole half turns from `x` cancels many digits.
+#[inline(always)]
+fn double_sine<S: Simd>(simd: S, x: f64x8<S>, phase: f64) -> f64x8<S> {
+    // Pi in two parts, the first short enough that `half_turns` times it is exact.
+    const PI_PARTS: [f64; 2] = [PI as f32 as f64, -8.742_278_000_372_485e-8];
+    const SINE: [f64; 7] = [
+        1.0 / 6_227_020_800.0,
+        -1.0 / 39_916_800.0,
+        1.0 / 362_880.0,
+        -1.0 / 5040.0,
+        1.0 / 120.0,
+        -1.0 / 6.0,
+        1.0,
+    ];
+    let biased = x.mul_add(FRAC_1_PI, phase) + DOUBLE_ROUNDER;
+    let half_turns = biased - DOUBLE_ROUNDER - phase;
+    let rest = half_turns.mul_add(-PI_PARTS[1], half_turns.mul_add(-PI_PARTS[0], x));
+    let sine = rest * polynomial(simd, rest * rest, SINE);
+    f64x8::from_bits(sine.to_bits() ^ (biased.to_bits() << 63))
+}
+
+#[inline(always)]
+fn sinusoid<S: Simd>(simd: S, x: Wide<S>, phase: f64, scalar: fn(f32) -> f32) -> Wide<S> {
+    // Beyond this, two parts of pi are too few.
+    const LIMIT: f32 = (1 << 24) as f32;
+    let (low, high) = x.widen();
+    let y = double_sine(simd, low, phase).narrow(double_sine(simd, high, phase));
+    patch(y, x.abs().simd_gt(LIMIT), move |lane| scalar(x[lane]))
+}
+
+#[inline(always)]
+pub(crate) fn sin<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    x.simd_eq(0.0).select(x, sinusoid(simd, x, 0.0, f32::sin))
+}
+
+#[inline(always)]
+pub(crate) fn cos<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    sinusoid(simd, x, 0.5, f32::cos)
+}
+
+/// `((1 + rest) * 2^n)^y`. It needs `f64`, as the logarithm's error is multiplied by up to 100.
+#[inline(always)]
+fn double_power<S: Simd>(simd: S, rest: f64x8<S>, n: f64x8<S>, y: f64x8<S>) -> f64x8<S> {
+    use std::f64::consts::{LN_2, LOG2_E};
+    const ATANH: [f64; 6] = [2.0 / 11.0, 2.0 / 9.0, 2.0 / 7.0, 2.0 / 5.0, 2.0 / 3.0, 2.0];
+    const EXP: [f64; 8] =
+        [1.0 / 5040.0, 1.0 / 720.0, 1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    const BIASED_ROUNDER: f64 = DOUBLE_ROUNDER + 1023.0;
+    let s = rest / (rest + 2.0);
+    let log2 = (s * LOG2_E).mul_add(polynomial(simd, s * s, ATANH), n);
+    let exponent = (y * log2).max(-200.0).min(200.0);
+    let biased = exponent + BIASED_ROUNDER;
+    let fraction = exponent - (biased - BIASED_ROUNDER);
+    polynomial(simd, fraction * LN_2, EXP) * f64x8::from_bits(biased.to_bits() << 52)
+}
+
+#[inline(always)]
+pub(crate) fn pow<S: Simd>(simd: S, x: Wide<S>, y: Wide<S>) -> Wide<S> {
+    let (rest, n) = split_log(x.abs());
+    let n = x.simd_eq(0.0).select(splat(simd, f32::NEG_INFINITY), n);
+    let (rests, ns, ys) = (rest.widen(), n.widen(), y.widen());
+    let size =
+        double_power(simd, rests.0, ns.0, ys.0).narrow(double_power(simd, rests.1, ns.1, ys.1));
+
+    let (is_whole, is_even) = (y.trunc().simd_eq(y), ((y * 0.5).trunc() * 2.0).simd_eq(y));
+    let signed = (is_whole & !is_even).select(size.copysign(x), size);
+    let power = (x.simd_lt(0.0) & !is_whole).select(splat(simd, f32::NAN), signed);
+    let unusual = !(x.is_finite() & y.is_finite()) | y.simd_eq(0.0);
+    // Widening quiets a signalling NaN, whose power of 0 would otherwise not be 1.
+    patch(power, unusual, move |lane| f64::from(x[lane]).powf(y[lane].into()) as f32)
 }
 
 #[inline(always)]

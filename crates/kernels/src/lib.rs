@@ -23,6 +23,7 @@ pub mod product;
 pub mod reduce;
 pub mod rows;
 mod runs;
+pub mod select;
 mod threads;
 mod transpose;
 pub mod unary;

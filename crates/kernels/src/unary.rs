@@ -4,24 +4,33 @@ use fearless_simd::prelude::*;
 
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
-use crate::vector::{self, clamp};
+use crate::vector::{self, clamp, splat};
 use crate::{Cpu, Isa, Operand, functions};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Function {
     Abs,
+    Ceil,
     Clamp { low: f32, high: f32 },
+    Cos,
     Erf,
     Exp,
+    Expm1,
+    Floor,
     Gelu,
     GeluTanh,
     HardSwish,
     LeakyRelu { slope: f32 },
+    Log,
+    Log1p,
     Neg,
     Reciprocal,
     Round,
     Sigmoid,
+    Sign,
     Silu,
+    Sin,
+    Softplus,
     Sqrt,
     Tanh,
 }
@@ -62,18 +71,29 @@ fn map_vectors<'a, S: Simd>(
     }
     match function {
         Function::Abs => each!(|x| x.abs()),
+        Function::Ceil => each!(|x| x.ceil()),
         Function::Clamp { low, high } => each!(|x| clamp(x, low, high)),
+        Function::Cos => each!(|x| functions::cos(simd, x)),
         Function::Erf => each!(|x| functions::erf(simd, x)),
         Function::Exp => each!(|x| functions::exp(simd, x)),
+        Function::Expm1 => each!(|x| functions::expm1(simd, x)),
+        Function::Floor => each!(|x| x.floor()),
         Function::Gelu => each!(|x| functions::gelu(simd, x)),
         Function::GeluTanh => each!(|x| functions::gelu_tanh(simd, x)),
         Function::HardSwish => each!(|x| x * clamp((x + 3.0) * (1.0 / 6.0), 0.0, 1.0)),
         Function::LeakyRelu { slope } => each!(|x| x.simd_lt(0.0).select(x * slope, x)),
+        Function::Log => each!(|x| functions::log(simd, x)),
+        Function::Log1p => each!(|x| functions::log1p(simd, x)),
         Function::Neg => each!(|x| -x),
         Function::Reciprocal => each!(|x| x.recip()),
         Function::Round => each!(|x| x.round_ties_even()),
         Function::Sigmoid => each!(|x| functions::sigmoid(simd, x)),
+        Function::Sign => {
+            each!(|x| x.abs().simd_gt(0.0).select(splat(simd, 1.0).copysign(x), x.abs()))
+        }
         Function::Silu => each!(|x| x * functions::sigmoid(simd, x)),
+        Function::Sin => each!(|x| functions::sin(simd, x)),
+        Function::Softplus => each!(|x| functions::softplus(simd, x)),
         Function::Sqrt => each!(|x| x.sqrt()),
         Function::Tanh => each!(|x| functions::tanh(simd, x)),
     }

@@ -11,7 +11,7 @@ pub(crate) type Native<S> = <S as Simd>::f32s;
 /// wait.
 pub(crate) type Wide<S> = fearless_simd::f32x16<S>;
 
-const WIDE: usize = 16;
+pub(crate) const WIDE: usize = 16;
 
 pub(crate) trait Floats<S: Simd>: SimdFloat<S, Element = f32> {}
 
@@ -79,7 +79,7 @@ pub(crate) fn map<S: Simd>(
 
 /// Combines `f` of `values`, lane by lane. Lanes beyond the end are `identity`.
 #[inline(always)]
-fn fold<S: Simd>(
+pub(crate) fn fold<S: Simd>(
     simd: S,
     values: &[f32],
     identity: f32,

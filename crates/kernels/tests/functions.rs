@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use bayplan_kernels::unary::{self, Function};
-use bayplan_kernels::{Cpu, Isa, Operand, Threads, reduce};
+use bayplan_kernels::{Cpu, Isa, Operand, Threads, binary, reduce};
 
 fn cpus() -> impl Iterator<Item = Cpu> {
     Isa::available()
@@ -22,18 +22,30 @@ fn arguments() -> Vec<f32> {
 }
 
 fn check(function: Function, exact: fn(f64) -> f64, relative: f64, absolute: f64) {
-    let arguments = arguments();
+    check_at(&arguments(), function, exact, relative, absolute);
+}
+
+fn is_close(found: f32, expected: f64, relative: f64, absolute: f64) -> bool {
+    found == expected as f32
+        || (found.is_nan() && expected.is_nan())
+        || (expected.is_finite()
+            && (f64::from(found) - expected).abs() <= absolute + relative * expected.abs())
+}
+
+fn check_at(
+    arguments: &[f32],
+    function: Function,
+    exact: fn(f64) -> f64,
+    relative: f64,
+    absolute: f64,
+) {
     for cpu in cpus() {
         let mut results = vec![0.0; arguments.len()];
-        unary::map(&cpu, function, Operand::Slice(&arguments), &mut results);
+        unary::map(&cpu, function, Operand::Slice(arguments), &mut results);
         for (&x, found) in arguments.iter().zip(results) {
             let expected = exact(x.into());
-            let is_right = found == expected as f32
-                || (found.is_nan() && expected.is_nan())
-                || (expected.is_finite()
-                    && (f64::from(found) - expected).abs() <= absolute + relative * expected.abs());
             assert!(
-                is_right,
+                is_close(found, expected, relative, absolute),
                 "{function:?}({x:e}) is {found:e}, not {expected:e}, on {:?}",
                 cpu.isa
             );
@@ -52,6 +64,68 @@ fn transcendental_functions_are_within_a_few_roundings() {
     check(Function::Tanh, f64::tanh, 4e-7, 2e-45);
     check(Function::Erf, libm::erf, 5e-7, 2e-45);
     check(Function::Silu, |x| x * sigmoid(x), 5e-7, 2e-36);
+}
+
+#[test]
+fn logarithms_and_their_kin_are_within_a_few_roundings() {
+    check(Function::Log, f64::ln, 2e-7, 0.0);
+    check(Function::Log1p, f64::ln_1p, 3e-7, 0.0);
+    check(Function::Expm1, f64::exp_m1, 3e-7, 0.0);
+    let softplus = |x: f64| x.max(0.0) + (-x.abs()).exp().ln_1p();
+    check(Function::Softplus, softplus, 4e-7, 2e-45);
+}
+
+#[test]
+fn sines_are_within_a_rounding_even_near_their_zeros() {
+    let quarter_turns = (0..11_000_000).step_by(37).map(f64::from);
+    let near_zeros = quarter_turns.map(|turns| (turns * std::f64::consts::FRAC_PI_2) as f32);
+    let arguments: Vec<_> = near_zeros.chain(arguments()).collect();
+    check_at(&arguments, Function::Sin, f64::sin, 1.2e-7, 0.0);
+    check_at(&arguments, Function::Cos, f64::cos, 1.2e-7, 0.0);
+}
+
+#[test]
+fn steps_are_exact() {
+    check(Function::Floor, f64::floor, 0.0, 0.0);
+    check(Function::Ceil, f64::ceil, 0.0, 0.0);
+    check(Function::Sign, |x| if x == 0.0 { 0.0 } else { x.signum() }, 0.0, 0.0);
+}
+
+#[test]
+fn odd_functions_keep_the_sign_of_zero() {
+    for function in [Function::Expm1, Function::Log1p, Function::Sin] {
+        for cpu in cpus() {
+            let mut zeros = [0.0, -0.0];
+            unary::map(&cpu, function, Operand::Output, &mut zeros);
+            assert_eq!(zeros.map(f32::to_bits), [0, 1 << 31], "{function:?}");
+        }
+    }
+}
+
+#[test]
+fn powers_are_within_a_rounding() {
+    let special = [0.0, 1e-45, 0.5, 1.0, 1.000_000_1, 2.0, 3.0, 16_777_215.0, 7e8, f32::MAX];
+    let special = special.into_iter().chain([f32::INFINITY, f32::NAN]).flat_map(|x| [x, -x]);
+    let bases: Vec<_> = arguments().into_iter().step_by(41).chain(special.clone()).collect();
+    let exponents: Vec<_> = (-60..60).map(|n| (n * n * n) as f32 / 800.0).chain(special).collect();
+    let shape = [bases.len(), exponents.len()];
+    for cpu in cpus() {
+        let mut powers = vec![0.0; shape[0] * shape[1]];
+        let operands =
+            [(Operand::Slice(&bases), &[1, 0][..]), (Operand::Slice(&exponents), &[0, 1])];
+        binary::zip(&cpu, binary::Function::Pow, operands, &shape, &mut powers);
+        for (index, found) in powers.into_iter().enumerate() {
+            let (x, y) = (bases[index / shape[1]], exponents[index % shape[1]]);
+            let expected = f64::from(x).powf(y.into());
+            let has_sign =
+                expected.is_nan() || found.is_sign_negative() == expected.is_sign_negative();
+            assert!(
+                has_sign && is_close(found, expected, 1.2e-7, 2e-45),
+                "{x:e} to the {y:e} is {found:e}, not {expected:e}, on {:?}",
+                cpu.isa
+            );
+        }
+    }
 }
 
 #[test]

@@ -1,10 +1,10 @@
-//! Element-wise maths on `f32`.
+//! Element-wise maths on `f32`, and selection among elements of any type.
 
 use bayplan_graph::Invalid;
-use bayplan_graph::ops::{Binary, Unary};
-use bayplan_kernels::{binary, unary};
+use bayplan_graph::ops::{Binary, Select, Unary};
+use bayplan_kernels::{binary, select, unary};
 use bayplan_tensor::TensorViewMut;
-use bayplan_tensor::shape::{Strides, broadcast_strides};
+use bayplan_tensor::shape::{Strides, broadcast_strides, element_bytes};
 
 use super::{Inputs, Kernel};
 
@@ -12,19 +12,28 @@ pub(super) fn vectorised(function: Unary) -> Option<unary::Function> {
     use unary::Function;
     Some(match function {
         Unary::Abs => Function::Abs,
+        Unary::Ceil => Function::Ceil,
         Unary::Clip { low, high } => Function::Clamp { low: low as f32, high: high as f32 },
+        Unary::Cos => Function::Cos,
         Unary::Erf => Function::Erf,
         Unary::Exp => Function::Exp,
+        Unary::Expm1 => Function::Expm1,
+        Unary::Floor => Function::Floor,
         Unary::Gelu => Function::Gelu,
         Unary::GeluTanh => Function::GeluTanh,
         Unary::HardSwish => Function::HardSwish,
         Unary::LeakyRelu { slope } => Function::LeakyRelu { slope: slope as f32 },
+        Unary::Log => Function::Log,
+        Unary::Log1p => Function::Log1p,
         Unary::Neg => Function::Neg,
         Unary::Reciprocal => Function::Reciprocal,
         Unary::Relu => Function::Clamp { low: 0.0, high: f32::INFINITY },
         Unary::Round => Function::Round,
         Unary::Sigmoid => Function::Sigmoid,
+        Unary::Sign => Function::Sign,
         Unary::Silu => Function::Silu,
+        Unary::Sin => Function::Sin,
+        Unary::Softplus => Function::Softplus,
         Unary::Sqrt => Function::Sqrt,
         Unary::Tanh => Function::Tanh,
         _ => return None,
@@ -42,14 +51,11 @@ pub(super) fn select_binary(op: Binary) -> Option<Box<dyn Kernel>> {
         Binary::Max => binary::Function::Max,
         Binary::Min => binary::Function::Min,
         Binary::Mul => binary::Function::Mul,
+        Binary::Pow => binary::Function::Pow,
         Binary::Sub => binary::Function::Sub,
         _ => return None,
     };
     Some(Box::new(Zip { name: op.into(), function }))
-}
-
-pub(super) fn select_where() -> Box<dyn Kernel> {
-    Box::new(Where)
 }
 
 struct Map {
@@ -110,9 +116,7 @@ impl Kernel for Zip {
     }
 }
 
-struct Where;
-
-impl Kernel for Where {
+impl Kernel for Select {
     fn describe(&self) -> String {
         "select".to_owned()
     }
@@ -121,18 +125,11 @@ impl Kernel for Where {
         &self,
         inputs: &Inputs<'_>,
         _: &mut [u8],
-        result: TensorViewMut<'_>,
+        mut result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
-        let [condition, yes, no] = strides(inputs);
-        let condition = (inputs.views[0].as_bytes(), &condition[..]);
-        let choices = [(inputs.floats(1)?, &yes[..]), (inputs.floats(2)?, &no[..])];
-        binary::select(
-            inputs.cpu,
-            condition,
-            choices,
-            &inputs.shapes.result(),
-            result.into_slice()?,
-        );
+        let (strides, width) = (strides::<3>(inputs), element_bytes(result.element_type()));
+        let operands = [0, 1, 2].map(|at| (inputs.views[at].as_bytes(), &strides[at][..]));
+        select::select(inputs.cpu, width, operands, &inputs.shapes.result(), result.as_mut_bytes());
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ mod quantised;
 mod reduce;
 mod rows;
 
+use bayplan_graph::ops::Unary;
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
 use bayplan_kernels::{Cpu, Operand};
@@ -63,9 +64,11 @@ pub(crate) fn select(
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
         Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),
-        Op::Select(_) if is_f32(result) => Some(element_wise::select_where()),
+        Op::Select(select) => Some(Box::new(*select) as _),
+        Op::Iota(iota) => Some(Box::new(*iota) as _),
         Op::Cast(cast) => cast::select(graph.ty(operands[0]).element, cast.to),
-        Op::Binary(function) if !is_f32(graph.ty(operands[0])) => {
+        Op::Unary(Unary::Not) => Some(exact::map("not", |x: u8| u8::from(x == 0))),
+        Op::Binary(function) if !is_f32(result) => {
             exact::select(*function, graph.ty(operands[0]).element)
         }
         Op::IntegerMatMul(product) => Some(Box::new(*product) as _),
