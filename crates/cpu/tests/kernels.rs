@@ -402,3 +402,14 @@ fn counting() {
         check_exactly(case, result);
     }
 }
+
+#[test]
+fn positions_of_extremes() {
+    for_seeds(500, |case| {
+        let len = case.pick(&[1, 2, 15, 16, 17, 33, 70, 1030]);
+        let shape = [case.pick(&[0, 1, 3, 9]), len, case.pick(&[1, 1, 1, 3, 16, 37])];
+        let x = coarse_floats(case, &shape);
+        let (least, last) = (case.rng.bool(), case.rng.bool());
+        case.builder.add(ArgExtreme { axis: 1, least, last }, &[x]).ok()
+    });
+}

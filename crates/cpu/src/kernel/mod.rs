@@ -2,6 +2,7 @@
 //!
 //! A primitive or element type with no tuned kernel runs its reference, still in planned memory.
 
+mod arg_extreme;
 mod cast;
 mod conv;
 mod copy;
@@ -71,6 +72,7 @@ pub(crate) fn select(
         Op::Binary(function) if !is_f32(result) => {
             exact::select(*function, graph.ty(operands[0]).element)
         }
+        Op::ArgExtreme(search) if is_f32(graph.ty(operands[0])) => Some(Box::new(*search) as _),
         Op::IntegerMatMul(product) => Some(Box::new(*product) as _),
         Op::PackedMatMul(product) if is_f32(result) => Some(Box::new(*product) as _),
         Op::Pool(pool) if !is_f32(result) => pool::select_bytes(pool, result.element),
