@@ -133,6 +133,11 @@ fn matrix_products() {
 
 fn convolution(case: &mut Case, groups: usize, inputs: usize, outputs: usize) -> Option<ValueId> {
     let axes = case.pick(&[1, 2, 2]);
+    convolution_over(case, axes, [groups, inputs, outputs])
+}
+
+fn convolution_over(case: &mut Case, axes: usize, channels: [usize; 3]) -> Option<ValueId> {
+    let [groups, inputs, outputs] = channels;
     let mut image = vec![case.pick(&[1, 2])];
     image.extend((0..axes).map(|_| case.pick(&[1, 4, 7, 13])));
     image.push(groups * inputs);
@@ -173,9 +178,17 @@ fn depthwise_convolutions() {
 }
 
 #[test]
+fn convolutions_over_three_axes() {
+    for_seeds(120, |case| {
+        let channels = case.pick(&[[1, 1, 2], [1, 3, 9], [1, 16, 2], [2, 2, 3], [5, 1, 1]]);
+        convolution_over(case, 3, channels)
+    });
+}
+
+#[test]
 fn pools() {
-    for_seeds(300, |case| {
-        let axes = case.pick(&[1, 2]);
+    for_seeds(450, |case| {
+        let axes = case.pick(&[1, 2, 3]);
         let mut image = vec![case.pick(&[1, 3])];
         image.extend((0..axes).map(|_| case.pick(&[1, 4, 7, 20])));
         image.push(case.pick(&[1, 5, 35]));

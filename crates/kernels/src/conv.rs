@@ -74,18 +74,18 @@ impl Conv {
     }
 
     fn shape(&self) -> Shape {
-        let Self { images, window: Window { y, x }, filters } = *self;
+        let Self { images, window: Window { z, y, x }, filters } = *self;
         let joined = if self.joins_taps() { x.kernel } else { 1 };
         let segment_len = joined * filters.inputs;
         let has_cut_lines = self.joins_taps() && x.before + x.after > 0;
         Shape {
             batches: filters.groups,
             batching: Batching::SideBySide,
-            rows: images * y.output * x.output,
+            rows: images * z.output * y.output * x.output,
             columns: filters.outputs,
             segments: filters.taps / joined,
             segment_len,
-            spare_per_row: if has_cut_lines { y.kernel * segment_len } else { 0 },
+            spare_per_row: if has_cut_lines { z.kernel * y.kernel * segment_len } else { 0 },
             spare_per_task: segment_len,
         }
     }
@@ -105,10 +105,10 @@ impl Operands for Patches<'_> {
         spare: &'a mut [f32],
         table: &mut RowTable<'a>,
     ) {
-        let Conv { window: Window { y, x }, filters, .. } = *self.conv;
+        let Conv { window: window @ Window { z, y, x }, filters, .. } = *self.conv;
         let channels = filters.groups * filters.inputs;
         let at = |pixel: usize| &self.input[pixel * channels + group * filters.inputs..];
-        if y.is_pointwise() && x.is_pointwise() {
+        if z.is_pointwise() && y.is_pointwise() && x.is_pointwise() {
             return pixels.for_each(|pixel| table.push(at(pixel)));
         }
 
@@ -119,16 +119,16 @@ impl Operands for Patches<'_> {
         let segments_per_line = if self.conv.joins_taps() { 1 } else { x.kernel };
 
         for (line, columns) in lines(pixels, x.output) {
-            let (image, row) = (line / y.output, line % y.output);
-            let y_taps = y.taps(row);
+            let place @ [_, plane, row] = window.place_of_line(line);
+            let (z_taps, y_taps) = (z.taps(plane), y.taps(row));
             for column in columns {
                 let x_taps = x.taps(column);
-                for y_tap in 0..y.kernel {
-                    if !y_taps.contains(&y_tap) || x_taps.is_empty() {
+                for taps @ [z_tap, y_tap] in pairs(z.kernel, y.kernel) {
+                    if !z_taps.contains(&z_tap) || !y_taps.contains(&y_tap) || x_taps.is_empty() {
                         (0..segments_per_line).for_each(|_| table.push(zeros));
                         continue;
                     }
-                    let source_line = image * y.input + y.source(row, y_tap);
+                    let source_line = window.source_line(place, taps);
                     let first = at(source_line * x.input + x.source(column, x_taps.start));
                     if segments_per_line == x.kernel {
                         (0..x_taps.start).for_each(|_| table.push(zeros));
@@ -163,4 +163,12 @@ fn lines(pixels: Range<usize>, width: usize) -> impl Iterator<Item = (usize, Ran
         let start = line * width;
         (line, pixels.start.saturating_sub(start)..width.min(pixels.end - start))
     })
+}
+
+/// The positions in a grid, in row-major order, without dividing.
+fn pairs(rows: usize, columns: usize) -> impl Iterator<Item = [usize; 2]> {
+    let next = move |&[row, column]: &[usize; 2]| {
+        Some(if column + 1 < columns { [row, column + 1] } else { [row + 1, 0] })
+    };
+    std::iter::successors(Some([0, 0]), next).take(rows * columns)
 }

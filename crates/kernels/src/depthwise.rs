@@ -8,7 +8,7 @@ use crate::isa::vectorize;
 use crate::product::{Epilogue, Unaligned};
 use crate::threads::CHUNK;
 use crate::vector::{self, Native, lanes, load_unchecked};
-use crate::{Cpu, Operand, Window, unary};
+use crate::{Axis, Cpu, Operand, Window, unary};
 
 /// Neighbouring pixels that share each load of the weights.
 const PIXELS: usize = 4;
@@ -21,6 +21,7 @@ pub fn pack(weights: &[Unaligned], channels: usize, packed: &mut [f32]) {
     }
 }
 
+/// The window must be flat along `z`.
 pub fn convolve(
     cpu: &Cpu,
     window: &Window,
@@ -30,6 +31,7 @@ pub fn convolve(
     epilogue: &Epilogue<'_>,
     output: &mut [f32],
 ) {
+    assert_eq!(window.z, Axis::FLAT);
     assert_eq!(packed.len(), window.y.kernel * window.x.kernel * channels);
     let (row_len, image_len) = (window.x.output * channels, window.input_pixels() * channels);
     let (clamp, activation) = epilogue.split_activation();
@@ -80,7 +82,7 @@ struct Span {
 impl Row<'_> {
     #[inline(always)]
     fn compute<S: Simd>(&self, simd: S, output: &mut [f32]) {
-        let Window { y, x } = self.window;
+        let Window { y, x, .. } = self.window;
         let (y_taps, mut column) = (y.taps(self.y), 0);
         while column < x.output {
             let x_taps = x.taps(column);
@@ -126,7 +128,7 @@ impl Row<'_> {
     /// Visits each of the span's taps: where its first pixel starts, and where its weights do.
     #[inline(always)]
     fn for_each_tap(&self, span: &Span, mut visit: impl FnMut(usize, usize)) {
-        let Window { y, x } = self.window;
+        let Window { y, x, .. } = self.window;
         let (mut line, mut line_weights) = (span.source, span.weights);
         for _ in 0..span.taps[0] {
             let (mut source, mut weights) = (line, line_weights);

@@ -14,9 +14,10 @@ pub struct Axis {
     pub after: usize,
 }
 
-/// A two-dimensional window. A one-dimensional one has [`Axis::FLAT`] as its `y`.
+/// A three-dimensional window. In one of fewer dimensions, the first axes are [`Axis::FLAT`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
+    pub z: Axis,
     pub y: Axis,
     pub x: Axis,
 }
@@ -58,6 +59,21 @@ impl Axis {
 impl Window {
     /// Pixels in one input image.
     pub(crate) fn input_pixels(&self) -> usize {
-        self.y.input * self.x.input
+        self.z.input * self.y.input * self.x.input
+    }
+
+    /// The image, and the positions along `z` and `y`, of one of the output's lines along `x`.
+    #[inline]
+    pub(crate) fn place_of_line(&self, line: usize) -> [usize; 3] {
+        let planes = line / self.y.output;
+        [planes / self.z.output, planes % self.z.output, line % self.y.output]
+    }
+
+    /// The input's line, counted through all images, under the taps along `z` and `y` of the
+    /// output's line at a [place](Self::place_of_line).
+    #[inline]
+    pub(crate) fn source_line(&self, [image, plane, row]: [usize; 3], taps: [usize; 2]) -> usize {
+        let Self { z, y, .. } = self;
+        (image * z.input + z.source(plane, taps[0])) * y.input + y.source(row, taps[1])
     }
 }

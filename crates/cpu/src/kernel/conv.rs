@@ -1,4 +1,4 @@
-//! Convolutions of `f32` over one or two spatial axes.
+//! Convolutions of `f32` over one to three spatial axes.
 
 use bayplan_graph::{Graph, Invalid, ValueId, ops};
 use bayplan_kernels::conv::{Conv, Filters};
@@ -19,7 +19,7 @@ pub(super) fn select(
     let shape = graph
         .ty(operands[1])
         .fixed_shape()
-        .filter(|shape| shape.len() <= 4 && !shape.contains(&0))?;
+        .filter(|shape| shape.len() <= 5 && !shape.contains(&0))?;
     let kernel = shape[2..].to_vec();
     let (outputs, inputs, taps) = (shape[0] / op.groups, shape[1], kernel.iter().product());
     Some(Box::new(Convolution {
@@ -41,8 +41,9 @@ struct Convolution {
 }
 
 impl Convolution {
+    /// Whether the depthwise kernel applies. With three axes, each channel is a group of a product.
     fn is_depthwise(&self) -> bool {
-        (self.filters.inputs, self.filters.outputs) == (1, 1)
+        (self.filters.inputs, self.filters.outputs) == (1, 1) && self.kernel.len() < 3
     }
 
     fn form(&self) -> Packing {

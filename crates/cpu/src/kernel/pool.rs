@@ -1,4 +1,4 @@
-//! Pools over one or two spatial axes.
+//! Pools over one to three spatial axes.
 
 use bayplan_graph::Invalid;
 use bayplan_graph::ops::{self, Pool, Pooling};
@@ -10,15 +10,15 @@ use bayplan_tensor::{ElementType, TensorViewMut};
 use super::{Inputs, Kernel, Shapes};
 
 pub(super) fn select(pool: &Pool) -> Option<Box<dyn Kernel>> {
-    matches!(pool.kernel.len(), 1 | 2).then(|| Box::new(pool.clone()) as _)
+    matches!(pool.kernel.len(), 1..=3).then(|| Box::new(pool.clone()) as _)
 }
 
 pub(super) fn select_bytes(pool: &Pool, element: ElementType) -> Option<Box<dyn Kernel>> {
     let is_byte = matches!(element, ElementType::U8 | ElementType::I8);
-    (is_byte && matches!(pool.kernel.len(), 1 | 2)).then(|| Box::new(ByteMax(pool.clone())) as _)
+    (is_byte && matches!(pool.kernel.len(), 1..=3)).then(|| Box::new(ByteMax(pool.clone())) as _)
 }
 
-/// A window of one or two axes that slides over the first operand, with this run's sizes.
+/// A window of one to three axes that slides over the first operand, with this run's sizes.
 pub(super) fn geometry(window: &ops::Window, kernel: &[usize], shapes: Shapes<'_>) -> Window {
     let (input, output) = (shapes.operand(0), shapes.result());
     let axis = |axis: usize| Axis {
@@ -30,11 +30,8 @@ pub(super) fn geometry(window: &ops::Window, kernel: &[usize], shapes: Shapes<'_
         before: shapes.sizes.get(window.before[axis]) as usize,
         after: shapes.sizes.get(window.after[axis]) as usize,
     };
-    if kernel.len() == 1 {
-        Window { y: Axis::FLAT, x: axis(0) }
-    } else {
-        Window { y: axis(0), x: axis(1) }
-    }
+    let [z, y, x] = [3, 2, 1].map(|back| kernel.len().checked_sub(back).map_or(Axis::FLAT, axis));
+    Window { z, y, x }
 }
 
 impl Kernel for Pool {
