@@ -81,7 +81,7 @@ fn with_epilogue(
     make: impl Fn(Epilogue) -> Op,
 ) -> Option<ValueId> {
     let plain = case.builder.add(make(Epilogue::default()), &factors).ok()?;
-    let shape = case.dims(plain);
+    let (shape, element) = (case.dims(plain), case.builder.ty(plain).element);
     let epilogue = Epilogue {
         scale: case.pick(&[1.0, 0.5]),
         bias: case.rng.bool(),
@@ -96,12 +96,24 @@ fn with_epilogue(
         let shape = if case.rng.u8(..4) == 0 { broadcastable_to(case, &shape) } else { shape };
         operands.push(operand(case, &shape));
     }
+    for operand in &mut operands {
+        *operand = case.builder.cast(*operand, element).unwrap();
+    }
     Some(case.builder.add(make(epilogue), &operands).unwrap())
 }
 
 #[test]
 fn matrix_products() {
-    for_seeds(400, |case| {
+    check_matrix_products(400, ElementType::F32);
+}
+
+#[test]
+fn matrix_products_of_doubles() {
+    check_matrix_products(100, ElementType::F64);
+}
+
+fn check_matrix_products(count: u64, element: ElementType) {
+    for_seeds(count, |case| {
         let rows = case.pick(&[1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 150]);
         let depth = case.pick(&[0, 1, 3, 4, 9, 32, 385, 800]);
         let columns = case.pick(&[1, 3, 4, 8, 9, 16, 17, 24, 50]);
@@ -110,7 +122,9 @@ fn matrix_products() {
             .map(|matrix| [&broadcastable_to(case, batch), &matrix[..]].concat());
 
         let mut op = MatMul::default();
-        if case.rng.bool() {
+        if element == ElementType::F64 && case.rng.bool() {
+            op.lhs_axes = case.permutation(lhs.len());
+        } else if case.rng.bool() {
             op.lhs_axes = [case.permutation(lhs.len() - 1), vec![lhs.len() - 1]].concat();
         }
         if case.rng.bool() {
@@ -126,7 +140,8 @@ fn matrix_products() {
         let factors = [
             operand(case, &stored(lhs, &op.lhs_axes)),
             case.input_or_constant(&stored(rhs, &op.rhs_axes)),
-        ];
+        ]
+        .map(|factor| case.builder.cast(factor, element).unwrap());
         with_epilogue(case, factors, |epilogue| MatMul { epilogue, ..op.clone() }.into())
     });
 }

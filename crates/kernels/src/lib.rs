@@ -12,6 +12,7 @@ pub mod cast;
 pub mod conv;
 pub mod copy;
 pub mod depthwise;
+pub mod double_matmul;
 pub mod exact;
 mod functions;
 pub mod gather;

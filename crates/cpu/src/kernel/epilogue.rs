@@ -8,6 +8,18 @@ use bayplan_tensor::shape::broadcast_strides;
 use super::Inputs;
 use super::element_wise::vectorised;
 
+/// The product's name, and what is fused into it.
+pub(super) fn describe(op: &ops::Epilogue, product: &str) -> String {
+    let parts = [
+        Some(product),
+        (op.scale != 1.0).then_some("scale"),
+        op.bias.then_some("bias"),
+        op.residual.then_some("residual"),
+        op.then.map(<&str>::from),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" + ")
+}
+
 pub(super) struct Finish {
     op: ops::Epilogue,
     activation: Option<unary::Function>,
@@ -20,16 +32,8 @@ impl Finish {
         Some(Self { op, activation })
     }
 
-    /// The product's name, and what is fused into it.
     pub fn describe(&self, product: &str) -> String {
-        let parts = [
-            Some(product),
-            (self.op.scale != 1.0).then_some("scale"),
-            self.op.bias.then_some("bias"),
-            self.op.residual.then_some("residual"),
-            self.op.then.map(<&str>::from),
-        ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join(" + ")
+        describe(&self.op, product)
     }
 
     pub fn is_residual(&self, operand: usize) -> bool {

@@ -37,7 +37,7 @@ struct Product {
     finish: Finish,
 }
 
-fn extents<'a>(lhs: &[usize], result: &'a [usize]) -> MatMul<'a> {
+pub(super) fn extents<'a>(lhs: &[usize], result: &'a [usize]) -> MatMul<'a> {
     let (batch, matrix) = result.split_at(result.len() - 2);
     MatMul { batch, rows: matrix[0], depth: lhs[lhs.len() - 1], columns: matrix[1] }
 }

@@ -6,6 +6,7 @@ mod arg_extreme;
 mod cast;
 mod conv;
 mod copy;
+mod double_matmul;
 mod element_wise;
 mod epilogue;
 mod exact;
@@ -73,6 +74,7 @@ pub(crate) fn select(
             exact::select(*function, graph.ty(operands[0]).element)
         }
         Op::ArgExtreme(search) if is_f32(graph.ty(operands[0])) => Some(Box::new(*search) as _),
+        Op::MatMul(op) if result.element == ElementType::F64 => Some(double_matmul::select(op)),
         Op::IntegerMatMul(product) => Some(Box::new(*product) as _),
         Op::PackedMatMul(product) if is_f32(result) => Some(Box::new(*product) as _),
         Op::Pool(pool) if !is_f32(result) => pool::select_bytes(pool, result.element),

@@ -1,0 +1,64 @@
+//! Matrix products of `f64`. The epilogue is a pass of its own.
+
+use bayplan_graph::{Invalid, Op, ops};
+use bayplan_kernels::matmul::Strided;
+use bayplan_kernels::{Cpu, double_matmul};
+use bayplan_tensor::shape::Offsets;
+use bayplan_tensor::{TensorView, TensorViewMut};
+
+use super::matmul::extents;
+use super::{Inputs, Kernel, Shapes};
+
+pub(super) fn select(op: &ops::MatMul) -> Box<dyn Kernel> {
+    Box::new(Product(op.clone()))
+}
+
+struct Product(ops::MatMul);
+
+impl Product {
+    /// Does all but the activation.
+    fn sum(&self, inputs: &Inputs<'_>, sums: &mut [f64]) -> Result<(), Invalid> {
+        let (Self(op), views, shape) = (self, inputs.views, inputs.shapes.result());
+        let [(lhs_shape, lhs_strides), (_, rhs_strides)] =
+            [0, 1].map(|at| op.layout(at, views[at].shape(), &shape));
+        let lhs = Strided { data: views[0].as_slice()?, strides: &lhs_strides };
+        let rhs = Strided { data: views[1].as_slice()?, strides: &rhs_strides };
+        double_matmul::multiply(inputs.cpu, extents(&lhs_shape, &shape), [lhs, rhs], sums);
+
+        if op.epilogue.scale != 1.0 {
+            sums.iter_mut().for_each(|sum| *sum *= op.epilogue.scale);
+        }
+        for addend in &views[2..] {
+            let values: &[f64] = addend.as_slice()?;
+            let offsets = Offsets::broadcast(addend.shape(), &shape);
+            sums.iter_mut().zip(offsets).for_each(|(sum, at)| *sum += values[at]);
+        }
+        Ok(())
+    }
+}
+
+impl Kernel for Product {
+    fn describe(&self) -> String {
+        super::epilogue::describe(&self.0.epilogue, "matmul")
+    }
+
+    fn scratch_bytes(&self, _: &Cpu, shapes: Shapes<'_>) -> usize {
+        let len: usize = shapes.result().iter().product();
+        self.0.epilogue.then.map_or(0, |_| len * size_of::<f64>())
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        scratch: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let Some(activation) = self.0.epilogue.then else {
+            return self.sum(inputs, result.into_slice()?);
+        };
+        let sums = bytemuck::cast_slice_mut(&mut scratch[..result.view().as_bytes().len()]);
+        self.sum(inputs, sums)?;
+        let sums = TensorView::new(result.shape(), sums)?;
+        Op::Unary(activation).reference(&[sums], result, inputs.shapes.sizes)
+    }
+}
