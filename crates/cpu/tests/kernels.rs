@@ -10,7 +10,7 @@ use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::permute;
 use support::Case;
 
-const UNARY: [Unary; 15] = [
+const UNARY: [Unary; 24] = [
     Unary::Clip { low: -0.5, high: 0.25 },
     Unary::Gelu,
     Unary::GeluTanh,
@@ -26,6 +26,15 @@ const UNARY: [Unary; 15] = [
     Unary::Neg,
     Unary::Reciprocal,
     Unary::Sqrt,
+    Unary::Ceil,
+    Unary::Cos,
+    Unary::Expm1,
+    Unary::Floor,
+    Unary::Log,
+    Unary::Log1p,
+    Unary::Sign,
+    Unary::Sin,
+    Unary::Softplus,
 ];
 
 /// Checks one node for each seed. Some are skipped, where the drawn sizes make no valid node.
@@ -72,7 +81,7 @@ fn with_epilogue(
     make: impl Fn(Epilogue) -> Op,
 ) -> Option<ValueId> {
     let plain = case.builder.add(make(Epilogue::default()), &factors).ok()?;
-    let shape = case.dims(plain);
+    let (shape, element) = (case.dims(plain), case.builder.ty(plain).element);
     let epilogue = Epilogue {
         scale: case.pick(&[1.0, 0.5]),
         bias: case.rng.bool(),
@@ -87,12 +96,24 @@ fn with_epilogue(
         let shape = if case.rng.u8(..4) == 0 { broadcastable_to(case, &shape) } else { shape };
         operands.push(operand(case, &shape));
     }
+    for operand in &mut operands {
+        *operand = case.builder.cast(*operand, element).unwrap();
+    }
     Some(case.builder.add(make(epilogue), &operands).unwrap())
 }
 
 #[test]
 fn matrix_products() {
-    for_seeds(400, |case| {
+    check_matrix_products(400, ElementType::F32);
+}
+
+#[test]
+fn matrix_products_of_doubles() {
+    check_matrix_products(100, ElementType::F64);
+}
+
+fn check_matrix_products(count: u64, element: ElementType) {
+    for_seeds(count, |case| {
         let rows = case.pick(&[1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 150]);
         let depth = case.pick(&[0, 1, 3, 4, 9, 32, 385, 800]);
         let columns = case.pick(&[1, 3, 4, 8, 9, 16, 17, 24, 50]);
@@ -101,7 +122,9 @@ fn matrix_products() {
             .map(|matrix| [&broadcastable_to(case, batch), &matrix[..]].concat());
 
         let mut op = MatMul::default();
-        if case.rng.bool() {
+        if element == ElementType::F64 && case.rng.bool() {
+            op.lhs_axes = case.permutation(lhs.len());
+        } else if case.rng.bool() {
             op.lhs_axes = [case.permutation(lhs.len() - 1), vec![lhs.len() - 1]].concat();
         }
         if case.rng.bool() {
@@ -117,13 +140,19 @@ fn matrix_products() {
         let factors = [
             operand(case, &stored(lhs, &op.lhs_axes)),
             case.input_or_constant(&stored(rhs, &op.rhs_axes)),
-        ];
+        ]
+        .map(|factor| case.builder.cast(factor, element).unwrap());
         with_epilogue(case, factors, |epilogue| MatMul { epilogue, ..op.clone() }.into())
     });
 }
 
 fn convolution(case: &mut Case, groups: usize, inputs: usize, outputs: usize) -> Option<ValueId> {
     let axes = case.pick(&[1, 2, 2]);
+    convolution_over(case, axes, [groups, inputs, outputs])
+}
+
+fn convolution_over(case: &mut Case, axes: usize, channels: [usize; 3]) -> Option<ValueId> {
+    let [groups, inputs, outputs] = channels;
     let mut image = vec![case.pick(&[1, 2])];
     image.extend((0..axes).map(|_| case.pick(&[1, 4, 7, 13])));
     image.push(groups * inputs);
@@ -164,9 +193,17 @@ fn depthwise_convolutions() {
 }
 
 #[test]
+fn convolutions_over_three_axes() {
+    for_seeds(120, |case| {
+        let channels = case.pick(&[[1, 1, 2], [1, 3, 9], [1, 16, 2], [2, 2, 3], [5, 1, 1]]);
+        convolution_over(case, 3, channels)
+    });
+}
+
+#[test]
 fn pools() {
-    for_seeds(300, |case| {
-        let axes = case.pick(&[1, 2]);
+    for_seeds(450, |case| {
+        let axes = case.pick(&[1, 2, 3]);
         let mut image = vec![case.pick(&[1, 3])];
         image.extend((0..axes).map(|_| case.pick(&[1, 4, 7, 20])));
         image.push(case.pick(&[1, 5, 35]));
@@ -207,6 +244,7 @@ fn element_wise_functions() {
             Binary::Max,
             Binary::Min,
             Binary::Mul,
+            Binary::Pow,
             Binary::Sub,
         ]);
         match case.rng.u8(..4) {
@@ -281,5 +319,125 @@ fn strided_copies_of_every_width() {
         let x = case.builder.binary_scalar(Binary::Mul, x, 100.0).ok()?;
         let x = case.builder.cast(x, element).ok()?;
         case.builder.add(op, &[x]).ok()
+    });
+}
+
+/// Values from `-limit` to `limit` that are only known at run time. A `bool` is as often false as
+/// true.
+fn values(case: &mut Case, element: ElementType, shape: &[usize], limit: f64) -> ValueId {
+    let x = case.input(shape, 0);
+    let x = match element {
+        ElementType::Bool => case.builder.binary_scalar(Binary::Less, x, 0.0),
+        _ => case.builder.binary_scalar(Binary::Mul, x, limit),
+    };
+    case.builder.cast(x.unwrap(), element).unwrap()
+}
+
+#[test]
+fn gathers() {
+    for_seeds(400, |case| {
+        let (outer, len) = (case.pick(&[1, 2, 7]), case.pick(&[1, 2, 9, 40]));
+        let inner = case.pick(&[0, 1, 1, 2, 3, 4, 8, 13]);
+        let picks = case.pick(&[&[][..], &[0], &[1], &[5], &[3, 7], &[2500]]);
+        let element = case.pick(ElementType::ALL);
+        let data = values(case, element, &[outer, len, inner], 100.0);
+        let index_type = case.pick(&[ElementType::I32, ElementType::I64]);
+        // Rounding towards zero gives every index from `-len` to `len - 1`.
+        let indices = values(case, ElementType::F32, picks, len as f64 + 0.4);
+        let indices = case.builder.binary_scalar(Binary::Sub, indices, 0.5).ok()?;
+        let indices = case.builder.cast(indices, index_type).ok()?;
+        case.builder.add(Gather { axis: 1 }, &[data, indices]).ok()
+    });
+}
+
+/// Few distinct values, so that there are ties, with both zeros and sometimes infinities or NaN.
+fn coarse_floats(case: &mut Case, shape: &[usize]) -> ValueId {
+    let (x, steps) = (sometimes_nan(case, shape), case.pick(&[0.6, 2.0, 500.0]));
+    let x = case.builder.binary_scalar(Binary::Mul, x, steps).unwrap();
+    let x = case.builder.unary(Unary::Round, x).unwrap();
+    let last = case.pick(&[Unary::Neg, Unary::Neg, Unary::Reciprocal, Unary::Log]);
+    case.builder.unary(last, x).unwrap()
+}
+
+#[test]
+fn logic_comparisons_and_selection() {
+    use ElementType::{Bool, F32, I32, I64};
+    for_seeds(500, |case| {
+        let rank = case.rng.usize(..4);
+        let full = shape(case, rank);
+        let operand = |case: &mut Case, element, limit| {
+            let shape = broadcastable_to(case, &full);
+            match element {
+                F32 => coarse_floats(case, &shape),
+                _ => values(case, element, &shape, limit),
+            }
+        };
+        match case.rng.u8(..3) {
+            0 => {
+                let [a, b] = [0; 2].map(|_| operand(case, Bool, 1.0));
+                let function = case.pick(&[Binary::And, Binary::Equal, Binary::Or]);
+                let not_a = case.builder.unary(Unary::Not, a).ok()?;
+                case.builder.binary(function, not_a, b).ok()
+            }
+            1 => {
+                let element = case.pick(&[F32, F32, I32, I64]);
+                let [a, b] = [0; 2].map(|_| operand(case, element, 3.0));
+                let function = case.pick(&[Binary::Equal, Binary::Less, Binary::LessEqual]);
+                case.builder.binary(function, a, b).ok()
+            }
+            _ => {
+                let element = case.pick(ElementType::ALL);
+                let operands = [Bool, element, element].map(|ty| operand(case, ty, 100.0));
+                case.builder.add(Select, &operands).ok()
+            }
+        }
+    });
+}
+
+/// The last digits of a large value would pass within the tolerance, so its low byte is checked too.
+fn check_exactly(mut case: Case, result: ValueId) {
+    let bits = match case.builder.ty(result).element {
+        ElementType::F16 => case.builder.add(BitCast { to: ElementType::U16 }, &[result]).unwrap(),
+        ElementType::F32 => case.builder.add(BitCast { to: ElementType::U32 }, &[result]).unwrap(),
+        _ => result,
+    };
+    let low_byte = case.builder.cast(bits, ElementType::U8).unwrap();
+    case.check(&[result, low_byte], identity);
+}
+
+#[test]
+fn casts() {
+    use ElementType::{Bool, F16, F32, I8, I32, I64, U8};
+    let types = [Bool, F16, F32, I8, I32, I64, U8];
+    for (from, to) in types.into_iter().flat_map(|from| types.map(|to| (from, to))) {
+        // A float that does not fit in `i32` gives any value in that and in narrower types.
+        let is_wide = |ty| matches!(ty, Bool | F16 | F32 | I64);
+        let huge = if is_wide(from) && (from != F32 || is_wide(to)) { 1e20 } else { 2e9 };
+        for (len, limit) in [(1, 3.0), (37, 3.0), (70, 1e-4), (17_000, 7e4), (333, huge)] {
+            let mut case = Case::new(len as u64);
+            let x = values(&mut case, from, &[len], limit);
+            let result = case.builder.cast(x, to).unwrap();
+            check_exactly(case, result);
+        }
+    }
+}
+
+#[test]
+fn counting() {
+    for len in [0_usize, 1, 19, 40_000] {
+        let mut case = Case::new(0);
+        let result = case.builder.add(Iota { len: len.into() }, &[]).unwrap();
+        check_exactly(case, result);
+    }
+}
+
+#[test]
+fn positions_of_extremes() {
+    for_seeds(500, |case| {
+        let len = case.pick(&[1, 2, 15, 16, 17, 33, 70, 1030]);
+        let shape = [case.pick(&[0, 1, 3, 9]), len, case.pick(&[1, 1, 1, 3, 16, 37])];
+        let x = coarse_floats(case, &shape);
+        let (least, last) = (case.rng.bool(), case.rng.bool());
+        case.builder.add(ArgExtreme { axis: 1, least, last }, &[x]).ok()
     });
 }

@@ -6,13 +6,16 @@
 //!
 //! This crate is internal to bayplan, and its API may change in any release.
 
+pub mod arg_extreme;
 pub mod binary;
 pub mod cast;
 pub mod conv;
 pub mod copy;
 pub mod depthwise;
+pub mod double_matmul;
 pub mod exact;
 mod functions;
+pub mod gather;
 pub mod integer_matmul;
 mod isa;
 pub mod matmul;
@@ -22,6 +25,7 @@ pub mod product;
 pub mod reduce;
 pub mod rows;
 mod runs;
+pub mod select;
 mod threads;
 mod transpose;
 pub mod unary;

@@ -2,12 +2,15 @@
 //!
 //! A primitive or element type with no tuned kernel runs its reference, still in planned memory.
 
+mod arg_extreme;
 mod cast;
 mod conv;
 mod copy;
+mod double_matmul;
 mod element_wise;
 mod epilogue;
 mod exact;
+mod gather;
 mod matmul;
 mod pool;
 mod quantised;
@@ -15,6 +18,7 @@ mod reduce;
 mod rows;
 mod winograd;
 
+use bayplan_graph::ops::Unary;
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
 use bayplan_kernels::{Cpu, Operand};
@@ -62,11 +66,16 @@ pub(crate) fn select(
     let is_f32 = |ty: &TensorType| ty.element == ElementType::F32;
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
-        Op::Select(_) if is_f32(result) => Some(element_wise::select_where()),
+        Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),
+        Op::Select(select) => Some(Box::new(*select) as _),
+        Op::Iota(iota) => Some(Box::new(*iota) as _),
         Op::Cast(cast) => cast::select(graph.ty(operands[0]).element, cast.to),
-        Op::Binary(function) if !is_f32(graph.ty(operands[0])) => {
+        Op::Unary(Unary::Not) => Some(exact::map("not", |x: u8| u8::from(x == 0))),
+        Op::Binary(function) if !is_f32(result) => {
             exact::select(*function, graph.ty(operands[0]).element)
         }
+        Op::ArgExtreme(search) if is_f32(graph.ty(operands[0])) => Some(Box::new(*search) as _),
+        Op::MatMul(op) if result.element == ElementType::F64 => Some(double_matmul::select(op)),
         Op::IntegerMatMul(product) => Some(Box::new(*product) as _),
         Op::PackedMatMul(product) if is_f32(result) => Some(Box::new(*product) as _),
         Op::Pool(pool) if !is_f32(result) => pool::select_bytes(pool, result.element),
