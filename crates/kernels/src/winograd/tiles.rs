@@ -77,6 +77,7 @@ impl Finish<'_> {
                 Some(bias) => load(simd, bias, at),
                 None => zero,
             };
+            #[expect(clippy::needless_range_loop, reason = "it is the inner index")]
             for row in 0..SIDE.min(block.rows.len()) {
                 let values: [_; SIDE] = transforms::output(
                     #[inline(always)]
