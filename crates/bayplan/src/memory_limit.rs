@@ -4,10 +4,28 @@
 
 use bayplan_graph::backend::Backend;
 use bayplan_graph::size::SizeValues;
-use bayplan_graph::{Budget, Port, Signature};
+use bayplan_graph::{Budget, Graph, Port, Signature, passes};
 use bayplan_tensor::shape::byte_len;
 
 use crate::{Error, Result};
+
+const FOR_WEIGHTS: &str = " for its weights, and more for each run";
+
+/// Folding this much does no harm, and lets a later check give the whole need.
+const SMALL_BYTES: usize = 1 << 20;
+
+/// Fails if the weights that optimising would widen or dequantise pass the limit by themselves.
+pub(crate) fn check_before_folding(graph: &Graph, budget: &Budget) -> Result<()> {
+    if budget.byte_limit == usize::MAX {
+        return Ok(());
+    }
+    match passes::folded_bytes(&passes::leave_unoptimized(graph.clone())) {
+        bytes if bytes > budget.byte_limit.max(SMALL_BYTES) => {
+            Err(Error::over_limit(bytes, budget.byte_limit, FOR_WEIGHTS))
+        }
+        _ => Ok(()),
+    }
+}
 
 /// Fails if the weights alone pass the limit.
 pub(crate) fn check_before_setup(
@@ -20,8 +38,7 @@ pub(crate) fn check_before_setup(
     }
     let shapes: Option<Vec<_>> = signature.inputs.iter().map(|it| it.ty.fixed_shape()).collect();
     let Some(shapes) = shapes else {
-        let purpose = " for its weights, and more for each run";
-        return Err(Error::over_limit(budget.bytes_held, budget.byte_limit, purpose));
+        return Err(Error::over_limit(budget.bytes_held, budget.byte_limit, FOR_WEIGHTS));
     };
     let mut sizes = SizeValues::default();
     signature.evaluate(|input| &shapes[input], &mut sizes).map_err(Error::argument)?;

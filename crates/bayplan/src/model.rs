@@ -8,7 +8,7 @@ use bayplan_cpu::{CpuBackend, Isa};
 use bayplan_graph::backend::Backend;
 use bayplan_graph::{Graph, ReferenceBackend, Signature, passes, text};
 
-use crate::{Declaration, Error, Function, Options, Result, Target};
+use crate::{Declaration, Error, Function, Options, Result, Target, memory_limit};
 
 /// An ONNX model that has been read, but not compiled.
 pub struct Model {
@@ -91,7 +91,10 @@ impl Model {
     fn graph(&self, options: &Options) -> Result<Graph> {
         let graph = self.onnx.import().map_err(Error::compile)?;
         Ok(match options.target {
-            Target::Cpu => passes::optimize(graph),
+            Target::Cpu => {
+                memory_limit::check_before_folding(&graph, &options.budget())?;
+                passes::optimize(graph)
+            }
             Target::Reference => passes::leave_unoptimized(graph),
         })
     }

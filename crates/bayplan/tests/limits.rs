@@ -2,7 +2,7 @@
 
 mod support;
 
-use bayplan::{ErrorKind, Options, Target, Tensor};
+use bayplan::{ErrorKind, Model, Options, Target, Tensor};
 use support::*;
 
 fn refusal(model: &Onnx) -> String {
@@ -29,6 +29,19 @@ fn the_memory_limit_names_the_need_and_that_much_is_enough() {
         assert_eq!(error.kind(), ErrorKind::Resources);
         assert!(error.to_string().contains(&format!("({need} bytes)")), "{error}");
     }
+}
+
+#[test]
+fn weights_that_would_be_widened_past_the_limit_are_refused_before_that() {
+    const F16: i32 = 10;
+    let mut model = Onnx::new().input("x", F16, "n 1024").weight("w", &[1024, 512]);
+    let weight = &mut model.graph.initializer[0];
+    (weight.data_type, weight.dims[1]) = (F16, 1024);
+    let model = Model::from_bytes(model.node("y MatMul x w").output("y").to_bytes()).unwrap();
+    // `check` packs nothing, so only the estimate can refuse.
+    let error = model.check(&Options::new().memory_limit(3 << 20)).unwrap_err();
+    assert!(error.to_string().contains("at least 4.0 MiB"), "{error}");
+    model.compile(&Options::new().memory_limit(4 << 20)).unwrap();
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::rewrite::rewrite;
-use crate::{Graph, ValueId};
+use crate::{Graph, Op, TensorType, ValueId};
 
 /// A result may have this many elements more than twice its operands. Past that, as for a large mask made
 /// from one number, storing it would cost more than computing it.
@@ -21,12 +21,7 @@ pub fn fold_constants(graph: Graph) -> Graph {
     let mut results: HashMap<ValueId, (usize, usize)> = HashMap::new();
 
     rewrite(graph, |cx, node| {
-        let lengths = node.operands.iter().map(|&operand| cx.ty(operand).fixed_len());
-        let len = node.ty.fixed_len()?;
-        let bytes = len * node.ty.element.bits() / 8;
-        if len > 2 * lengths.sum::<Option<usize>>()? + MAX_GROWTH || bytes > bytes_left {
-            return None;
-        }
+        let bytes = bytes_if_stored(cx, node.operands, node.ty).filter(|&it| it <= bytes_left)?;
         // A node that fails is left to fail at run time, where the error gets its name.
         let constant = cx.evaluate(node.op, node.operands, node.ty).ok()??;
         bytes_left -= bytes;
@@ -44,4 +39,36 @@ pub fn fold_constants(graph: Graph) -> Graph {
         results.insert(value, (node.readers, bytes));
         Some(value)
     })
+}
+
+/// The bytes of a result, unless it is too large beside its operands to be worth storing.
+fn bytes_if_stored(graph: &Graph, operands: &[ValueId], ty: &TensorType) -> Option<usize> {
+    let lengths: Option<usize> = operands.iter().map(|&it| graph.ty(it).fixed_len()).sum();
+    let len = ty.fixed_len()?;
+    (len <= 2 * lengths? + MAX_GROWTH).then_some(len * ty.element.bits() / 8)
+}
+
+/// About how many bytes of weights folding would make and keep, found without making any.
+///
+/// It errs low: it leaves out transposes, which products absorb.
+pub fn folded_bytes(graph: &Graph) -> usize {
+    // For each value that is known at compile time, the bytes that are new.
+    let mut known: Vec<Option<usize>> = Vec::with_capacity(graph.nodes().len());
+    let mut kept = HashMap::new();
+    let mut in_bodies = 0;
+    for (value, node) in graph.nodes() {
+        let Some((op, operands)) = graph.producer(value) else {
+            known.push(graph.as_constant(value).map(|_| 0));
+            continue;
+        };
+        let folds = operands.iter().all(|it| known[it.0].is_some()) && op.is_foldable();
+        let bytes = bytes_if_stored(graph, operands, &node.ty).filter(|_| folds);
+        if bytes.is_none() {
+            kept.extend(operands.iter().filter_map(|it| Some((it, known[it.0]?))));
+        }
+        let is_view = matches!(op, Op::Reshape(_) | Op::Transpose(_));
+        known.push(if is_view { known[operands[0].0].filter(|_| folds) } else { bytes });
+        in_bodies += op.bodies().iter().map(|body| folded_bytes(&body.graph)).max().unwrap_or(0);
+    }
+    kept.values().sum::<usize>() + in_bodies
 }

@@ -14,7 +14,7 @@ mod weight_scales;
 
 pub use bodies::move_constants_into_bodies;
 pub use compound::recognise_compounds;
-pub use constants::fold_constants;
+pub use constants::{fold_constants, folded_bytes};
 pub use dead_code::remove_dead_code;
 pub use epilogues::{fuse_epilogues, fuse_product_operands};
 pub use half_floats::widen_half_floats;
