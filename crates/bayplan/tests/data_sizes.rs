@@ -1,4 +1,5 @@
-//! Outputs whose shapes depend on data, indices out of range, and random numbers, as callers see them.
+//! Outputs whose shapes depend on data, indices out of range, and random numbers, as callers see
+//! them.
 
 mod support;
 

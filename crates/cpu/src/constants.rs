@@ -61,8 +61,8 @@ pub(crate) struct Constants {
     /// By the addresses of their bytes, so that those that two kernels or two bodies want in the
     /// same form are stored once.
     entries: HashMap<(Range<usize>, Packing), (Constant, Range<usize>)>,
-    /// The first constant of each length and sample of bytes. Two branches that fold one weight each
-    /// make a copy, which this finds.
+    /// The first constant of each length and sample of bytes. Two branches that fold one weight
+    /// each make a copy, which this finds.
     lookalikes: HashMap<(usize, Vec<u8>), Constant>,
     total_bytes: usize,
 }

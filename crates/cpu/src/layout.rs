@@ -132,7 +132,8 @@ pub(crate) struct LayoutCache {
 }
 
 impl LayoutCache {
-    /// As [`Layout::reach`]. Stage 0 selects the layout, which keeps the later stages of its last run.
+    /// As [`Layout::reach`]. Stage 0 selects the layout, which keeps the later stages of its last
+    /// run.
     pub fn reach(
         &mut self,
         stage: usize,
@@ -143,7 +144,8 @@ impl LayoutCache {
         if stage == 0 {
             match self.layouts.iter().rposition(|known| known.is_done(0, sizes)) {
                 Some(index) => self.layouts[index..].rotate_left(1),
-                // The oldest one's lists are reused, so a stream of new shapes stops allocating too.
+                // The oldest one's lists are reused, so a stream of new shapes stops allocating
+                // too.
                 None if self.layouts.len() == CACHED_LAYOUTS => self.layouts.rotate_left(1),
                 None => self.layouts.push(Layout::default()),
             }

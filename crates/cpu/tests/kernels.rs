@@ -394,7 +394,8 @@ fn logic_comparisons_and_selection() {
     });
 }
 
-/// The last digits of a large value would pass within the tolerance, so its low byte is checked too.
+/// The last digits of a large value would pass within the tolerance, so its low byte is checked
+/// too.
 fn check_exactly(mut case: Case, result: ValueId) {
     let bits = match case.builder.ty(result).element {
         ElementType::F16 => case.builder.add(BitCast { to: ElementType::U16 }, &[result]).unwrap(),

@@ -63,8 +63,8 @@ impl Builder {
 
     /// A loop of at most `count` iterations, which begins if `condition` holds.
     ///
-    /// `build` returns whether to go on, the next values of `carried`, and values to stack. It may be
-    /// called several times, and must [`capture`](Self::capture) what it reads from outside. The
+    /// `build` returns whether to go on, the next values of `carried`, and values to stack. It may
+    /// be called several times, and must [`capture`](Self::capture) what it reads from outside. The
     /// results are the last values of `carried`, and the stacks.
     pub fn repeat(
         &mut self,

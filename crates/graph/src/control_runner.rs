@@ -1,7 +1,7 @@
 //! Runs branches and loops, the same way for every back end.
 //!
-//! A body is compiled and run as a whole graph is, with a plan of its own. Its values and outputs go
-//! to a [`Room`](crate::Room) that is kept between runs, so a warm run allocates nothing.
+//! A body is compiled and run as a whole graph is, with a plan of its own. Its values and outputs
+//! go to a [`Room`](crate::Room) that is kept between runs, so a warm run allocates nothing.
 
 use std::mem::take;
 use std::sync::Arc;

@@ -4,7 +4,8 @@ use crate::ops::Typing;
 use crate::size::Sizes;
 use crate::{Definition, Graph, Invalid, Node, Op, ValueId, ensure, invalid};
 
-/// Lists every node that reads a later value or size, or does not have the type that its definition implies.
+/// Lists every node that reads a later value or size, or does not have the type that its definition
+/// implies.
 pub fn verify(graph: &Graph) -> Result<(), Vec<Invalid>> {
     let mut sizes = graph.sizes.clone();
     let (mut faults, mut stage, mut control) = (Vec::new(), 0, None);

@@ -14,7 +14,8 @@ use crate::threads::Block;
 const BLOCK: [usize; 2] = [128, COLUMNS];
 const COLUMNS: usize = 64;
 
-/// The pairs of depth that are widened at once. That much of a task's columns fills the first cache.
+/// The pairs of depth that are widened at once. That much of a task's columns fills the first
+/// cache.
 const PAIRS: usize = 96;
 
 const TILE_ROWS: usize = 4;

@@ -2,7 +2,8 @@
 //!
 //! A node has one value, and these have many results, of shapes that may show only as they run. So
 //! a [`Control`] node's value is the list of its results' lengths, and each [`ResultOf`] node
-//! fetches one result, before the next `Control` node runs. Back ends run both through a [`ControlRunner`](crate::ControlRunner).
+//! fetches one result, before the next `Control` node runs. Back ends run both through a
+//! [`ControlRunner`](crate::ControlRunner).
 
 use std::sync::Arc;
 

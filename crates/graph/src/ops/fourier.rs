@@ -1,4 +1,5 @@
-//! Fourier: a fast Fourier transform of `f32` or `f64`, for lengths that have only small prime factors.
+//! Fourier: a fast Fourier transform of `f32` or `f64`, for lengths that have only small prime
+//! factors.
 
 use std::ops::{Add, Mul, Sub};
 

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use super::rewrite::rewrite;
 use crate::{Graph, Op, TensorType, ValueId};
 
-/// A result may have this many elements more than twice its operands. Past that, as for a large mask made
-/// from one number, storing it would cost more than computing it.
+/// A result may have this many elements more than twice its operands. Past that, as for a large
+/// mask made from one number, storing it would cost more than computing it.
 const MAX_GROWTH: usize = 1 << 18;
 
 /// All results together may take this many times the model's own constants, and some bytes more.

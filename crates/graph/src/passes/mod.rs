@@ -41,7 +41,8 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("move_constants_into_bodies", move_constants_into_bodies),
 ];
 
-/// Runs every pass, and then on each body. Builds with debug assertions verify the graph after each.
+/// Runs every pass, and then on each body. Builds with debug assertions verify the graph after
+/// each.
 pub fn optimize(graph: Graph) -> Graph {
     let graph = PIPELINE.iter().fold(graph, |graph, (name, pass)| {
         let graph = pass(graph);

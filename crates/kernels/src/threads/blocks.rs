@@ -39,8 +39,8 @@ struct Shared<T>(*mut T);
 unsafe impl<T: Send> Sync for Shared<T> {}
 
 impl Threads {
-    /// Cuts matrices of `[rows, columns]` into blocks of at most `[height, width]`, and calls `task`
-    /// on each.
+    /// Cuts matrices of `[rows, columns]` into blocks of at most `[height, width]`, and calls
+    /// `task` on each.
     pub(crate) fn for_each_block<T: Send>(
         &self,
         output: &mut [T],

@@ -57,7 +57,8 @@ impl Filters {
         self.points() * self.inputs * self.outputs
     }
 
-    /// Turns weights that are stored as `[outputs, inputs, 3, 3]` into a packed matrix for each point.
+    /// Turns weights that are stored as `[outputs, inputs, 3, 3]` into a packed matrix for each
+    /// point.
     pub fn pack(&self, cpu: &Cpu, weights: &[Unaligned], packed: &mut [f32]) {
         let (points, panel_len) = (self.points(), self.inputs * 2 * cpu.isa.lanes());
         let extent = [points, self.inputs * self.outputs];

@@ -169,7 +169,8 @@ impl Blocks<'_> {
         self.b.reshape(planes, vec![self.count, (bytes * per_byte).into()])
     }
 
-    /// Numbers whose low bits are in the first planes and whose high bits in any second, less `zero`.
+    /// Numbers whose low bits are in the first planes and whose high bits in any second, less
+    /// `zero`.
     fn codes(&mut self, planes: &[Planes], zero: f64) -> Lowered {
         let mut floats =
             |planes| self.fields(planes).and_then(|x| self.b.cast(x, ElementType::F32));
