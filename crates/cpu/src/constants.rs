@@ -29,7 +29,7 @@ impl Packing {
             Self::Matrix { depth, columns, .. } => {
                 matmul::packed_len(isa, depth, columns) * size_of::<f32>()
             }
-            Self::Winograd(filters) => filters.packed_len() * size_of::<f32>(),
+            Self::Winograd(filters) => filters.packed_len(isa) * size_of::<f32>(),
             Self::Filters(filters) => filters.packed_len(isa) * size_of::<f32>(),
         }
     }

@@ -33,7 +33,7 @@ mod vector;
 mod window;
 pub mod winograd;
 
-pub use isa::Isa;
+pub use isa::{Isa, UnavailableIsa};
 pub use threads::Threads;
 pub use window::{Axis, Window};
 

@@ -3,14 +3,17 @@
 use fearless_simd::prelude::*;
 
 use super::{GAP, transforms};
-use crate::Cpu;
 use crate::isa::vectorize;
-use crate::product::Unaligned;
+use crate::product::{self, Unaligned};
 use crate::threads::Block;
 use crate::vector::{Floats, Native, lanes, load};
+use crate::{Cpu, Isa};
 
-/// Channels come in multiples of this, which fill the panels of every instruction set.
+/// Channels come in multiples of this, which fill the vectors of every instruction set.
 const CHANNEL_STEP: usize = 16;
+
+/// The width of the widest panel.
+const MAX_PANEL: usize = 2 * CHANNEL_STEP;
 
 // Costs, in the time of one multiplication.
 
@@ -53,15 +56,15 @@ impl Filters {
     }
 
     /// The length of what [`pack`](Self::pack) writes.
-    pub fn packed_len(&self) -> usize {
-        self.points() * self.inputs * self.outputs
+    pub fn packed_len(&self, isa: Isa) -> usize {
+        self.points() * self.point_len(isa)
     }
 
     /// Turns weights that are stored as `[outputs, inputs, 3, 3]` into a packed matrix for each
     /// point.
     pub fn pack(&self, cpu: &Cpu, weights: &[Unaligned], packed: &mut [f32]) {
         let (points, panel_len) = (self.points(), self.inputs * 2 * cpu.isa.lanes());
-        let extent = [points, self.inputs * self.outputs];
+        let extent = [points, self.point_len(cpu.isa)];
         cpu.threads.for_each_block(packed, extent, [points, panel_len], |mut panel| {
             let weights = &weights[panel.columns.start * 9..];
             vectorize!(cpu.isa, |simd| self.pack_panel(simd, weights, &mut panel));
@@ -70,6 +73,11 @@ impl Filters {
 
     pub(super) fn points(&self) -> usize {
         (self.tile + 2).pow(2)
+    }
+
+    /// The length of one point's packed matrix, whose last panel may be half empty.
+    pub(super) fn point_len(&self, isa: Isa) -> usize {
+        product::packed_len(isa, self.inputs, self.outputs)
     }
 
     /// How far apart two tiles' transformed inputs are.
@@ -81,9 +89,10 @@ impl Filters {
     #[inline(always)]
     fn pack_panel<S: Simd>(&self, simd: S, weights: &[Unaligned], panel: &mut Block<'_, f32>) {
         let (matrix, side, width) = (transforms::filter(self.tile), self.tile + 2, 2 * lanes(simd));
+        let outputs = width.min(self.outputs - panel.columns.start / self.inputs);
         for input in 0..self.inputs {
-            let mut taps = [[0.0; CHANNEL_STEP]; 9];
-            for output in 0..width {
+            let mut taps = [[0.0; MAX_PANEL]; 9];
+            for output in 0..outputs {
                 let own = &weights[(output * self.inputs + input) * 9..][..9];
                 taps.iter_mut()
                     .zip(own)

@@ -73,7 +73,8 @@ impl Conv {
                 zeros.fill(0.0);
 
                 self.transform_band(cpu, &band, input, zeros, points);
-                let factors = Factors { filters: self.filters, points, packed };
+                let point_len = self.filters.point_len(cpu.isa);
+                let factors = Factors { filters: self.filters, points, packed, point_len };
                 product::multiply(
                     cpu,
                     &self.products(tiles),
@@ -205,6 +206,7 @@ struct Factors<'a> {
     filters: Filters,
     points: &'a [f32],
     packed: &'a [f32],
+    point_len: usize,
 }
 
 impl Operands for Factors<'_> {
@@ -220,6 +222,6 @@ impl Operands for Factors<'_> {
     }
 
     fn rhs(&self, point: usize) -> Rhs<'_> {
-        Rhs::Packed(&self.packed[point * self.filters.inputs * self.filters.outputs..])
+        Rhs::Packed(&self.packed[point * self.point_len..])
     }
 }
