@@ -7,7 +7,7 @@ use std::ops::Range;
 use bayplan_graph::Constant;
 use bayplan_kernels::conv::Filters;
 use bayplan_kernels::matmul::{self, Strided};
-use bayplan_kernels::{Cpu, Isa, depthwise, winograd};
+use bayplan_kernels::{Cpu, Isa, depthwise, integer_matmul, winograd};
 use bayplan_memory::{ALIGNMENT, Block, OutOfMemory};
 
 const SAMPLE_BYTES: usize = 64;
@@ -20,6 +20,7 @@ pub(crate) enum Packing {
     Filters(Filters),
     Winograd(winograd::Filters),
     Depthwise { channels: usize },
+    Integers(integer_matmul::Weights),
 }
 
 impl Packing {
@@ -31,6 +32,7 @@ impl Packing {
             }
             Self::Winograd(filters) => filters.packed_len(isa) * size_of::<f32>(),
             Self::Filters(filters) => filters.packed_len(isa) * size_of::<f32>(),
+            Self::Integers(weights) => weights.packed_len(isa) * size_of::<i32>(),
         }
     }
 
@@ -49,6 +51,7 @@ impl Packing {
             }
             Self::Winograd(filters) => filters.pack(cpu, data, bytemuck::cast_slice_mut(packed)),
             Self::Filters(filters) => filters.pack(cpu, data, bytemuck::cast_slice_mut(packed)),
+            Self::Integers(weights) => weights.pack(cpu, stored, bytemuck::cast_slice_mut(packed)),
             Self::Depthwise { channels } => {
                 depthwise::pack(data, channels, bytemuck::cast_slice_mut(packed))
             }

@@ -22,6 +22,8 @@ pub mod matmul;
 pub mod packed_matmul;
 pub mod pool;
 pub mod product;
+mod quantised_tile;
+pub mod quantize;
 pub mod reduce;
 pub mod rows;
 mod runs;

@@ -76,7 +76,10 @@ pub(crate) fn select(
         }
         Op::ArgExtreme(search) if is_f32(graph.ty(operands[0])) => Some(Box::new(*search) as _),
         Op::MatMul(op) if result.element == ElementType::F64 => Some(double_matmul::select(op)),
-        Op::IntegerMatMul(product) => Some(Box::new(*product) as _),
+        Op::IntegerMatMul(_) => quantised::select_product(graph, None, operands),
+        Op::ScaledMatMul(product) => quantised::select_product(graph, Some(product), operands),
+        Op::Extremes(extremes) => Some(Box::new(*extremes) as _),
+        Op::Quantize(quantize) => Some(Box::new(*quantize) as _),
         Op::PackedMatMul(product) if is_f32(result) => Some(Box::new(*product) as _),
         Op::Pool(pool) if !is_f32(result) => pool::select_bytes(pool, result.element),
         _ if !is_f32(result) || !operands.iter().all(|&operand| is_f32(graph.ty(operand))) => None,

@@ -1,41 +1,126 @@
-//! Matrix products that read quantised weights as they are stored.
+//! Quantising, and the matrix products of quantised models.
 
-use bayplan_graph::{Invalid, ops};
-use bayplan_kernels::integer_matmul::{Factor, IntegerMatMul};
-use bayplan_kernels::packed_matmul::{PackedWeights, ZeroPoints};
+use bayplan_graph::{Graph, Invalid, ValueId, ops};
+use bayplan_kernels::integer_matmul::{Dequantise, Factor, IntegerMatMul, Weights};
+use bayplan_kernels::packed_matmul::{Format, PackedWeights, ZeroPoints};
+use bayplan_kernels::{Cpu, quantize};
 use bayplan_tensor::shape::broadcast_strides;
 use bayplan_tensor::{ElementType, TensorViewMut};
 
-use super::{Inputs, Kernel};
+use super::epilogue::Finish;
+use super::{Inputs, Kernel, Shapes};
+use crate::constants::Packing;
 
-impl Kernel for ops::IntegerMatMul {
+/// A product of 8-bit integers, whose sums become floats if it is `scaled`.
+pub(super) fn select_product(
+    graph: &Graph,
+    scaled: Option<&ops::ScaledMatMul>,
+    operands: &[ValueId],
+) -> Option<Box<dyn Kernel>> {
+    let is_signed = [0, 1].map(|side| graph.ty(operands[side]).element == ElementType::I8);
+    // A constant is packed ahead if it is one matrix, which the whole batch shares.
+    let packed = graph.as_constant(operands[1]).and_then(|weights| {
+        let (batch, &[depth, columns]) = weights.shape().split_last_chunk()?;
+        is_single(batch).then_some(Weights { depth, columns, is_signed: is_signed[1] })
+    });
+    let (zeros, finish) = match scaled {
+        Some(op) => (op.zeros_position(), Some(Finish::new(op.epilogue)?)),
+        None => (2, None),
+    };
+    Some(Box::new(IntegerProduct { is_signed, packed, zeros, finish }))
+}
+
+fn is_single(batch: &[usize]) -> bool {
+    batch.iter().all(|&len| len == 1)
+}
+
+struct IntegerProduct {
+    is_signed: [bool; 2],
+    packed: Option<Weights>,
+    /// The position of the first zero point.
+    zeros: usize,
+    finish: Option<Finish>,
+}
+
+impl IntegerProduct {
+    fn extents<'a>(&self, shapes: Shapes<'_>, result: &'a [usize]) -> IntegerMatMul<'a> {
+        let ((batch, matrix), lhs) = (result.split_at(result.len() - 2), shapes.operand(0));
+        let is_packed = self.packed.is_some();
+        let rhs = shapes.operand(1);
+        IntegerMatMul {
+            batch,
+            rows: matrix[0],
+            weights: Weights {
+                depth: lhs[lhs.len() - 1],
+                columns: matrix[1],
+                is_signed: self.is_signed[1],
+            },
+            is_shared: is_packed || is_single(&rhs[..rhs.len() - 2]),
+            is_packed,
+            is_lhs_signed: self.is_signed[0],
+        }
+    }
+}
+
+impl Kernel for IntegerProduct {
     fn describe(&self) -> String {
-        "integer matmul".to_owned()
+        match &self.finish {
+            Some(finish) => finish.describe("integer matmul + dequantise"),
+            None => "integer matmul".to_owned(),
+        }
+    }
+
+    fn packing(&self, operand: usize) -> Packing {
+        self.packed.filter(|_| operand == 1).map_or(Packing::Plain, Packing::Integers)
+    }
+
+    fn can_overwrite(&self, operand: usize) -> bool {
+        self.finish.as_ref().is_some_and(|finish| finish.is_residual(operand))
+    }
+
+    fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
+        self.extents(shapes, &shapes.result()).scratch_bytes(cpu)
     }
 
     fn run(
         &self,
         inputs: &Inputs<'_>,
-        _: &mut [u8],
-        result: TensorViewMut<'_>,
+        scratch: &mut [u8],
+        mut result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
         let (views, shape) = (inputs.views, inputs.shapes.result());
-        let layouts =
-            [0, 1].map(|side| ops::MatMul::default().layout(side, views[side].shape(), &shape));
-        let zero_strides = [2, 3].map(|zero| broadcast_strides(views[zero].shape(), &shape));
-        let [lhs, rhs] = [0, 1].map(|side| Factor {
-            codes: views[side].as_bytes(),
-            strides: &layouts[side].1,
-            zeros: views[side + 2].as_bytes(),
-            zero_strides: &zero_strides[side],
-            is_signed: views[side].element_type() == ElementType::I8,
+        let extents = self.extents(inputs.shapes, &shape);
+        let strides = [0, 1].map(|side| {
+            let stored = if side == 1 && extents.is_packed { &[1, 1] } else { views[side].shape() };
+            ops::MatMul::default().layout(side, stored, &shape).1
         });
-        let ((batch, matrix), depth) =
-            (shape.split_at(shape.len() - 2), layouts[0].0[shape.len() - 1]);
-        let extents = IntegerMatMul { batch, rows: matrix[0], depth, columns: matrix[1] };
-        extents.run(inputs.cpu, lhs, rhs, result.into_slice()?);
+        let zeros = [views[self.zeros], views[self.zeros + 1]];
+        let zero_strides = zeros.map(|zeros| broadcast_strides(zeros.shape(), &shape));
+        let factors = [0, 1].map(|side| Factor {
+            codes: views[side].as_bytes(),
+            strides: &strides[side],
+            zeros: zeros[side].as_bytes(),
+            zero_strides: &zero_strides[side],
+        });
+        let output = result.as_mut_bytes();
+        let dequantise = match &self.finish {
+            Some(finish) => Some(Dequantise {
+                units: inputs.floats(self.zeros + 2)?,
+                epilogue: finish.prepare(inputs, bytemuck::cast_slice_mut(output))?,
+            }),
+            None => None,
+        };
+        extents.run(inputs.cpu, factors, dequantise, scratch, bytemuck::cast_slice_mut(output));
         Ok(())
     }
+}
+
+/// The weights' format, and how many rows meet them.
+fn packed_extents(op: &ops::PackedMatMul, shapes: Shapes<'_>) -> (Format, usize) {
+    let (lhs, columns) = (shapes.operand(0), shapes.operand(1)[0]);
+    let (rows, depth) = (&lhs[..lhs.len() - 1], lhs[lhs.len() - 1]);
+    let rows = rows.iter().fold(1_usize, |count, &len| count.saturating_mul(len));
+    (Format { bits: op.bits, block_size: op.block_size, depth, columns }, rows)
 }
 
 impl Kernel for ops::PackedMatMul {
@@ -43,19 +128,20 @@ impl Kernel for ops::PackedMatMul {
         format!("{}-bit matmul", self.bits)
     }
 
+    fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
+        let (format, rows) = packed_extents(self, shapes);
+        format.scratch_bytes(cpu, rows)
+    }
+
     fn run(
         &self,
         inputs: &Inputs<'_>,
-        _: &mut [u8],
+        scratch: &mut [u8],
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
-        let (rows, codes) = (inputs.views[0].shape(), inputs.views[1]);
         let weights = PackedWeights {
-            bits: self.bits,
-            block_size: self.block_size,
-            depth: rows[rows.len() - 1],
-            columns: codes.shape()[0],
-            codes: codes.as_bytes(),
+            format: packed_extents(self, inputs.shapes).0,
+            codes: inputs.views[1].as_bytes(),
             scales: inputs.floats(2)?,
             zeros: match inputs.views.get(3) {
                 Some(zeros) if zeros.element_type() == ElementType::U8 => {
@@ -65,7 +151,41 @@ impl Kernel for ops::PackedMatMul {
                 None => ZeroPoints::Middle,
             },
         };
-        weights.multiply(inputs.cpu, inputs.floats(0)?, result.into_slice()?);
+        weights.multiply(inputs.cpu, inputs.floats(0)?, scratch, result.into_slice()?);
+        Ok(())
+    }
+}
+
+impl Kernel for ops::Extremes {
+    fn describe(&self) -> String {
+        "extremes".to_owned()
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        _: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        result.into_slice()?.copy_from_slice(&quantize::extremes(inputs.cpu, inputs.floats(0)?));
+        Ok(())
+    }
+}
+
+impl Kernel for ops::Quantize {
+    fn describe(&self) -> String {
+        "quantise".to_owned()
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        _: &mut [u8],
+        mut result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let (scale, zero) = (inputs.floats(1)?[0], inputs.floats(2)?[0]);
+        let grid = quantize::Grid { scale, zero, is_signed: self.signed };
+        grid.quantize(inputs.cpu, inputs.floats(0)?, result.as_mut_bytes());
         Ok(())
     }
 }

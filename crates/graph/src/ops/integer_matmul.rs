@@ -22,6 +22,30 @@ impl IntegerMatMul {
         ensure!(zero.element == codes.element, "the zero point {zero} does not fit {codes}");
         Ok(())
     }
+
+    /// The sums in row-major order, for a result of this shape.
+    pub(super) fn sums<'a>(
+        inputs: &'a [TensorView<'a>],
+        result: &[usize],
+    ) -> impl Iterator<Item = i32> + use<'a> {
+        let rank = result.len();
+        let (depth, columns) = (inputs[0].shape()[inputs[0].shape().len() - 1], result[rank - 1]);
+        // For each sum, where a factor's row or column starts, and where its zero point is.
+        let lines = |side: usize| {
+            let (_, mut strides) = MatMul::default().layout(side, inputs[side].shape(), result);
+            strides[rank - 1 - side] = 0;
+            let zeros = Offsets::broadcast(inputs[side + 2].shape(), result);
+            Offsets::new(result, &strides, 0).zip(zeros)
+        };
+        let term = move |side: usize, at, zero| {
+            inputs[side].get(at).to_int() - inputs[side + 2].get(zero).to_int()
+        };
+        lines(0).zip(lines(1)).map(move |((row, row_zero), (column, column_zero))| {
+            let product =
+                |k| term(0, row + k, row_zero) * term(1, column + k * columns, column_zero);
+            (0..depth).map(product).sum::<i128>() as i32
+        })
+    }
 }
 
 impl Operator for IntegerMatMul {
@@ -44,24 +68,7 @@ impl Operator for IntegerMatMul {
         mut output: TensorViewMut<'_>,
         _: &SizeValues,
     ) -> Result<(), Invalid> {
-        let (result, rank) = (output.shape(), output.shape().len());
-        let (depth, columns) = (inputs[0].shape()[inputs[0].shape().len() - 1], result[rank - 1]);
-        // For each sum, where a factor's row or column starts, and where its zero point is.
-        let lines = |side: usize| {
-            let (_, mut strides) = MatMul::default().layout(side, inputs[side].shape(), result);
-            strides[rank - 1 - side] = 0;
-            let zeros = Offsets::broadcast(inputs[side + 2].shape(), result);
-            Offsets::new(result, &strides, 0).zip(zeros)
-        };
-        let term = |side: usize, at, zero| {
-            inputs[side].get(at).to_int() - inputs[side + 2].get(zero).to_int()
-        };
-        let sums = lines(0).zip(lines(1)).map(|((row, row_zero), (column, column_zero))| {
-            let product =
-                |k| term(0, row + k, row_zero) * term(1, column + k * columns, column_zero);
-            Scalar::Int((0..depth).map(product).sum())
-        });
-        output.fill(sums);
+        output.fill(Self::sums(inputs, output.shape()).map(|sum| Scalar::Int(sum.into())));
         Ok(())
     }
 }

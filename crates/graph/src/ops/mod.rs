@@ -22,12 +22,14 @@ mod normalize;
 mod packed_matmul;
 mod pad;
 mod pool;
+mod quantize;
 mod random;
 mod ravel;
 mod read_sizes;
 mod reduce;
 mod roi_align;
 mod sample;
+mod scaled_matmul;
 mod scatter;
 mod select;
 mod softmax;
@@ -59,6 +61,7 @@ pub use normalize::Normalize;
 pub use packed_matmul::PackedMatMul;
 pub use pad::{Pad, PadMode};
 pub use pool::{ArgPool, Pool, Pooling};
+pub use quantize::{Extremes, Quantize};
 pub use random::Random;
 pub(crate) use random::mix;
 pub use ravel::{Ravel, RavelAlong};
@@ -66,6 +69,7 @@ pub use read_sizes::ReadSizes;
 pub use reduce::{Reduce, Reduction};
 pub use roi_align::RoiAlign;
 pub use sample::{Border, Interpolation, Sample};
+pub use scaled_matmul::ScaledMatMul;
 pub use scatter::{Scatter, Update};
 pub use select::Select;
 pub use softmax::Softmax;
@@ -165,6 +169,7 @@ primitives! {
         CumSum: "cum_sum",
         Eliminate: "eliminate",
         Expand: "expand",
+        Extremes: "extremes",
         Fourier: "fourier",
         Gather: "gather",
         IntegerMatMul: "integer_matmul",
@@ -175,6 +180,7 @@ primitives! {
         PackedMatMul: "packed_matmul",
         Pad: "pad",
         Pool: "pool",
+        Quantize: "quantize",
         Random: "random",
         Ravel: "ravel",
         RavelAlong: "ravel_along",
@@ -184,6 +190,7 @@ primitives! {
         ResultOf: "result_of",
         RoiAlign: "roi_align",
         Sample: "sample",
+        ScaledMatMul: "scaled_matmul",
         Scatter: "scatter",
         Search: "search",
         Select: "select",
@@ -204,9 +211,9 @@ impl Op {
     /// What a product does to its sums before it stores them.
     pub fn epilogue(&self) -> Option<&Epilogue> {
         match self {
-            Self::MatMul(MatMul { epilogue, .. }) | Self::Conv(Conv { epilogue, .. }) => {
-                Some(epilogue)
-            }
+            Self::MatMul(MatMul { epilogue, .. })
+            | Self::Conv(Conv { epilogue, .. })
+            | Self::ScaledMatMul(ScaledMatMul { epilogue }) => Some(epilogue),
             _ => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::patterns::both_orders;
 use super::rewrite::{Rewriter, rewrite};
-use crate::ops::{Binary, Conv, Epilogue, MatMul};
+use crate::ops::{Binary, Conv, Epilogue, MatMul, ScaledMatMul};
 use crate::{Graph, Op, ValueId};
 
 /// Gives each product the scale, bias, residual and activation that follow it.
@@ -69,7 +69,7 @@ fn add(cx: &mut Rewriter, x: ValueId, addend: ValueId) -> Option<ValueId> {
             }
             _ if !epilogue.residual => {
                 epilogue.residual = true;
-                operands.push(addend);
+                operands.insert(epilogue.residual_position()?, addend);
             }
             _ => return None,
         }
@@ -97,7 +97,10 @@ fn extend(
     change: impl FnOnce(&mut Rewriter, &mut Epilogue, &mut Vec<ValueId>) -> Option<()>,
 ) -> Option<ValueId> {
     let (mut op, mut operands) = cx.sole_producer(x)?;
-    let (Op::MatMul(MatMul { epilogue, .. }) | Op::Conv(Conv { epilogue, .. })) = &mut op else {
+    let (Op::MatMul(MatMul { epilogue, .. })
+    | Op::Conv(Conv { epilogue, .. })
+    | Op::ScaledMatMul(ScaledMatMul { epilogue })) = &mut op
+    else {
         return None;
     };
     epilogue.then.is_none().then(|| change(cx, epilogue, &mut operands))??;

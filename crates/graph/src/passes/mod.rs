@@ -7,6 +7,7 @@ mod dead_code;
 mod epilogues;
 mod half_floats;
 mod patterns;
+mod quantisation;
 mod rewrite;
 mod simplify;
 mod transposes;
@@ -18,6 +19,7 @@ pub use constants::{fold_constants, folded_bytes};
 pub use dead_code::remove_dead_code;
 pub use epilogues::{fuse_epilogues, fuse_product_operands};
 pub use half_floats::widen_half_floats;
+pub use quantisation::fuse_quantisation;
 pub use simplify::simplify;
 pub use transposes::{relax_transposes, sink_transposes};
 pub use weight_scales::fold_weight_scales;
@@ -36,6 +38,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("fuse_product_operands", fuse_product_operands),
     ("relax_transposes", relax_transposes),
     ("fold_constants", fold_constants),
+    ("fuse_quantisation", fuse_quantisation),
     ("fold_weight_scales", fold_weight_scales),
     ("fuse_epilogues", fuse_epilogues),
     ("move_constants_into_bodies", move_constants_into_bodies),

@@ -1,0 +1,179 @@
+//! Exact matrix products of 8-bit integers.
+//!
+//! A *quad* is four neighbours in depth, which fill one 32-bit lane. Weights are packed into panels
+//! of quads, and stay 8-bit. Tiles multiply the codes as they are, and the zero points come in
+//! afterwards, through each row's and each column's sum:
+//!
+//! ```text
+//! Σ (a - a0)(b - b0) = Σ ab - a0 Σ b - b0 Σ (a - a0)
+//! ```
+
+mod block;
+mod dot;
+mod pack;
+
+pub use pack::Weights;
+
+use self::block::{BLOCK_ROWS, Band};
+use self::dot::{Dot, WithDot};
+use self::pack::{ROW_HEADER, prepare_row};
+use crate::Cpu;
+use crate::product::Epilogue;
+use crate::quantised_tile::evenly;
+use crate::runs::Runs;
+use crate::threads::CHUNK;
+
+/// The left operand is prepared about this many words at a time.
+const BAND_WORDS: usize = 1 << 17;
+
+/// The extents of `[batch..., rows, depth]` times `[batch..., depth, columns]`.
+#[derive(Clone, Copy, Debug)]
+pub struct IntegerMatMul<'a> {
+    pub batch: &'a [usize],
+    pub rows: usize,
+    pub weights: Weights,
+    /// Whether one matrix of weights, with its zero points, serves the whole batch.
+    pub is_shared: bool,
+    /// Whether that matrix comes [packed](Weights::pack).
+    pub is_packed: bool,
+    pub is_lhs_signed: bool,
+}
+
+/// A stack of row-major matrices, and their zero points.
+#[derive(Clone, Copy, Debug)]
+pub struct Factor<'a> {
+    pub codes: &'a [u8],
+    /// One for each batch axis.
+    pub strides: &'a [isize],
+    pub zeros: &'a [u8],
+    /// One for each axis of the result.
+    pub zero_strides: &'a [isize],
+}
+
+/// What turns sums into floats: each times its unit, and then the epilogue.
+#[derive(Clone, Copy, Debug)]
+pub struct Dequantise<'a> {
+    /// One for all columns, or one for each.
+    pub units: &'a [f32],
+    pub epilogue: Epilogue<'a>,
+}
+
+impl IntegerMatMul<'_> {
+    pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
+        struct Parts;
+        impl WithDot for Parts {
+            type Output = usize;
+
+            fn run<D: Dot<PARTS>, const PARTS: usize>(self, _: D) -> usize {
+                PARTS
+            }
+        }
+        let row_len = self.row_len(dot::dispatch(cpu.isa, Parts));
+        (self.packing_len(cpu) + self.band_rows(row_len) * row_len) * size_of::<i32>()
+    }
+
+    /// Sets `output` to the sums, which wrap, or to the bits of the floats that they stand for.
+    pub fn run(
+        &self,
+        cpu: &Cpu,
+        [lhs, rhs]: [Factor<'_>; 2],
+        dequantise: Option<Dequantise<'_>>,
+        scratch: &mut [u8],
+        output: &mut [i32],
+    ) {
+        let scratch = bytemuck::cast_slice_mut(&mut scratch[..self.scratch_bytes(cpu)]);
+        dot::dispatch(cpu.isa, Job { extents: self, cpu, lhs, rhs, dequantise, scratch, output });
+    }
+
+    /// How many rows in turn meet the same weights.
+    fn group_rows(&self) -> usize {
+        self.rows * if self.is_shared { self.batch.iter().product() } else { 1 }
+    }
+
+    fn row_len(&self, parts: usize) -> usize {
+        ROW_HEADER + parts * self.weights.quads()
+    }
+
+    fn band_rows(&self, row_len: usize) -> usize {
+        let most = (BAND_WORDS / row_len).max(1).next_multiple_of(BLOCK_ROWS);
+        evenly(self.group_rows(), most)
+    }
+
+    fn packing_len(&self, cpu: &Cpu) -> usize {
+        if self.is_packed { 0 } else { self.weights.packed_len(cpu.isa) }
+    }
+}
+
+struct Job<'a> {
+    extents: &'a IntegerMatMul<'a>,
+    cpu: &'a Cpu,
+    lhs: Factor<'a>,
+    rhs: Factor<'a>,
+    dequantise: Option<Dequantise<'a>>,
+    scratch: &'a mut [i32],
+    output: &'a mut [i32],
+}
+
+impl WithDot for Job<'_> {
+    type Output = ();
+
+    fn run<D: Dot<PARTS>, const PARTS: usize>(self, dot: D) {
+        let Self { extents, cpu, lhs, rhs, dequantise, scratch, output } = self;
+        let (IntegerMatMul { batch, weights, .. }, row_len) = (*extents, extents.row_len(PARTS));
+        let (packing, prepared) = scratch.split_at_mut(extents.packing_len(cpu));
+        let group_len = extents.group_rows() * weights.columns;
+        let band_len = extents.band_rows(row_len) * weights.columns;
+        let matrices = Runs::new(batch, [rhs.strides, rhs.zero_strides]);
+
+        for (group, output) in output.chunks_mut(group_len.max(1)).enumerate() {
+            let [codes, zeros] = matrices.offsets(group).map(|offset| offset as usize);
+            let packed = if extents.is_packed {
+                bytemuck::cast_slice(rhs.codes)
+            } else {
+                weights.pack(cpu, from(rhs.codes, codes), packing);
+                &*packing
+            };
+            let zero_count =
+                if rhs.zero_strides[batch.len() + 1] == 0 { 1 } else { weights.columns };
+            let zeros = &rhs.zeros[zeros..][..zero_count];
+
+            for (index, output) in output.chunks_mut(band_len).enumerate() {
+                let start = group * group_len + index * band_len;
+                let rows = &mut prepared[..output.len() / weights.columns * row_len];
+                prepare_rows(dot, cpu, extents, lhs, start / weights.columns, rows);
+                let band = Band { weights, packed, zeros, rows, row_len, dequantise, start };
+                band.multiply(dot, cpu, output);
+            }
+        }
+    }
+}
+
+/// Prepares the rows from `first` on, which is counted through the whole batch.
+fn prepare_rows<D: Dot<PARTS>, const PARTS: usize>(
+    dot: D,
+    cpu: &Cpu,
+    extents: &IntegerMatMul<'_>,
+    lhs: Factor<'_>,
+    first: usize,
+    prepared: &mut [i32],
+) {
+    let IntegerMatMul { batch, rows, weights: Weights { depth, .. }, is_lhs_signed, .. } = *extents;
+    let (row_len, zero_stride) = (extents.row_len(PARTS), lhs.zero_strides[batch.len()] as usize);
+    let matrices = Runs::new(batch, [lhs.strides, lhs.zero_strides]);
+    cpu.threads.for_each_chunk(prepared, CHUNK.next_multiple_of(row_len), |start, chunk| {
+        for (index, prepared) in (first + start / row_len..).zip(chunk.chunks_mut(row_len)) {
+            let [codes, zeros] = matrices.offsets(index / rows).map(|offset| offset as usize);
+            let codes = &from(lhs.codes, codes)[index % rows * depth..][..depth];
+            let zero = lhs.zeros[zeros + index % rows * zero_stride];
+            dot.vectorize(
+                #[inline(always)]
+                || prepare_row::<D, PARTS>(codes, zero, is_lhs_signed, prepared),
+            );
+        }
+    });
+}
+
+/// With a depth of 0 there are no codes, whatever the strides say.
+fn from(codes: &[u8], start: usize) -> &[u8] {
+    codes.get(start..).unwrap_or_default()
+}

@@ -1,0 +1,107 @@
+//! Puts both factors in the form that tiles read.
+
+use super::dot::Dot;
+use crate::isa::vectorize;
+use crate::threads::CHUNK;
+use crate::{Cpu, Isa};
+
+/// Columns that are packed together: a cache line of each row, and a whole number of panels.
+const BAND: usize = 64;
+
+/// A matrix of weights. Packed, it is `[panel][1 + quads][two vectors]` of words: each column's
+/// sum, and then its quads of `i8`, with zeros past the last row and column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Weights {
+    pub depth: usize,
+    pub columns: usize,
+    /// Whether the stored bytes are `i8`.
+    pub is_signed: bool,
+}
+
+impl Weights {
+    /// The length of what [`pack`](Self::pack) writes.
+    pub fn packed_len(self, isa: Isa) -> usize {
+        (1 + self.quads()) * self.columns.next_multiple_of(2 * isa.lanes())
+    }
+
+    /// `codes` are row-major.
+    pub fn pack(self, cpu: &Cpu, codes: &[u8], packed: &mut [i32]) {
+        let (band_len, width) = ((1 + self.quads()) * BAND, 2 * cpu.isa.lanes());
+        cpu.threads.for_each_chunk(packed, CHUNK.next_multiple_of(band_len), |start, bands| {
+            for (band, panels) in (start / band_len..).zip(bands.chunks_mut(band_len)) {
+                vectorize!(cpu.isa, |_simd| self.pack_band(codes, band * BAND, width, panels));
+            }
+        });
+    }
+
+    pub(super) fn quads(self) -> usize {
+        self.depth.div_ceil(4)
+    }
+
+    /// What a stored code or zero point is among the packed weights.
+    #[inline(always)]
+    pub(super) fn value(self, code: u8) -> i8 {
+        (code ^ flip(self.is_signed, true)).cast_signed()
+    }
+
+    #[inline(always)]
+    fn pack_band(self, codes: &[u8], left: usize, width: usize, panels: &mut [i32]) {
+        let (columns, panel_len) = (BAND.min(self.columns - left), (1 + self.quads()) * width);
+        let mut store = |line: usize, words: &[i32; BAND]| {
+            for (panel, words) in panels.chunks_mut(panel_len).zip(words.chunks(width)) {
+                panel[line * width..][..width].copy_from_slice(words);
+            }
+        };
+        let mut sums = [0_i32; BAND];
+        for quad in 0..self.quads() {
+            let mut words = [0; BAND];
+            for (byte, row) in (4 * quad..self.depth).take(4).enumerate() {
+                let row = &codes[row * self.columns + left..][..columns];
+                for ((word, sum), &code) in words.iter_mut().zip(&mut sums).zip(row) {
+                    *word |= i32::from(self.value(code).cast_unsigned()) << (8 * byte);
+                    *sum = sum.wrapping_add(self.value(code).into());
+                }
+            }
+            store(1 + quad, &words);
+        }
+        store(0, &sums);
+    }
+}
+
+/// A prepared row of the left operand begins with its zero point, and with the sum of its codes
+/// less that zero point.
+pub(super) const ROW_HEADER: usize = 2;
+
+/// Writes a row's header, and then the parts of each of its quads.
+#[inline(always)]
+pub(super) fn prepare_row<D: Dot<PARTS>, const PARTS: usize>(
+    codes: &[u8],
+    zero: u8,
+    is_signed: bool,
+    row: &mut [i32],
+) {
+    let (header, parts) = row.split_at_mut(ROW_HEADER);
+    let (parts, _) = parts.as_chunks_mut::<PARTS>();
+    let (quads, rest) = codes.as_chunks::<4>();
+    let flips = i32::from_le_bytes([flip(is_signed, D::IS_LHS_SIGNED); 4]);
+    for (parts, &quad) in parts.iter_mut().zip(quads) {
+        *parts = D::lhs_parts(i32::from_le_bytes(quad) ^ flips);
+    }
+    if let Some(parts) = parts.get_mut(quads.len()) {
+        // What pads the quad does not matter, as it meets weights of zero.
+        let quad = std::array::from_fn(|byte| rest.get(byte).copied().unwrap_or(0));
+        *parts = D::lhs_parts(i32::from_le_bytes(quad) ^ flips);
+    }
+
+    let unsigned = |code: u8| i32::from(code ^ flip(is_signed, false));
+    let sum = codes.iter().fold(0_i32, |sum, &code| sum.wrapping_add(unsigned(code)));
+    header[0] = unsigned(zero) - if D::IS_LHS_SIGNED { 128 } else { 0 };
+    header[1] = sum.wrapping_sub(unsigned(zero).wrapping_mul(codes.len() as i32));
+}
+
+/// Flipping the top bit turns `u8` into `i8` or back. It moves a code and its zero point by the
+/// same 128.
+#[inline(always)]
+fn flip(is_signed: bool, wants_signed: bool) -> u8 {
+    u8::from(is_signed != wants_signed) << 7
+}

@@ -1,0 +1,130 @@
+//! The register tile that products of quantised weights share: up to six rows times two vectors.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use crate::Cpu;
+use crate::vector::{Native, lanes, load_partial, store_partial};
+
+/// Six rows of two vectors, two of weights, a broadcast and a product fill 16 registers.
+const MAX_ROWS: usize = 6;
+
+const CACHE_LINE: usize = 64;
+
+/// Enough tasks that threads finish at about the same time.
+const TASKS_PER_THREAD: usize = 6;
+
+/// A task of fewer multiplications is not worth handing to another thread.
+const MIN_TASK_WORK: usize = 1 << 17;
+
+/// A task's part of the output should still be in the L2 cache when its activation is applied.
+const MAX_TASK_OUTPUTS: usize = 1 << 15;
+
+/// Cuts `0..rows` into tiles of about one height, as a last tile of one or two would wait on its
+/// own sums.
+#[inline(always)]
+pub(crate) fn tiles(rows: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let count = rows.div_ceil(MAX_ROWS);
+    let (short, tall_tiles) = (rows / count, rows % count);
+    let top = move |tile: usize| tile * short + tile.min(tall_tiles);
+    (0..count).map(move |tile| top(tile)..top(tile + 1))
+}
+
+/// The length of the fewest equal pieces of at most `most` that cover `total`.
+pub(crate) fn evenly(total: usize, most: usize) -> usize {
+    total.div_ceil(total.div_ceil(most).max(1))
+}
+
+/// Runs the body with `$value`, which must be one of the options, as a constant.
+macro_rules! with_constant {
+    ($value:expr, [$($option:literal),+], |$name:ident| $body:expr) => {
+        match $value {
+            $($option => {
+                const $name: usize = $option;
+                $body
+            })+
+            _ => unreachable!("it is one of the options"),
+        }
+    };
+}
+pub(crate) use with_constant;
+
+/// Runs the body with a tile's height as a constant.
+macro_rules! with_height {
+    ($height:expr, |$rows:ident| $body:expr) => {
+        $crate::quantised_tile::with_constant!($height, [1, 2, 3, 4, 5, 6], |$rows| $body)
+    };
+}
+pub(crate) use with_height;
+
+/// Adds to `sums` the rows of `lhs`, which are `stride` apart, times the `weights` of each step.
+///
+/// A step takes `PARTS` elements of each row. `add` takes a sum, such an element, and weights.
+#[inline(always)]
+pub(crate) fn accumulate<S: Simd, V: SimdBase<S>, T, const ROWS: usize, const PARTS: usize>(
+    simd: S,
+    mut sums: [[V; 2]; ROWS],
+    (lhs, stride): (&[V::Element], usize),
+    steps: &[T],
+    weights: impl Fn(&T, usize) -> [V; 2],
+    add: impl Fn(V, V, V) -> V,
+) -> [[V; 2]; ROWS] {
+    let mut rows = [&[][..]; ROWS];
+    for (index, row) in rows.iter_mut().enumerate() {
+        *row = &lhs[index * stride..].as_chunks::<PARTS>().0[..steps.len()];
+    }
+    for index in 0..steps.len() {
+        for part in 0..PARTS {
+            let [near, far] = weights(&steps[index], part);
+            for (sums, row) in sums.iter_mut().zip(rows) {
+                let value = V::splat(simd, row[index][part]);
+                *sums = [add(sums[0], value, near), add(sums[1], value, far)];
+            }
+        }
+    }
+    sums
+}
+
+/// Starts to bring `values[range]` into the cache. The range may reach past the end.
+#[inline(always)]
+pub(crate) fn prefetch<T>(values: &[T], range: Range<usize>) {
+    for index in range.step_by(CACHE_LINE.div_ceil(size_of::<T>())) {
+        let _address = values.as_ptr().wrapping_add(index);
+        #[cfg(target_arch = "x86_64")]
+        #[allow(unsafe_code)]
+        // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+        }
+    }
+}
+
+/// How many columns a task of `height` rows takes: a whole number of panels.
+pub(crate) fn task_width(cpu: &Cpu, [rows, depth, columns]: [usize; 3], height: usize) -> usize {
+    let tasks = match cpu.threads.count() {
+        1 => 1,
+        threads => (threads * TASKS_PER_THREAD).div_ceil(rows.div_ceil(height)),
+    };
+    let width = columns.div_ceil(tasks).max(MIN_TASK_WORK / (height * depth).max(1));
+    width.min(MAX_TASK_OUTPUTS / height).next_multiple_of(2 * cpu.isa.lanes())
+}
+
+/// Loads a vector, or the first lanes of one.
+#[inline(always)]
+pub(crate) fn load_up_to<S: Simd>(simd: S, values: &[f32]) -> Native<S> {
+    match values.get(..lanes(simd)) {
+        Some(whole) => Native::<S>::from_slice(simd, whole),
+        None => load_partial(simd, values, 0.0),
+    }
+}
+
+/// Stores a vector, or as many of its lanes as fit.
+#[inline(always)]
+pub(crate) fn store_up_to<S: Simd>(simd: S, vector: Native<S>, values: &mut [f32]) {
+    match values.get_mut(..lanes(simd)) {
+        Some(whole) => vector.store_slice(whole),
+        None => store_partial(vector, values),
+    }
+}
