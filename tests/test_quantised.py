@@ -88,6 +88,17 @@ def test_fused_products(net):
     ]
 
 
+@recipe(30, [1, 3, 20], peak_tol=1e-6)
+def test_dynamically_quantised_layers(net):
+    right, depth, columns = net.pick(np.uint8, np.int8), net.pick(5, 400), net.pick(3, 50)
+    scale, zero = grid(net, right, 0.002, *net.pick([], [columns]))
+    lhs, lhs_scale, lhs_zero = net.DynamicQuantizeLinear(net.input("n", "t", depth), outputs=3)
+    sums = net.MatMulInteger(lhs, weights(net, right, depth, columns), lhs_zero, zero)
+    y = net.Mul(net.Cast(sums, to=TensorProto.FLOAT), net.Mul(lhs_scale, scale))
+    y = net.Add(net.Add(y, net.random(columns)), net.input("n", "t", columns))
+    return [net.pick(net.Identity, net.Relu, net.Tanh)(y)]
+
+
 @recipe(30, peak_tol=1e-6)
 def test_gemm(net):
     left, right = factor_types(net)

@@ -7,6 +7,7 @@ use std::convert::identity;
 
 use bayplan_graph::ValueId;
 use bayplan_graph::ops::*;
+use bayplan_graph::passes::optimize;
 use bayplan_tensor::ElementType::{self, F32, I8, I32, I64, U8};
 use support::Case;
 
@@ -26,6 +27,10 @@ fn for_seeds(count: u64, node: impl Fn(&mut Case) -> ValueId) {
 /// Integers that are only known at run time, and that wrap to cover all of a byte's range.
 fn integers(case: &mut Case, element: ElementType, shape: &[usize]) -> ValueId {
     let x = case.input(shape, 0);
+    wrap(case, x, element)
+}
+
+fn wrap(case: &mut Case, x: ValueId, element: ElementType) -> ValueId {
     let x = case.builder.binary_scalar(Binary::Mul, x, 256.0).unwrap();
     case.builder.cast(x, element).unwrap()
 }
@@ -53,12 +58,79 @@ fn integer_products() {
 }
 
 #[test]
+fn integer_products_with_packed_weights_and_any_epilogue() {
+    for seed in 0..120 {
+        let mut case = Case::new(seed);
+        let (images, rows) = case.pick(&[(1, 1), (1, 3), (2, 2), (1, 5), (3, 5), (2, 75)]);
+        let depth = case.pick(&[0, 1, 6, 33, if rows < 10 { 390 } else { 8 }]);
+        let columns = case.pick(&[1, 5, 16, 21, 32, 70]);
+        let [left, right] = [0; 2].map(|_| case.pick(&[U8, I8]));
+        let lhs_zeros = some_axes(&mut case, &[images, rows, 1]);
+        let [lhs, lhs_zero] =
+            [&[images, rows, depth][..], &lhs_zeros].map(|it| integers(&mut case, left, it));
+        let [rhs_zeros, units] = [0; 2].map(|_| some_axes(&mut case, &[columns]));
+        let [rhs, rhs_zero] = [&[depth, columns][..], &rhs_zeros].map(|shape| {
+            let x = case.constant(shape);
+            wrap(&mut case, x, right)
+        });
+        let sums = case.builder.add(IntegerMatMul, &[lhs, rhs, lhs_zero, rhs_zero]).unwrap();
+
+        let units = case.input_or_constant(&units);
+        let b = &mut case.builder;
+        let (floats, units) = (b.cast(sums, F32), b.binary_scalar(Binary::Mul, units, 1e-4));
+        let mut y = b.binary(Binary::Mul, floats.unwrap(), units.unwrap()).unwrap();
+        if case.rng.bool() {
+            y = case.builder.binary_scalar(Binary::Mul, y, 0.5).unwrap();
+        }
+        let mut addends = [vec![columns], some_axes(&mut case, &[images, rows, columns])];
+        case.rng.shuffle(&mut addends);
+        for shape in &addends[..case.pick(&[0, 1, 2, 2])] {
+            // A value in the arena may be overwritten by the result.
+            let addend = case.input_or_constant(shape);
+            let addend = case.builder.unary(Unary::Neg, addend).unwrap();
+            y = case.builder.binary(Binary::Add, y, addend).unwrap();
+        }
+        if let Some(activation) = case.pick(&[None, Some(Unary::Relu), Some(Unary::Gelu)]) {
+            y = case.builder.unary(activation, y).unwrap();
+        }
+        if case.rng.bool() {
+            y = case.builder.unary(Unary::Neg, y).unwrap();
+        }
+        case.check(&[y], optimize);
+    }
+}
+
+#[test]
+fn quantising_to_a_grid_from_the_extremes() {
+    for seed in 0..40 {
+        let mut case = Case::new(seed);
+        let (len, op) =
+            (case.pick(&[1, 15, 16, 33, 100, 17_000]), Quantize { signed: seed % 2 == 0 });
+        let (x, zero) = (case.input(&[len], 1), integers(&mut case, I8, &[]));
+        let b = &mut case.builder;
+        let [low, high] = [Reduction::Min, Reduction::Max]
+            .map(|function| b.add(Reduce { function, axes: vec![0] }, &[x]).unwrap());
+        let span = b.binary(Binary::Sub, high, low).unwrap();
+        let scale = b.binary_scalar(Binary::Div, span, 256.0).unwrap();
+        let steps = b.binary(Binary::Div, x, scale).unwrap();
+        let (whole, zero) = (b.unary(Unary::Round, steps).unwrap(), b.cast(zero, F32).unwrap());
+        let (code, [low, high]) = (b.binary(Binary::Add, whole, zero).unwrap(), op.range());
+        let clipped = b.unary(Unary::Clip { low, high }, code).unwrap();
+        let codes = b.cast(clipped, if op.signed { I8 } else { U8 }).unwrap();
+        case.check(&[codes, span], optimize);
+    }
+}
+
+#[test]
 fn packed_products() {
     for_seeds(150, |case| {
-        let op =
-            PackedMatMul { bits: case.pick(&[2, 4, 8]), block_size: case.pick(&[16, 64, 2048]) };
-        let (rows, columns) = (case.pick(&[1, 2, 3, 7, 50]), case.pick(&[1, 4, 7, 35]));
-        let depth: usize = case.pick(&[0, 1, 8, 45, 128, if rows < 50 { 2100 } else { 70 }]);
+        let op = PackedMatMul {
+            bits: case.pick(&[2, 4, 8]),
+            block_size: case.pick(&[16, 32, 64, 2048]),
+        };
+        let (rows, columns) = (case.pick(&[1, 2, 3, 4, 7, 13, 150]), case.pick(&[1, 4, 7, 35]));
+        let depth: usize =
+            case.pick(&[0, 1, 8, 45, 128, 300, if columns * rows < 100 { 4200 } else { 70 }]);
         let blocks = depth.div_ceil(op.block_size);
         let mut operands = vec![
             case.input(&[rows, depth], 1),

@@ -1,0 +1,120 @@
+//! Quantised kernels against their definitions, at sizes that are too large for the reference
+//! target and at the ends of their ranges.
+
+use std::num::NonZeroUsize;
+
+use bayplan_kernels::integer_matmul::{Factor, IntegerMatMul, Weights};
+use bayplan_kernels::quantize::{Grid, extremes};
+use bayplan_kernels::{Cpu, Isa, Threads};
+use fastrand::Rng;
+
+fn cpus() -> impl Iterator<Item = Cpu> {
+    Isa::available().into_iter().flat_map(|isa| {
+        let threads = |count| Threads::new(NonZeroUsize::new(count).unwrap()).unwrap();
+        [1, 3].map(|count| Cpu { isa, threads: threads(count) })
+    })
+}
+
+/// A row-major matrix with one zero point.
+struct Matrix {
+    codes: Vec<u8>,
+    zero: [u8; 1],
+    is_signed: bool,
+}
+
+impl Matrix {
+    fn new(len: usize, is_signed: bool, mut byte: impl FnMut() -> u8) -> Self {
+        Self { zero: [byte()], codes: (0..len).map(|_| byte()).collect(), is_signed }
+    }
+
+    fn centered(&self) -> Vec<i32> {
+        let value = |code: u8| if self.is_signed { code.cast_signed().into() } else { code.into() };
+        let zero: i32 = value(self.zero[0]);
+        self.codes.iter().map(|&code| value(code) - zero).collect()
+    }
+
+    fn factor(&self) -> Factor<'_> {
+        Factor { codes: &self.codes, strides: &[], zeros: &self.zero, zero_strides: &[0, 0] }
+    }
+}
+
+fn check_product([rows, depth, columns]: [usize; 3], lhs: &Matrix, rhs: &Matrix) {
+    let (a, b) = (lhs.centered(), rhs.centered());
+    let sum = |at: usize| {
+        let terms = (0..depth).map(|k| a[at / columns * depth + k] * b[k * columns + at % columns]);
+        terms.fold(0, i32::wrapping_add)
+    };
+    let expected: Vec<i32> = (0..rows * columns).map(sum).collect();
+    let product = IntegerMatMul {
+        batch: &[],
+        rows,
+        weights: Weights { depth, columns, is_signed: rhs.is_signed },
+        is_shared: true,
+        is_packed: false,
+        is_lhs_signed: lhs.is_signed,
+    };
+    for cpu in cpus() {
+        let mut scratch = vec![0x7e; product.scratch_bytes(&cpu) + 64];
+        let (start, mut found) = (scratch.as_ptr().align_offset(64), vec![-1; expected.len()]);
+        product.run(&cpu, [lhs.factor(), rhs.factor()], None, &mut scratch[start..], &mut found);
+        assert!(found == expected, "{product:?} on {cpu:?}");
+    }
+}
+
+#[test]
+fn bands_blocks_and_panels_cover_ragged_products() {
+    let mut rng = Rng::with_seed(0);
+    for extents @ [rows, depth, columns] in
+        [[1, 390, 300], [4, 9, 97], [5, 770, 33], [145, 13, 250], [301, 3601, 2]]
+    {
+        let [lhs, rhs] =
+            [rows, columns].map(|lines| Matrix::new(lines * depth, rng.bool(), || rng.u8(..)));
+        check_product(extents, &lhs, &rhs);
+    }
+}
+
+#[test]
+fn the_largest_products_do_not_saturate() {
+    let mut rng = Rng::with_seed(1);
+    for case in 0..16 {
+        let (extents @ [rows, depth, columns], mut byte) =
+            ([[2, 64, 20], [7, 64, 20]][case % 2], || [0x00, 0x7f, 0x80, 0xff][rng.usize(..4)]);
+        let lhs = Matrix::new(rows * depth, case & 2 != 0, &mut byte);
+        check_product(extents, &lhs, &Matrix::new(depth * columns, case & 4 != 0, byte));
+    }
+}
+
+#[test]
+fn a_sum_past_the_range_of_i32_wraps() {
+    let full = || Matrix { codes: vec![255; 70_000], zero: [0], is_signed: false };
+    check_product([1, 70_000, 1], &full(), &full());
+}
+
+#[test]
+fn extremes_and_nan_are_found_wherever_they_lie() {
+    let mut rng = Rng::with_seed(2);
+    for cpu in cpus() {
+        assert_eq!(extremes(&cpu, &[]), [f32::INFINITY, f32::NEG_INFINITY]);
+        for len in [2, 15, 16, 17, 100, 32_769, 70_001] {
+            let (mut values, at) = (vec![3.0; len], rng.usize(..len - 1));
+            (values[at], values[len - 1]) = (2.0, 4.0);
+            assert_eq!(extremes(&cpu, &values), [2.0, 4.0]);
+            values[at] = f32::NAN;
+            assert!(extremes(&cpu, &values).iter().all(|it| it.is_nan()));
+        }
+    }
+}
+
+#[test]
+fn quantising_rounds_to_even_and_saturates() {
+    let values = [1.0, 3.0, -1.0, -3.0, 1e30, -1e30, f32::INFINITY, f32::NAN, 300.0].repeat(3);
+    let unsigned = [10, 12, 10, 8, 255, 0, 255, 0, 160];
+    let signed = [10, 12, 10, 8, 127, -128, 127, 0, 127].map(i8::cast_unsigned);
+    for cpu in cpus() {
+        for (is_signed, expected) in [(false, unsigned), (true, signed)] {
+            let mut codes = vec![0x7e; values.len()];
+            Grid { scale: 2.0, zero: 10.0, is_signed }.quantize(&cpu, &values, &mut codes);
+            assert_eq!(codes, expected.repeat(3), "{cpu:?}");
+        }
+    }
+}
