@@ -1,4 +1,4 @@
-//! The register tile that products of quantised weights share: up to six rows times two vectors.
+//! How products of quantised weights are cut into tasks, and into tiles that fit the registers.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use crate::Cpu;
 use crate::vector::{Native, lanes, load_partial, store_partial};
 
 /// Six rows of two vectors, two of weights, a broadcast and a product fill 16 registers.
-const MAX_ROWS: usize = 6;
+pub(crate) const TILE_ROWS: usize = 6;
 
 const CACHE_LINE: usize = 64;
 
@@ -24,8 +24,11 @@ const MAX_TASK_OUTPUTS: usize = 1 << 15;
 /// Cuts `0..rows` into tiles of about one height, as a last tile of one or two would wait on its
 /// own sums.
 #[inline(always)]
-pub(crate) fn tiles(rows: usize) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
-    let count = rows.div_ceil(MAX_ROWS);
+pub(crate) fn tiles(
+    rows: usize,
+    most: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + Clone {
+    let count = rows.div_ceil(most);
     let (short, tall_tiles) = (rows / count, rows % count);
     let top = move |tile: usize| tile * short + tile.min(tall_tiles);
     (0..count).map(move |tile| top(tile)..top(tile + 1))
@@ -58,46 +61,25 @@ macro_rules! with_height {
 }
 pub(crate) use with_height;
 
-/// Adds to `sums` the rows of `lhs`, which are `stride` apart, times the `weights` of each step.
-///
-/// A step takes `PARTS` elements of each row. `add` takes a sum, such an element, and weights.
-#[inline(always)]
-pub(crate) fn accumulate<S: Simd, V: SimdBase<S>, T, const ROWS: usize, const PARTS: usize>(
-    simd: S,
-    mut sums: [[V; 2]; ROWS],
-    (lhs, stride): (&[V::Element], usize),
-    steps: &[T],
-    weights: impl Fn(&T, usize) -> [V; 2],
-    add: impl Fn(V, V, V) -> V,
-) -> [[V; 2]; ROWS] {
-    let mut rows = [&[][..]; ROWS];
-    for (index, row) in rows.iter_mut().enumerate() {
-        *row = &lhs[index * stride..].as_chunks::<PARTS>().0[..steps.len()];
-    }
-    for index in 0..steps.len() {
-        for part in 0..PARTS {
-            let [near, far] = weights(&steps[index], part);
-            for (sums, row) in sums.iter_mut().zip(rows) {
-                let value = V::splat(simd, row[index][part]);
-                *sums = [add(sums[0], value, near), add(sums[1], value, far)];
-            }
-        }
-    }
-    sums
-}
-
 /// Starts to bring `values[range]` into the cache. The range may reach past the end.
 #[inline(always)]
 pub(crate) fn prefetch<T>(values: &[T], range: Range<usize>) {
-    for index in range.step_by(CACHE_LINE.div_ceil(size_of::<T>())) {
-        let _address = values.as_ptr().wrapping_add(index);
-        #[cfg(target_arch = "x86_64")]
-        #[allow(unsafe_code)]
-        // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            _mm_prefetch::<_MM_HINT_T1>(_address.cast());
-        }
+    let mut index = range.start;
+    while index < range.end {
+        prefetch_one(values, index);
+        index += CACHE_LINE.div_ceil(size_of::<T>());
+    }
+}
+
+#[inline(always)]
+pub(crate) fn prefetch_one<T>(values: &[T], index: usize) {
+    let _address = values.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    #[allow(unsafe_code)]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
     }
 }
 

@@ -85,6 +85,22 @@ fn the_largest_products_do_not_saturate() {
 }
 
 #[test]
+fn weights_on_both_sides_of_what_16_bits_can_sum_are_exact() {
+    let mut rng = Rng::with_seed(3);
+    for (case, largest) in [64, -64, 65, -65, 64, -64, 65, -65_i8].into_iter().enumerate() {
+        let extents @ [rows, depth, columns] = [[3, 70, 131], [23, 390, 70]][case / 4];
+        let mut lhs = Matrix::new(rows * depth, false, || rng.u8(..));
+        let mut rhs = Matrix::new(depth * columns, true, || rng.i8(-64..=64).cast_unsigned());
+        // Only the first two weights of the last column meet the largest codes.
+        lhs.codes[..2].fill(255);
+        for row in 1..=2 {
+            rhs.codes[row * columns - 1] = largest.cast_unsigned();
+        }
+        check_product(extents, &lhs, &rhs);
+    }
+}
+
+#[test]
 fn a_sum_past_the_range_of_i32_wraps() {
     let full = || Matrix { codes: vec![255; 70_000], zero: [0], is_signed: false };
     check_product([1, 70_000, 1], &full(), &full());

@@ -7,9 +7,9 @@ use fearless_simd::prelude::*;
 use super::Dequantise;
 use super::dot::{Dot, Words};
 use super::pack::{ROW_HEADER, Weights};
+use super::tile::{Steps, accumulate, part_of};
 use crate::quantised_tile::{
-    accumulate, evenly, load_up_to, prefetch, store_up_to, task_width, tiles, with_constant,
-    with_height,
+    evenly, load_up_to, prefetch, store_up_to, task_width, tiles, with_constant, with_height,
 };
 use crate::threads::Block;
 use crate::vector::{Native, lanes};
@@ -24,17 +24,26 @@ const BLOCK_QUADS: usize = 96;
 /// registers to widen them.
 const FEW_ROWS: usize = 4;
 
-/// Some prepared rows, and all else that their part of the output needs.
+/// A task's prepared rows should stay in the L2 cache, but fewer rows than `MIN_BLOCK_ROWS` would
+/// spend their time on fetching weights.
+const BLOCK_WORDS: usize = 1 << 16;
+const MIN_BLOCK_ROWS: usize = 30;
+
+/// What some whole rows of the output need, besides the left operand.
 pub(super) struct Band<'a> {
     pub weights: Weights,
     pub packed: &'a [i32],
     /// The weights' zero points: one for all columns, or one for each.
     pub zeros: &'a [u8],
+    pub dequantise: Option<Dequantise<'a>>,
+    /// Counted through the whole batch.
+    pub first_row: usize,
+}
+
+pub(super) struct PreparedBand<'a> {
+    pub band: Band<'a>,
     pub rows: &'a [i32],
     pub row_len: usize,
-    pub dequantise: Option<Dequantise<'a>>,
-    /// Where the band begins in the whole output.
-    pub start: usize,
 }
 
 /// One panel, with what its columns need when their sums are finished.
@@ -48,17 +57,18 @@ struct Panel<'a, S: Simd> {
     biases: [Native<S>; 2],
 }
 
-impl<'a> Band<'a> {
+impl<'a> PreparedBand<'a> {
     pub fn multiply<D: Dot<PARTS>, const PARTS: usize>(
         &self,
         dot: D,
         cpu: &Cpu,
         output: &mut [i32],
     ) {
-        let (rows, Weights { depth, columns, .. }) = (self.rows.len() / self.row_len, self.weights);
-        let height = evenly(rows, BLOCK_ROWS);
+        let (rows, Weights { depth, columns, .. }) =
+            (self.rows.len() / self.row_len, self.band.weights);
+        let height = evenly(rows, (BLOCK_WORDS / self.row_len).clamp(MIN_BLOCK_ROWS, BLOCK_ROWS));
         let width = task_width(cpu, [rows, depth, columns], height);
-        let activation = self.dequantise.and_then(|it| it.epilogue.activation);
+        let activation = self.band.dequantise.and_then(|it| it.epilogue.activation);
         cpu.threads.for_each_block(output, [rows, columns], [height, width], |mut block| {
             if block.rows.len() <= FEW_ROWS {
                 with_constant!(block.rows.len(), [1, 2, 3, 4], |ROWS| dot.vectorize(
@@ -89,17 +99,18 @@ impl<'a> Band<'a> {
         for left in (0..block.columns.len()).step_by(2 * lanes(simd)) {
             let panel = self.panel(simd, block, left);
             let zero = [[Words::<D, PARTS>::splat(simd, 0); 2]; ROWS];
-            let sums = add_packed(dot, zero, self.lhs(block.rows.start, 0), panel.quads);
+            let sums =
+                accumulate(dot, zero, self.lhs(block.rows.start, 0), Steps::Packed(panel.quads));
             self.finish(simd, &panel, &sums, 0, block);
         }
     }
 
     #[inline(always)]
     fn many_rows<D: Dot<PARTS>, const PARTS: usize>(&self, dot: D, block: &mut Block<'_, i32>) {
-        let (simd, quads) = (dot.simd(), self.weights.quads());
+        let (simd, quads) = (dot.simd(), self.band.weights.quads());
         let zero = [Words::<D, PARTS>::splat(simd, 0); 2];
         let (mut sums, mut widened) = ([zero; BLOCK_ROWS], [[zero; PARTS]; BLOCK_QUADS]);
-        let tiles = tiles(block.rows.len());
+        let tiles = tiles(block.rows.len(), D::TILE_ROWS);
         let fetch_step = BLOCK_QUADS.min(quads).div_ceil(tiles.len());
 
         for left in (0..block.columns.len()).step_by(2 * lanes(simd)) {
@@ -114,6 +125,7 @@ impl<'a> Band<'a> {
                         }
                     }
                 }
+                let steps = if PARTS > 1 { Steps::Parts(widened) } else { Steps::Packed(packed) };
                 for (index, Range { start: top, end: bottom }) in tiles.clone().enumerate() {
                     // Each tile fetches its share of the next block, so that memory and arithmetic
                     // overlap.
@@ -121,13 +133,10 @@ impl<'a> Band<'a> {
                     prefetch(panel.quads, upcoming..upcoming + fetch_step);
                     let (lhs, sums) =
                         (self.lhs(block.rows.start + top, start * PARTS), &mut sums[top..bottom]);
-                    with_height!(sums.len(), |ROWS| {
+                    with_height!(sums.len().min(D::TILE_ROWS), |ROWS| {
                         let sums: &mut [_; ROWS] = sums.first_chunk_mut().expect("it is as long");
                         let so_far = if start == 0 { [zero; ROWS] } else { *sums };
-                        *sums = match PARTS {
-                            1 => add_packed(dot, so_far, lhs, packed),
-                            _ => add_widened(dot, so_far, lhs, widened),
-                        };
+                        *sums = accumulate(dot, so_far, lhs, steps);
                     });
                     if end == quads {
                         self.finish(simd, &panel, sums, top, block);
@@ -145,14 +154,14 @@ impl<'a> Band<'a> {
 
     #[inline(always)]
     fn panel<S: Simd>(&self, simd: S, block: &Block<'_, i32>, left: usize) -> Panel<'a, S> {
-        let (column, lines) = (block.columns.start + left, 1 + self.weights.quads());
-        let words = &self.packed[column * lines..][..2 * lanes(simd) * lines];
+        let (column, lines) = (block.columns.start + left, 1 + self.band.weights.quads());
+        let words = &self.band.packed[column * lines..][..2 * lanes(simd) * lines];
         #[allow(unsafe_code)]
         // SAFETY: a vector is its lanes and a token of no size, and `simd` is such a token.
         let (misaligned, vectors, _) = unsafe { words.align_to::<[S::i32s; 2]>() };
         assert!(misaligned.is_empty());
 
-        let (units, biases) = match self.dequantise {
+        let (units, biases) = match self.band.dequantise {
             Some(Dequantise { units, epilogue }) => (units, epilogue.bias.unwrap_or(&[-0.0])),
             None => (&[0.0][..], &[0.0][..]),
         };
@@ -160,7 +169,9 @@ impl<'a> Band<'a> {
             left,
             quads: &vectors[1..],
             sums: vectors[0],
-            zeros: per_column(simd, self.zeros, column, |zero| self.weights.value(zero).into()),
+            zeros: per_column(simd, self.band.zeros, column, |zero| {
+                self.band.weights.value(zero).into()
+            }),
             units: per_column(simd, units, column, |unit| unit),
             biases: per_column(simd, biases, column, |bias| bias),
         }
@@ -197,13 +208,15 @@ impl<'a> Band<'a> {
         for (index, sums) in (top..).zip(sums) {
             let row = block.rows.start + index;
             let header = &self.rows[row * self.row_len..][..ROW_HEADER];
-            let corner = self.start + row * self.weights.columns + block.columns.start + panel.left;
+            let corner = (self.band.first_row + row) * self.band.weights.columns
+                + block.columns.start
+                + panel.left;
             let output: &mut [f32] =
                 bytemuck::cast_slice_mut(&mut block.row(index)[panel.left..][..width]);
             for (half, output) in output.chunks_mut(lanes(simd)).enumerate().take(2) {
                 let sum = sums[half] - panel.sums[half] * header[0] - panel.zeros[half] * header[1];
                 let mut result: Native<S> = sum.bitcast();
-                if let Some(Dequantise { epilogue, .. }) = &self.dequantise {
+                if let Some(Dequantise { epilogue, .. }) = &self.band.dequantise {
                     // Each step rounds, as ONNX's separate operators do, since the result is often
                     // quantised again.
                     result = sum.to_float::<Native<S>>() * panel.units[half] * epilogue.scale;
@@ -234,50 +247,4 @@ fn per_column<S: Simd, V: SimdBase<S, Element: Default>, T: Copy>(
     let lanes = &mut lanes[..2 * V::LEN];
     lanes.iter_mut().zip(&values[column..]).for_each(|(lane, &value)| *lane = convert(value));
     [V::from_slice(simd, &lanes[..V::LEN]), V::from_slice(simd, &lanes[V::LEN..])]
-}
-
-#[inline(always)]
-fn part_of<D: Dot<PARTS>, const PARTS: usize>(
-    &[near, far]: &[Words<D, PARTS>; 2],
-    part: usize,
-) -> [Words<D, PARTS>; 2] {
-    [D::weight_part(near, part), D::weight_part(far, part)]
-}
-
-#[inline(always)]
-fn add_packed<D: Dot<PARTS>, const PARTS: usize, const ROWS: usize>(
-    dot: D,
-    sums: [[Words<D, PARTS>; 2]; ROWS],
-    lhs: (&[i32], usize),
-    quads: &[[Words<D, PARTS>; 2]],
-) -> [[Words<D, PARTS>; 2]; ROWS] {
-    accumulate::<_, _, _, ROWS, PARTS>(
-        dot.simd(),
-        sums,
-        lhs,
-        quads,
-        #[inline(always)]
-        |quads, part| part_of::<D, PARTS>(quads, part),
-        #[inline(always)]
-        |sum, lhs, weights| dot.add(sum, lhs, weights),
-    )
-}
-
-#[inline(always)]
-fn add_widened<D: Dot<PARTS>, const PARTS: usize, const ROWS: usize>(
-    dot: D,
-    sums: [[Words<D, PARTS>; 2]; ROWS],
-    lhs: (&[i32], usize),
-    widened: &[[[Words<D, PARTS>; 2]; PARTS]],
-) -> [[Words<D, PARTS>; 2]; ROWS] {
-    accumulate::<_, _, _, ROWS, 1>(
-        dot.simd(),
-        sums,
-        lhs,
-        widened.as_flattened(),
-        #[inline(always)]
-        |&pair, _| pair,
-        #[inline(always)]
-        |sum, lhs, weights| dot.add(sum, lhs, weights),
-    )
 }

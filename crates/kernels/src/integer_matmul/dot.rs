@@ -5,6 +5,7 @@
 use fearless_simd::prelude::*;
 
 use crate::Isa;
+use crate::quantised_tile::TILE_ROWS;
 
 pub(super) type Words<D, const PARTS: usize> = <<D as Dot<PARTS>>::Simd as Simd>::i32s;
 
@@ -16,6 +17,9 @@ pub(super) trait Dot<const PARTS: usize>: Copy + Sync {
 
     /// Whether the left operand's bytes are taken as `i8`. The weights always are.
     const IS_LHS_SIGNED: bool = false;
+
+    /// The most rows whose sums fit the registers.
+    const TILE_ROWS: usize = TILE_ROWS;
 
     fn simd(self) -> Self::Simd;
 
@@ -50,14 +54,18 @@ pub(super) trait WithDot {
     fn run<D: Dot<PARTS>, const PARTS: usize>(self, dot: D) -> Self::Output;
 }
 
-/// Does `work` in the fastest way that goes with `isa`.
-pub(super) fn dispatch<W: WithDot>(isa: Isa, work: W) -> W::Output {
+/// Does `work` in the fastest way that goes with `isa`, and that is exact for weights of at most
+/// this magnitude.
+pub(super) fn dispatch<W: WithDot>(isa: Isa, _largest_weight: u8, work: W) -> W::Output {
     match isa {
         #[cfg(target_arch = "x86_64")]
         Isa::Avx512(simd) => work.run(x86::Avx512Vnni(simd)),
         #[cfg(target_arch = "x86_64")]
         Isa::Avx2(simd) => match x86::AvxVnni::detect(simd) {
             Some(dot) => work.run(dot),
+            None if _largest_weight <= x86::SmallWeights::LIMIT => {
+                work.run(x86::SmallWeights(simd))
+            }
             None => work.run(Widening(simd)),
         },
         #[cfg(target_arch = "aarch64")]
@@ -101,7 +109,10 @@ impl<S: Simd> Dot<2> for Widening<S> {
 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
-    use std::arch::x86_64::{_mm256_dpbusd_avx_epi32, _mm512_dpbusd_epi32};
+    use std::arch::x86_64::{
+        _mm256_dpbusd_avx_epi32, _mm256_madd_epi16, _mm256_maddubs_epi16, _mm256_set1_epi16,
+        _mm512_dpbusd_epi32,
+    };
 
     use fearless_simd::prelude::*;
     use fearless_simd::x86::{Avx2, Avx512};
@@ -167,6 +178,38 @@ mod x86 {
             // SAFETY: `detect` found the instruction.
             unsafe { _mm256_dpbusd_avx_epi32(sums.into(), lhs.into(), weights.into()) }
                 .simd_into(self.0)
+        }
+    }
+
+    /// Adds pairs of products in 16 bits, which is faster than widening. Models that are quantised
+    /// with `reduce_range` have such weights.
+    #[derive(Clone, Copy)]
+    pub struct SmallWeights(pub Avx2);
+
+    impl SmallWeights {
+        /// Two products of this and any `u8` fit in `i16`.
+        pub const LIMIT: u8 = (i16::MAX / (2 * u8::MAX as i16)) as u8;
+    }
+
+    impl Dot<1> for SmallWeights {
+        type Simd = Avx2;
+
+        /// A register goes to the vector of ones.
+        const TILE_ROWS: usize = 5;
+
+        #[inline(always)]
+        fn simd(self) -> Avx2 {
+            self.0
+        }
+
+        #[inline(always)]
+        fn add(self, sums: i32x8<Avx2>, lhs: i32x8<Avx2>, weights: i32x8<Avx2>) -> i32x8<Avx2> {
+            // SAFETY: an `Avx2` proves that the processor has these instructions.
+            let products = unsafe {
+                let pairs = _mm256_maddubs_epi16(lhs.into(), weights.into());
+                _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
+            };
+            sums + i32x8::simd_from(self.0, products)
         }
     }
 }

@@ -11,10 +11,11 @@
 mod block;
 mod dot;
 mod pack;
+mod tile;
 
 pub use pack::Weights;
 
-use self::block::{BLOCK_ROWS, Band};
+use self::block::{BLOCK_ROWS, Band, PreparedBand};
 use self::dot::{Dot, WithDot};
 use self::pack::{ROW_HEADER, prepare_row};
 use crate::Cpu;
@@ -23,8 +24,8 @@ use crate::quantised_tile::evenly;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
 
-/// The left operand is prepared about this many words at a time.
-const BAND_WORDS: usize = 1 << 17;
+/// The left operand is prepared about this many quads at a time.
+const BAND_QUADS: usize = 1 << 17;
 
 /// The extents of `[batch..., rows, depth]` times `[batch..., depth, columns]`.
 #[derive(Clone, Copy, Debug)]
@@ -68,8 +69,8 @@ impl IntegerMatMul<'_> {
                 PARTS
             }
         }
-        let row_len = self.row_len(dot::dispatch(cpu.isa, Parts));
-        (self.packing_len(cpu) + self.band_rows(row_len) * row_len) * size_of::<i32>()
+        let row_len = self.row_len(dot::dispatch(cpu.isa, u8::MAX, Parts));
+        (self.packing_len(cpu) + self.band_rows() * row_len) * size_of::<i32>()
     }
 
     /// Sets `output` to the sums, which wrap, or to the bits of the floats that they stand for.
@@ -82,7 +83,29 @@ impl IntegerMatMul<'_> {
         output: &mut [i32],
     ) {
         let scratch = bytemuck::cast_slice_mut(&mut scratch[..self.scratch_bytes(cpu)]);
-        dot::dispatch(cpu.isa, Job { extents: self, cpu, lhs, rhs, dequantise, scratch, output });
+        let (packing, prepared) = scratch.split_at_mut(self.packing_len(cpu));
+        let Self { batch, weights, .. } = *self;
+        let matrices = Runs::new(batch, [rhs.strides, rhs.zero_strides]);
+        let zero_count = if rhs.zero_strides[batch.len() + 1] == 0 { 1 } else { weights.columns };
+        let group_len = self.group_rows() * weights.columns;
+
+        for (group, output) in output.chunks_mut(group_len.max(1)).enumerate() {
+            let [codes, zeros] = matrices.offsets(group).map(|offset| offset as usize);
+            let packed = if self.is_packed {
+                bytemuck::cast_slice(rhs.codes)
+            } else {
+                weights.pack(cpu, from(rhs.codes, codes), packing);
+                &*packing
+            };
+            let zeros = &rhs.zeros[zeros..][..zero_count];
+            for (index, output) in output.chunks_mut(self.band_rows() * weights.columns).enumerate()
+            {
+                let first_row = group * self.group_rows() + index * self.band_rows();
+                let band = Band { weights, packed, zeros, dequantise, first_row };
+                let job = Job { extents: self, cpu, lhs, band, prepared, output };
+                dot::dispatch(cpu.isa, Weights::largest(packed), job);
+            }
+        }
     }
 
     /// How many rows in turn meet the same weights.
@@ -94,8 +117,8 @@ impl IntegerMatMul<'_> {
         ROW_HEADER + parts * self.weights.quads()
     }
 
-    fn band_rows(&self, row_len: usize) -> usize {
-        let most = (BAND_WORDS / row_len).max(1).next_multiple_of(BLOCK_ROWS);
+    fn band_rows(&self) -> usize {
+        let most = (BAND_QUADS / self.row_len(1)).max(1).next_multiple_of(BLOCK_ROWS);
         evenly(self.group_rows(), most)
     }
 
@@ -104,13 +127,13 @@ impl IntegerMatMul<'_> {
     }
 }
 
+/// All the work on one band.
 struct Job<'a> {
     extents: &'a IntegerMatMul<'a>,
     cpu: &'a Cpu,
     lhs: Factor<'a>,
-    rhs: Factor<'a>,
-    dequantise: Option<Dequantise<'a>>,
-    scratch: &'a mut [i32],
+    band: Band<'a>,
+    prepared: &'a mut [i32],
     output: &'a mut [i32],
 }
 
@@ -118,33 +141,11 @@ impl WithDot for Job<'_> {
     type Output = ();
 
     fn run<D: Dot<PARTS>, const PARTS: usize>(self, dot: D) {
-        let Self { extents, cpu, lhs, rhs, dequantise, scratch, output } = self;
-        let (IntegerMatMul { batch, weights, .. }, row_len) = (*extents, extents.row_len(PARTS));
-        let (packing, prepared) = scratch.split_at_mut(extents.packing_len(cpu));
-        let group_len = extents.group_rows() * weights.columns;
-        let band_len = extents.band_rows(row_len) * weights.columns;
-        let matrices = Runs::new(batch, [rhs.strides, rhs.zero_strides]);
-
-        for (group, output) in output.chunks_mut(group_len.max(1)).enumerate() {
-            let [codes, zeros] = matrices.offsets(group).map(|offset| offset as usize);
-            let packed = if extents.is_packed {
-                bytemuck::cast_slice(rhs.codes)
-            } else {
-                weights.pack(cpu, from(rhs.codes, codes), packing);
-                &*packing
-            };
-            let zero_count =
-                if rhs.zero_strides[batch.len() + 1] == 0 { 1 } else { weights.columns };
-            let zeros = &rhs.zeros[zeros..][..zero_count];
-
-            for (index, output) in output.chunks_mut(band_len).enumerate() {
-                let start = group * group_len + index * band_len;
-                let rows = &mut prepared[..output.len() / weights.columns * row_len];
-                prepare_rows(dot, cpu, extents, lhs, start / weights.columns, rows);
-                let band = Band { weights, packed, zeros, rows, row_len, dequantise, start };
-                band.multiply(dot, cpu, output);
-            }
-        }
+        let Self { extents, cpu, lhs, band, prepared, output } = self;
+        let row_len = extents.row_len(PARTS);
+        let rows = &mut prepared[..output.len() / extents.weights.columns * row_len];
+        prepare_rows(dot, cpu, extents, lhs, band.first_row, rows);
+        PreparedBand { band, rows, row_len }.multiply(dot, cpu, output);
     }
 }
 

@@ -1,5 +1,8 @@
 //! Puts both factors in the form that tiles read.
 
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::dot::Dot;
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
@@ -9,7 +12,8 @@ use crate::{Cpu, Isa};
 const BAND: usize = 64;
 
 /// A matrix of weights. Packed, it is `[panel][1 + quads][two vectors]` of words: each column's
-/// sum, and then its quads of `i8`, with zeros past the last row and column.
+/// sum, and then its quads of `i8`, with zeros past the last row and column. One last word has
+/// the largest magnitude among them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Weights {
     pub depth: usize,
@@ -21,17 +25,26 @@ pub struct Weights {
 impl Weights {
     /// The length of what [`pack`](Self::pack) writes.
     pub fn packed_len(self, isa: Isa) -> usize {
-        (1 + self.quads()) * self.columns.next_multiple_of(2 * isa.lanes())
+        (1 + self.quads()) * self.columns.next_multiple_of(2 * isa.lanes()) + 1
     }
 
     /// `codes` are row-major.
     pub fn pack(self, cpu: &Cpu, codes: &[u8], packed: &mut [i32]) {
         let (band_len, width) = ((1 + self.quads()) * BAND, 2 * cpu.isa.lanes());
-        cpu.threads.for_each_chunk(packed, CHUNK.next_multiple_of(band_len), |start, bands| {
+        let (panels, last) = packed.split_at_mut(self.packed_len(cpu.isa) - 1);
+        let largest = AtomicU8::new(0);
+        cpu.threads.for_each_chunk(panels, CHUNK.next_multiple_of(band_len), |start, bands| {
             for (band, panels) in (start / band_len..).zip(bands.chunks_mut(band_len)) {
-                vectorize!(cpu.isa, |_simd| self.pack_band(codes, band * BAND, width, panels));
+                let left = band * BAND;
+                let found = vectorize!(cpu.isa, |_simd| self.pack_band(codes, left, width, panels));
+                largest.fetch_max(found, Relaxed);
             }
         });
+        last[0] = largest.into_inner().into();
+    }
+
+    pub(super) fn largest(packed: &[i32]) -> u8 {
+        packed[packed.len() - 1] as u8
     }
 
     pub(super) fn quads(self) -> usize {
@@ -44,15 +57,16 @@ impl Weights {
         (code ^ flip(self.is_signed, true)).cast_signed()
     }
 
+    /// Returns the largest magnitude.
     #[inline(always)]
-    fn pack_band(self, codes: &[u8], left: usize, width: usize, panels: &mut [i32]) {
+    fn pack_band(self, codes: &[u8], left: usize, width: usize, panels: &mut [i32]) -> u8 {
         let (columns, panel_len) = (BAND.min(self.columns - left), (1 + self.quads()) * width);
         let mut store = |line: usize, words: &[i32; BAND]| {
             for (panel, words) in panels.chunks_mut(panel_len).zip(words.chunks(width)) {
                 panel[line * width..][..width].copy_from_slice(words);
             }
         };
-        let mut sums = [0_i32; BAND];
+        let (mut sums, mut largest) = ([0_i32; BAND], [0; BAND]);
         for quad in 0..self.quads() {
             let mut words = [0; BAND];
             for (byte, row) in (4 * quad..self.depth).take(4).enumerate() {
@@ -61,10 +75,14 @@ impl Weights {
                     *word |= i32::from(self.value(code).cast_unsigned()) << (8 * byte);
                     *sum = sum.wrapping_add(self.value(code).into());
                 }
+                for (largest, &code) in largest.iter_mut().zip(row) {
+                    *largest = self.value(code).unsigned_abs().max(*largest);
+                }
             }
             store(1 + quad, &words);
         }
         store(0, &sums);
+        largest.into_iter().fold(0, u8::max)
     }
 }
 

@@ -6,10 +6,10 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Format, PackedWeights, with_bits};
+use super::{Format, PackedWeights, ZeroPoints, middle, with_bits};
 use crate::Cpu;
 use crate::isa::vectorize;
-use crate::quantised_tile::{evenly, prefetch, task_width, with_constant};
+use crate::quantised_tile::{evenly, prefetch_one, task_width, with_constant};
 use crate::threads::Block;
 use crate::vector::{Native, lanes, load};
 
@@ -42,12 +42,11 @@ pub(super) fn multiply(
     cpu: &Cpu,
     weights: &PackedWeights<'_>,
     lhs: &[f32],
-    scratch: &mut [u8],
+    reordered: &mut [f32],
     output: &mut [f32],
 ) {
     let format @ Format { depth, columns, .. } = weights.format;
     let (rows, row_len) = (output.len() / columns, row_len(format, cpu.isa.lanes()));
-    let reordered = bytemuck::cast_slice_mut(&mut scratch[..format.scratch_bytes(cpu, rows)]);
     cpu.threads.for_each_chunk(reordered, row_len, |start, to| {
         let row = &lhs[start / row_len * depth..][..depth];
         with_bits!(format, |BITS| reorder::<BITS>(row, cpu.isa.lanes(), to));
@@ -70,7 +69,7 @@ fn reorder<const BITS: usize>(row: &[f32], lanes: usize, reordered: &mut [f32]) 
         }
         for (lane, values) in values.chunks(codes).enumerate() {
             for (code, value) in values.iter().enumerate() {
-                let place = if code + 1 < codes { 1_u32 << (code * BITS) } else { 1 };
+                let place = if code + 1 < codes { 1_u32 << (code * BITS % 16) } else { 1 };
                 to[code * lanes + lane] = value * (place as f32).recip();
             }
             to[codes * lanes + lane] = -values.iter().sum::<f32>();
@@ -78,11 +77,16 @@ fn reorder<const BITS: usize>(row: &[f32], lanes: usize, reordered: &mut [f32]) 
     }
 }
 
-/// Each word's code at `index`, times its place value. The top one moves down, clear of the sign.
+/// Each word's code at `index`, times its place value in its half of the word. Both halves then
+/// share their masks. The top code needs none, as it moves to the bottom.
 #[inline(always)]
 fn code_in_place<S: Simd, const BITS: usize>(words: S::u32s, index: usize) -> Native<S> {
     let (shift, mask) = ((index * BITS) as u32, (1 << BITS) - 1);
-    let code = if index + 1 < 32 / BITS { words & (mask << shift) } else { words >> shift };
+    let code = if index + 1 < 32 / BITS {
+        (words >> (shift / 16 * 16)) & (mask << (shift % 16))
+    } else {
+        words >> shift
+    };
     code.cast_signed().to_float()
 }
 
@@ -98,6 +102,8 @@ fn run_block<S: Simd, const BITS: usize, const ROWS: usize>(
         (format.blocks(), format.words(), format.words_per_block());
     let column_bytes = 4 * blocks * words_per_block;
     let ahead = FETCH_DISTANCE.next_multiple_of(TILE_COLUMNS * column_bytes);
+    let block_shift = words_per_block.trailing_zeros();
+    let has_zeros = !matches!(weights.zeros, ZeroPoints::Middle);
     let mut grids = [Grids { scales: [0.0; BLOCKS], zeros: [0.0; BLOCKS] }; TILE_COLUMNS];
 
     for left in (0..width).step_by(TILE_COLUMNS) {
@@ -114,10 +120,10 @@ fn run_block<S: Simd, const BITS: usize, const ROWS: usize>(
                 let mut codes = [S::u32s::splat(simd, 0); TILE_COLUMNS];
                 for (codes, column) in codes.iter_mut().zip(columns) {
                     let at = column * column_bytes + 4 * word;
-                    prefetch(weights.codes, at + ahead..at + ahead + 1);
+                    prefetch_one(weights.codes, at + ahead);
                     *codes = load_words(simd, weights.codes, at);
                 }
-                let step = Step { codes, word, block_shift: words_per_block.trailing_zeros() };
+                let step = Step { codes, word, block_shift, has_zeros };
                 step.add_to::<BITS, ROWS>(simd, &mut totals, rows, &grids);
             }
         }
@@ -150,11 +156,13 @@ impl Grids {
             Some(whole) => self.scales = *whole,
             None => {
                 // Lanes past the last block must add nothing.
-                *self = Self { scales: [0.0; BLOCKS], zeros: [0.0; BLOCKS] };
+                (self.scales, self.zeros) = ([0.0; BLOCKS], [0.0; BLOCKS]);
                 self.scales[..scales.len()].copy_from_slice(scales);
             }
         }
-        weights.read_zeros::<BITS>(column, first..blocks.min(first + BLOCKS), &mut self.zeros);
+        if !matches!(weights.zeros, ZeroPoints::Middle) {
+            weights.read_zeros::<BITS>(column, first..blocks.min(first + BLOCKS), &mut self.zeros);
+        }
     }
 }
 
@@ -164,6 +172,7 @@ struct Step<S: Simd> {
     /// The first lane's position in the column.
     word: usize,
     block_shift: u32,
+    has_zeros: bool,
 }
 
 impl<S: Simd> Step<S> {
@@ -181,7 +190,10 @@ impl<S: Simd> Step<S> {
             let start = index * (reordered.len() / ROWS) + self.word * (codes + 1);
             *row = &reordered[start..start + (codes + 1) * lanes];
         }
-        let zeros = [self.spread(simd, &grids[0].zeros), self.spread(simd, &grids[1].zeros)];
+        let zeros = match self.has_zeros {
+            true => [self.spread(simd, &grids[0].zeros), self.spread(simd, &grids[1].zeros)],
+            false => [Native::<S>::splat(simd, middle::<BITS>()); TILE_COLUMNS],
+        };
         let mut sums = [zeros; ROWS];
         for (sums, row) in sums.iter_mut().zip(rows) {
             let negated_sum: Native<S> = load(simd, row, codes * lanes);

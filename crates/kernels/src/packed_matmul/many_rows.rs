@@ -7,17 +7,20 @@ use fearless_simd::prelude::*;
 use super::{Format, PackedWeights, with_bits};
 use crate::isa::vectorize;
 use crate::quantised_tile::{
-    accumulate, evenly, prefetch, store_up_to, task_width, tiles, with_height,
+    TILE_ROWS, evenly, prefetch, prefetch_one, store_up_to, task_width, tiles, with_height,
 };
 use crate::threads::Block;
 use crate::transpose::transpose;
 use crate::vector::{Native, lanes, load};
 use crate::{Cpu, Isa};
 
-const BLOCK_ROWS: usize = 144;
+const BAND_ROWS: usize = 144;
 
 /// So much of a panel stays in the L1 cache as floats.
 const DEPTH: usize = 256;
+
+/// How many floats ahead the rows are fetched.
+const FETCH_DISTANCE: usize = 512;
 
 /// The width of the widest panel.
 const MAX_WIDTH: usize = 32;
@@ -26,14 +29,46 @@ const MAX_WIDTH: usize = 32;
 const MAX_WORDS: usize = DEPTH / 4;
 const MAX_BLOCKS: usize = DEPTH / 16;
 
-pub(super) fn multiply(cpu: &Cpu, weights: &PackedWeights<'_>, lhs: &[f32], output: &mut [f32]) {
+/// How many rows are copied and multiplied at a time.
+pub(super) fn band_rows(rows: usize) -> usize {
+    evenly(rows, BAND_ROWS)
+}
+
+pub(super) fn multiply(
+    cpu: &Cpu,
+    weights: &PackedWeights<'_>,
+    lhs: &[f32],
+    scratch: &mut [f32],
+    output: &mut [f32],
+) {
     let Format { depth, columns, .. } = weights.format;
-    let rows = output.len() / columns;
-    let height = evenly(rows, BLOCK_ROWS);
-    let extent = [height, task_width(cpu, [rows, depth, columns], height)];
-    cpu.threads.for_each_block(output, [rows, columns], extent, |mut block| {
-        let lhs = &lhs[block.rows.start * depth..];
-        vectorize!(cpu.isa, |simd| run_block(simd, cpu.isa, weights, lhs, &mut block));
+    let height = band_rows(output.len() / columns);
+    for (lhs, output) in lhs.chunks(height * depth).zip(output.chunks_mut(height * columns)) {
+        let (rows, interleaved) = (lhs.len() / depth, &mut scratch[..lhs.len()]);
+        interleave(cpu, lhs, depth, interleaved);
+        let extent = [rows, task_width(cpu, [rows, depth, columns], rows)];
+        cpu.threads.for_each_block(output, [rows, columns], extent, |mut block| {
+            vectorize!(cpu.isa, |simd| run_block(simd, cpu.isa, weights, interleaved, &mut block));
+        });
+    }
+}
+
+/// Puts the elements in the order in which tiles read them. Deep rows do not fit the L2 cache, and
+/// one stream is what the processor fetches best.
+fn interleave(cpu: &Cpu, lhs: &[f32], depth: usize, interleaved: &mut [f32]) {
+    let rows = lhs.len() / depth;
+    cpu.threads.for_each_chunk(interleaved, rows * DEPTH, |start, block| {
+        let len = block.len() / rows;
+        for tile in tiles(rows, TILE_ROWS) {
+            let steps = &mut block[tile.start * len..tile.end * len];
+            for (place, row) in tile.clone().enumerate() {
+                let values = &lhs[row * depth + start / rows..][..len];
+                steps
+                    .chunks_exact_mut(tile.len())
+                    .zip(values)
+                    .for_each(|(step, &x)| step[place] = x);
+            }
+        }
     });
 }
 
@@ -47,8 +82,8 @@ fn run_block<S: Simd>(
 ) {
     let (format, width) = (weights.format, 2 * lanes(simd));
     let zero = [Native::<S>::splat(simd, 0.0); 2];
-    let (mut sums, mut expanded, mut staged) = ([zero; BLOCK_ROWS], [zero; DEPTH], Staged::EMPTY);
-    let (sums, tiles) = (&mut sums[..block.rows.len()], tiles(block.rows.len()));
+    let (mut sums, mut expanded, mut staged) = ([zero; BAND_ROWS], [zero; DEPTH], Staged::EMPTY);
+    let (sums, tiles) = (&mut sums[..block.rows.len()], tiles(block.rows.len(), TILE_ROWS));
 
     for left in (0..block.columns.len()).step_by(width) {
         let first = block.columns.start + left;
@@ -61,19 +96,9 @@ fn run_block<S: Simd>(
                 staged.expand::<S, BITS>(simd, format, depth.len(), &mut expanded);
             });
             for tile in tiles.clone() {
-                let lhs = (&lhs[tile.start * format.depth + start..], format.depth);
+                let lhs = &lhs[start * sums.len() + tile.start * depth.len()..];
                 with_height!(tile.len(), |ROWS| {
-                    let sums = sums[tile].first_chunk_mut().expect("it is as long");
-                    *sums = accumulate::<_, _, _, ROWS, 1>(
-                        simd,
-                        *sums,
-                        lhs,
-                        &expanded[..depth.len()],
-                        #[inline(always)]
-                        |&pair, _| pair,
-                        #[inline(always)]
-                        |sum: Native<S>, value, weight| value.mul_add(weight, sum),
-                    );
+                    accumulate::<S, ROWS>(simd, &mut sums[tile], lhs, &expanded[..depth.len()]);
                 });
             }
         }
@@ -83,6 +108,24 @@ fn run_block<S: Simd>(
             }
         }
     }
+}
+
+#[inline(always)]
+fn accumulate<S: Simd, const ROWS: usize>(
+    simd: S,
+    totals: &mut [[Native<S>; 2]],
+    lhs: &[f32],
+    weights: &[[Native<S>; 2]],
+) {
+    let mut sums: [_; ROWS] = *totals.first_chunk().expect("the tile is that tall");
+    for (step, &[near, far]) in lhs.as_chunks::<ROWS>().0.iter().zip(weights) {
+        prefetch_one(step, FETCH_DISTANCE);
+        for (sums, &value) in sums.iter_mut().zip(step) {
+            let value = Native::<S>::splat(simd, value);
+            *sums = [value.mul_add(near, sums[0]), value.mul_add(far, sums[1])];
+        }
+    }
+    totals.copy_from_slice(&sums);
 }
 
 /// A block of a panel, turned so that each column is a lane. Lanes past the last column are stale.
@@ -119,7 +162,7 @@ impl Staged {
         for (lane, column) in columns.enumerate() {
             prefetch(stored, lane * stride + words..lane * stride + 2 * words);
             let scales = &weights.scales[column * per_column..];
-            prefetch(scales, blocks.end + MAX_BLOCKS..blocks.end + MAX_BLOCKS + 1);
+            prefetch_one(scales, blocks.end + MAX_BLOCKS);
             for (index, block) in blocks.clone().enumerate() {
                 self.scales[index][lane] = scales[block];
                 self.zeros[index][lane] = weights.zero::<BITS>(per_column, column, block);

@@ -32,8 +32,11 @@ pub struct Format {
 impl Format {
     /// What a product with so many rows needs.
     pub fn scratch_bytes(self, cpu: &Cpu, rows: usize) -> usize {
-        let is_few = few_rows::suits(self, rows);
-        if is_few { rows * few_rows::row_len(self, cpu.isa.lanes()) * size_of::<f32>() } else { 0 }
+        let floats = match few_rows::suits(self, rows) {
+            true => rows * few_rows::row_len(self, cpu.isa.lanes()),
+            false => many_rows::band_rows(rows) * self.depth,
+        };
+        floats * size_of::<f32>()
     }
 
     fn codes_per_word(self) -> usize {
@@ -66,11 +69,15 @@ impl PackedWeights<'_> {
     /// Sets `output` to the row-major `lhs` times these weights.
     pub fn multiply(&self, cpu: &Cpu, lhs: &[f32], scratch: &mut [u8], output: &mut [f32]) {
         if self.format.depth == 0 || output.is_empty() {
-            output.fill(0.0);
-        } else if few_rows::suits(self.format, output.len() / self.format.columns) {
+            return output.fill(0.0);
+        }
+        let rows = output.len() / self.format.columns;
+        let scratch =
+            bytemuck::cast_slice_mut(&mut scratch[..self.format.scratch_bytes(cpu, rows)]);
+        if few_rows::suits(self.format, rows) {
             few_rows::multiply(cpu, self, lhs, scratch, output);
         } else {
-            many_rows::multiply(cpu, self, lhs, output);
+            many_rows::multiply(cpu, self, lhs, scratch, output);
         }
     }
 
@@ -78,7 +85,7 @@ impl PackedWeights<'_> {
     #[inline(always)]
     fn zero<const BITS: usize>(&self, blocks: usize, column: usize, block: usize) -> f32 {
         match self.zeros {
-            ZeroPoints::Middle => (1 << (BITS - 1)) as f32,
+            ZeroPoints::Middle => middle::<BITS>(),
             ZeroPoints::Floats(all) => all[column * blocks + block],
             ZeroPoints::Packed(all) => {
                 let per_byte = 8 / BITS;
@@ -100,7 +107,7 @@ impl PackedWeights<'_> {
     ) {
         let (zeros, per_column) = (&mut zeros[..blocks.len()], self.format.blocks());
         match self.zeros {
-            ZeroPoints::Middle => zeros.fill((1 << (BITS - 1)) as f32),
+            ZeroPoints::Middle => zeros.fill(middle::<BITS>()),
             ZeroPoints::Floats(all) => zeros.copy_from_slice(&all[column * per_column..][blocks]),
             ZeroPoints::Packed(all) => {
                 let per_byte = 8 / BITS;
@@ -119,6 +126,11 @@ impl PackedWeights<'_> {
             }
         }
     }
+}
+
+#[inline(always)]
+fn middle<const BITS: usize>() -> f32 {
+    (1 << (BITS - 1)) as f32
 }
 
 #[inline(always)]
