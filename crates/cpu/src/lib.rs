@@ -8,6 +8,7 @@ mod execute;
 mod kernel;
 mod layout;
 mod program;
+mod views;
 
 pub use backend::CpuBackend;
 pub use bayplan_kernels::Isa;

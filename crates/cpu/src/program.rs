@@ -89,12 +89,14 @@ impl Program {
             places: vec![None; graph.nodes().len()],
         };
         lowering.place_outputs();
+        let seen_through = seen_through(graph);
         for (value, node) in graph.nodes() {
             match &node.definition {
                 Definition::Input(position) => {
                     lowering.places[value.index()] = Some(Place::Input(*position))
                 }
                 Definition::Constant(_) | Definition::Op(Op::Reshape(_), _) => {}
+                Definition::Op(..) if seen_through[value.index()] => {}
                 Definition::Op(op, operands) => lowering.compute(value, op, operands),
             }
         }
@@ -144,6 +146,22 @@ fn view_sources(graph: &Graph) -> Vec<ValueId> {
     sources
 }
 
+/// For each value, whether it is a view that all its readers see through.
+fn seen_through(graph: &Graph) -> Vec<bool> {
+    let is_view = |value| {
+        let op = graph.producer(value).map(|(op, _)| op);
+        matches!(op, Some(Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_)))
+    };
+    let mut unread: Vec<_> = graph.nodes().map(|(value, _)| is_view(value)).collect();
+    graph.outputs().iter().for_each(|(_, value)| unread[value.index()] = false);
+    for (value, _) in graph.nodes().rev() {
+        if !unread[value.index()] {
+            kernel::reads(graph, value).iter().for_each(|read| unread[read.index()] = false);
+        }
+    }
+    unread
+}
+
 struct Lowering<'a> {
     graph: &'a Graph,
     isa: Isa,
@@ -181,7 +199,8 @@ impl Lowering<'_> {
             _ => Action::Kernel(kernel::select(self.graph, op, operands, &node.ty)),
         };
         let packing = |at| action.kernel().map_or(Packing::Plain, |kernel| kernel.packing(at));
-        let slots = (0..operands.len()).map(|at| self.slot(operands[at], packing(at))).collect();
+        let reads = kernel::reads(self.graph, value).into_iter().enumerate();
+        let slots = reads.map(|(at, read)| self.slot(read, packing(at))).collect();
         let place = self.places[value.index()]
             .get_or_insert_with(|| Place::Arena(self.program.schedule.new_buffer()));
         let result = Slot { place: place.clone(), ty: node.ty.clone() };

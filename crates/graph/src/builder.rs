@@ -174,7 +174,9 @@ impl Builder {
             }
             Op::Conv(_) => constants[1].shape()[1..].iter().product(),
             Op::Pool(pool) | Op::ArgPool(ArgPool(pool)) => pool.kernel.iter().product(),
-            Op::Eliminate(_) | Op::RoiAlign(_) | Op::Suppress(_) => MAX_FOLDED_TERMS,
+            Op::Attention(_) | Op::Eliminate(_) | Op::RoiAlign(_) | Op::Suppress(_) => {
+                MAX_FOLDED_TERMS
+            }
             _ => 0,
         };
         let terms = terms_each.saturating_mul(shape.iter().product());

@@ -7,6 +7,7 @@
 //! This crate is internal to bayplan, and its API may change in any release.
 
 pub mod arg_extreme;
+pub mod attention;
 pub mod binary;
 pub mod cast;
 pub mod conv;

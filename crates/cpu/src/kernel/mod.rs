@@ -3,6 +3,7 @@
 //! A primitive or element type with no tuned kernel runs its reference, still in planned memory.
 
 mod arg_extreme;
+mod attention;
 mod cast;
 mod conv;
 mod copy;
@@ -27,6 +28,7 @@ use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
 use crate::constants::Packing;
 use crate::program::Step;
+use crate::views::Chain;
 
 const _: () = assert!(bayplan_kernels::MAX_RANK >= bayplan_tensor::shape::MAX_RANK);
 
@@ -57,6 +59,16 @@ pub(crate) trait Kernel: Send + Sync {
     ) -> Result<(), Invalid>;
 }
 
+/// The values that the kernel for `value` reads. They are its operands, unless it sees through views.
+pub(crate) fn reads(graph: &Graph, value: ValueId) -> Vec<ValueId> {
+    let Some((op, operands)) = graph.producer(value) else { return Vec::new() };
+    if matches!(op, Op::Attention(_)) && graph.ty(value).element == ElementType::F32 {
+        operands.iter().map(|&operand| Chain::behind(graph, operand).0).collect()
+    } else {
+        operands.to_vec()
+    }
+}
+
 pub(crate) fn select(
     graph: &Graph,
     op: &Op,
@@ -66,6 +78,7 @@ pub(crate) fn select(
     let is_f32 = |ty: &TensorType| ty.element == ElementType::F32;
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
+        Op::Attention(op) if is_f32(result) => Some(attention::select(graph, *op, operands)),
         Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),
         Op::Select(select) => Some(Box::new(*select) as _),
         Op::Iota(iota) => Some(Box::new(*iota) as _),

@@ -3,6 +3,7 @@
 //! To add one, implement `Operator` in a file of its own and add a line to the list below.
 
 mod arg_extreme;
+mod attention;
 mod attributes;
 mod binary;
 mod cast;
@@ -39,6 +40,7 @@ mod unary;
 mod window;
 
 pub use arg_extreme::ArgExtreme;
+pub use attention::Attention;
 pub(crate) use attributes::{Attribute, Field, Visitor};
 use bayplan_tensor::{TensorView, TensorViewMut};
 pub use binary::Binary;
@@ -157,6 +159,7 @@ primitives! {
         ArgExtreme: "arg_extreme",
         ArgPool: "arg_pool",
         ArgSort: "arg_sort",
+        Attention: "attention",
         BitCast: "bit_cast",
         Cast: "cast",
         Concat: "concat",

@@ -24,7 +24,8 @@ pub fn fuse_epilogues(graph: Graph) -> Graph {
         _ => {
             let (x, factor) = exact_scaling(cx, node.op, node.operands)?;
             extend(cx, x, |_, epilogue, _| {
-                (!epilogue.bias && !epilogue.residual).then(|| scale(epilogue, factor))?
+                let scale = scale(epilogue.scale, factor)?;
+                (!epilogue.bias && !epilogue.residual).then(|| epilogue.scale = scale)
             })
         }
     })
@@ -48,9 +49,9 @@ pub fn fuse_product_operands(graph: Graph) -> Graph {
                 } else if let Some((op, operands)) = cx.producer(*operand)
                     && let Some((source, factor)) = exact_scaling(cx, op, operands)
                     && cx.ty(source) == cx.ty(*operand)
-                    && scale(&mut matmul.epilogue, factor).is_some()
+                    && let Some(scale) = scale(matmul.epilogue.scale, factor)
                 {
-                    *operand = source;
+                    (matmul.epilogue.scale, *operand) = (scale, source);
                 } else {
                     break;
                 }
@@ -85,9 +86,8 @@ fn exact_scaling(graph: &Graph, op: &Op, operands: &[ValueId]) -> Option<(ValueI
 }
 
 /// Refuses a scale so far from 1 that applying it elsewhere could overflow or underflow.
-fn scale(epilogue: &mut Epilogue, factor: f64) -> Option<()> {
-    let scale = epilogue.scale * factor;
-    (1e-6..=1e6).contains(&scale.abs()).then(|| epilogue.scale = scale)
+pub(super) fn scale(scale: f64, factor: f64) -> Option<f64> {
+    Some(scale * factor).filter(|scale| (1e-6..=1e6).contains(&scale.abs()))
 }
 
 /// A copy of the product `x` with its epilogue changed, unless that has an activation already.

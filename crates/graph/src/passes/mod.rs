@@ -1,5 +1,6 @@
 //! Passes: functions from a graph to one that computes the same outputs.
 
+mod attention;
 mod bodies;
 mod compound;
 mod constants;
@@ -12,6 +13,7 @@ mod simplify;
 mod transposes;
 mod weight_scales;
 
+pub use attention::fuse_attention;
 pub use bodies::move_constants_into_bodies;
 pub use compound::recognise_compounds;
 pub use constants::{fold_constants, folded_bytes};
@@ -34,6 +36,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("recognise_compounds", recognise_compounds),
     // Before folding, so that a transposed weight is read through its strides and never copied.
     ("fuse_product_operands", fuse_product_operands),
+    ("fuse_attention", fuse_attention),
     ("relax_transposes", relax_transposes),
     ("fold_constants", fold_constants),
     ("fold_weight_scales", fold_weight_scales),

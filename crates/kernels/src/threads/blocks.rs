@@ -44,20 +44,33 @@ impl Threads {
     pub(crate) fn for_each_block<T: Send>(
         &self,
         output: &mut [T],
+        extent: [usize; 2],
+        block: [usize; 2],
+        task: impl Fn(Block<'_, T>) + Sync,
+    ) {
+        self.for_each_block_with(output, extent, block, &mut [], |block, _| task(block));
+    }
+
+    /// The same, where each thread has an equal part of `scratch` to itself.
+    pub(crate) fn for_each_block_with<T: Send>(
+        &self,
+        output: &mut [T],
         [rows, columns]: [usize; 2],
         [height, width]: [usize; 2],
-        task: impl Fn(Block<'_, T>) + Sync,
+        scratch: &mut [u8],
+        task: impl Fn(Block<'_, T>, &mut [u8]) + Sync,
     ) {
         let Some(matrices) = output.len().checked_div(rows * columns) else { return };
         let (down, across) = (rows.div_ceil(height), columns.div_ceil(width));
         let start = &Shared(output.as_mut_ptr());
-        self.0.run(matrices * down * across, &|index, _| {
+        self.for_each_task(matrices * down * across, scratch, |index, scratch| {
             let (matrix, top, left) =
                 (index / (down * across), index / across % down * height, index % across * width);
             let (height, width) = (height.min(rows - top), width.min(columns - left));
             let corner = start.0.wrapping_add((matrix * rows + top) * columns + left);
             let region = Region { corner, row_stride: columns, height, width, borrow: PhantomData };
-            task(Block { matrix, rows: top..top + height, columns: left..left + width, region });
+            let (rows, columns) = (top..top + height, left..left + width);
+            task(Block { matrix, rows, columns, region }, scratch);
         });
     }
 }

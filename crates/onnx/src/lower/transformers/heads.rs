@@ -94,14 +94,16 @@ impl Attention {
         ensure!(b.ty(query).element.is_float(), "expected floats, found {}", b.ty(query));
         let (query, key, value) = (widen(b, query)?, widen(b, key)?, widen(b, value)?);
 
-        // Heads that share their keys are stacked as rows, so that the keys are never repeated.
+        // Heads that share their keys get an axis of their own, along which the keys broadcast.
         b.require("the number of key heads", shared_heads, Relation::AtLeast, Size::ONE)?;
         let group = b.sizes().floor_div(heads, shared_heads);
-        let (grouped, rows) = (b.sizes().mul(group, shared_heads), b.sizes().mul(group, queries));
+        let grouped = b.sizes().mul(group, shared_heads);
         b.require("the query heads and those in whole groups", heads, Relation::Equal, grouped)?;
 
-        let query = b.reshape(query, vec![batch, shared_heads, rows, head_size])?;
-        let key = b.transpose(key, &[0, 1, 3, 2])?;
+        let query = b.reshape(query, vec![batch, shared_heads, group, queries, head_size])?;
+        let key = b.reshape(key, vec![batch, shared_heads, Size::ONE, keys, head_size])?;
+        let value = b.reshape(value, vec![batch, shared_heads, Size::ONE, keys, value_size])?;
+        let key = b.transpose(key, &[0, 1, 2, 4, 3])?;
         let products = b.add(MatMul::default(), &[query, key])?;
         let scaled = self.apply_scale(b, products, head_size)?;
         let scaled = b.reshape(scaled, vec![batch, heads, queries, keys])?;
@@ -110,7 +112,7 @@ impl Attention {
         let masked = mask.map_or(Ok(capped), |mask| b.binary(Binary::Add, capped, mask))?;
         let weights = self.softmax(b, masked)?;
 
-        let stacked = b.reshape(weights, vec![batch, shared_heads, rows, keys])?;
+        let stacked = b.reshape(weights, vec![batch, shared_heads, group, queries, keys])?;
         let stacked = b.cast(stacked, b.ty(value).element)?;
         let output = b.add(MatMul::default(), &[stacked, value])?;
         let output = b.reshape(output, vec![batch, heads, queries, value_size])?;
