@@ -42,6 +42,7 @@ mod model;
 mod options;
 mod outputs;
 mod plan;
+mod trace;
 
 pub use bayplan_tensor::{
     Element, ElementType, Number, Tensor, TensorError, TensorView, TensorViewMut,
@@ -56,3 +57,4 @@ pub use model::Model;
 pub use options::{Options, Target};
 pub use outputs::Outputs;
 pub use plan::{MemoryPlan, PlannedStep};
+pub use trace::{Cost, Profile, ProfiledKernel, ProfiledStep, Trace};

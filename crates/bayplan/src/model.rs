@@ -6,7 +6,7 @@ use std::path::Path;
 
 use bayplan_cpu::{CpuBackend, Isa};
 use bayplan_graph::backend::Backend;
-use bayplan_graph::{Graph, ReferenceBackend, Signature, passes, text};
+use bayplan_graph::{Graph, ReferenceBackend, Signature, passes, text, trace};
 
 use crate::{Declaration, Error, Function, Options, Result, Target, memory_limit};
 
@@ -23,28 +23,31 @@ impl Model {
     /// use [`from_bytes`](Self::from_bytes). A compiled [`Function`] does not depend on the files.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let onnx =
-            bayplan_onnx::Model::open(path).map_err(|cause| Error::load(cause).in_file(path))?;
+        let onnx = trace::phase("load", || bayplan_onnx::Model::open(path))
+            .map_err(|cause| Error::load(cause).in_file(path))?;
         Ok(Self { onnx })
     }
 
     /// Reads a model from the bytes of an `.onnx` file, which must have no external data.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
-        Ok(Self { onnx: bayplan_onnx::Model::from_bytes(bytes.into()).map_err(Error::load)? })
+        let onnx = trace::phase("load", || bayplan_onnx::Model::from_bytes(bytes.into()));
+        Ok(Self { onnx: onnx.map_err(Error::load)? })
     }
 
     /// Compiles the model for every length of its free axes, and packs its weights.
     ///
     /// If that cannot be done, the error lists everything that stands in the way.
     pub fn compile(&self, options: &Options) -> Result<Function> {
-        let (graph, threads) = (self.graph(options)?, options.thread_count()?);
-        let signature = Signature::of(&graph);
-        // Each arm consumes the graph, so that a weight's last copy goes as soon as it is packed.
-        let backend: Box<dyn Backend> = match options.target {
-            Target::Cpu => Box::new(CpuBackend::compile(graph, Isa::fastest(), threads)),
-            Target::Reference => Box::new(ReferenceBackend::new(graph)),
-        };
-        Function::new(signature, backend, options)
+        trace::phase("compile", || {
+            let (graph, threads) = (self.graph(options)?, options.thread_count()?);
+            let signature = Signature::of(&graph);
+            // Each arm consumes the graph, so that a weight's last copy goes as soon as it is packed.
+            let backend: Box<dyn Backend> = match options.target {
+                Target::Cpu => Box::new(CpuBackend::compile(graph, Isa::fastest(), threads)),
+                Target::Reference => Box::new(ReferenceBackend::new(graph)),
+            };
+            Function::new(signature, backend, options)
+        })
     }
 
     /// Finds out whether the model would compile, without packing its weights.
@@ -89,7 +92,7 @@ impl Model {
     }
 
     fn graph(&self, options: &Options) -> Result<Graph> {
-        let graph = self.onnx.import().map_err(Error::compile)?;
+        let graph = trace::phase("import", || self.onnx.import()).map_err(Error::compile)?;
         Ok(match options.target {
             Target::Cpu => {
                 memory_limit::check_before_folding(&graph, &options.budget())?;

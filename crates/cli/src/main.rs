@@ -6,6 +6,8 @@ mod display;
 mod image_flags;
 mod inputs;
 mod made_up;
+mod profile;
+mod trace_flag;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -176,3 +176,30 @@ fn the_field_cases_pass() {
             .success();
     }
 }
+
+#[test]
+fn a_trace_holds_the_steps_of_the_runs_that_are_profiled() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = path(&folder, "trace.json");
+    let count = |key: &str, value: &str| {
+        let trace: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        trace["traceEvents"].as_array().unwrap().iter().filter(|event| event[key] == value).count()
+    };
+    let (plan, _) = bayplan(0, &["plan", "digits.onnx", "--json", "--trace", &file]);
+    let steps = serde_json::from_str::<Value>(&plan).unwrap()["steps"].as_array().unwrap().len();
+    assert_eq!((count("name", "load"), count("cat", "step")), (1, 0));
+
+    let traced = ["digits.onnx", "-i", "7.png", "--threads=1", "--trace", &file];
+    let (summary, table) = bayplan(0, &[&["run"], &traced[..]].concat());
+    assert!(!summary.contains("GFLOP/s") && table.contains("GFLOP/s"));
+    assert_eq!(count("cat", "step"), steps);
+
+    let bench = ["bench", "--seconds=0", "--callers=2", "--profile", "--json"];
+    let figures: Value =
+        serde_json::from_str(&bayplan(0, &[&bench, &traced[..]].concat()).0).unwrap();
+    assert_eq!(figures["profile"]["steps"].as_array().unwrap().len(), steps);
+    assert_eq!((count("cat", "step"), &figures["profile"]["runs"]), (2 * steps, &2.into()));
+
+    let (_, error) = bayplan(1, &["plan", "digits.onnx", "--trace", &path(&folder, "no/folder")]);
+    assert!(error.contains("no/folder"), "{error}");
+}

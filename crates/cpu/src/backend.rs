@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use bayplan_graph::backend::{Backend, MemoryReport, Runner};
 use bayplan_graph::size::SizeValues;
-use bayplan_graph::{Graph, RunError};
+use bayplan_graph::{Graph, RunError, trace};
 use bayplan_kernels::{Cpu, Isa, Threads};
 use bayplan_memory::{Block, Planner};
 
@@ -14,6 +14,7 @@ use crate::constants::Constants;
 use crate::execute::Executor;
 use crate::layout::Layout;
 use crate::program::Program;
+use crate::timing::shared_phase;
 
 pub struct CpuBackend {
     program: Arc<Program>,
@@ -34,7 +35,7 @@ pub(crate) struct Resources {
 impl CpuBackend {
     pub fn compile(graph: Graph, isa: Isa, threads: NonZeroUsize) -> Self {
         let mut unpacked = Constants::default();
-        let program = Program::lower(&graph, isa, &mut unpacked);
+        let program = trace::phase("lower", || Program::lower(&graph, isa, &mut unpacked));
         let constants_bytes = unpacked.total_bytes();
         Self { program: Arc::new(program), threads, isa, unpacked, constants_bytes, ready: None }
     }
@@ -54,8 +55,9 @@ impl Backend for CpuBackend {
 
     fn setup_runs(&mut self) -> Result<(), RunError> {
         let cpu = self.start_cpu()?;
+        let unpacked = std::mem::take(&mut self.unpacked);
         let constants =
-            std::mem::take(&mut self.unpacked).pack(&cpu).map_err(RunError::resources)?;
+            shared_phase("pack", || unpacked.pack(&cpu)).map_err(RunError::resources)?;
         self.ready = Some(Arc::new(Resources { cpu, constants }));
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bayplan_graph::backend::{Call, Runner, recycle};
-use bayplan_graph::{ControlRunner, Room, RunError};
+use bayplan_graph::{ControlRunner, Room, RunError, trace};
 use bayplan_memory::Block;
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
@@ -15,6 +15,7 @@ use crate::backend::Resources;
 use crate::kernel::{Inputs, Shapes};
 use crate::layout::LayoutCache;
 use crate::program::{Action, Place, Program};
+use crate::timing::TimedStep;
 
 /// One caller's state for one program.
 pub(crate) struct Executor {
@@ -33,7 +34,13 @@ impl Runner for Executor {
 
     fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
         for index in 0..self.program.steps.len() {
-            self.run_step(index, call)?;
+            if trace::is_on() {
+                let (outcome, timed) = TimedStep::run(|| self.run_step(index, call));
+                timed.note(&self.program.steps[index], call.sizes, 1.0);
+                outcome?;
+            } else {
+                self.run_step(index, call)?;
+            }
             if let Action::ReadSizes(read) = &self.program.steps[index].action {
                 self.reach(read.stage, call)?;
             }

@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use bayplan_graph::RunError;
 use bayplan_graph::backend::{MemoryReport, StepReport};
 use bayplan_graph::size::SizeValues;
+use bayplan_graph::{RunError, trace};
 use bayplan_kernels::Cpu;
 use bayplan_memory::{BufferId, Plan, Planner, check};
 use bayplan_tensor::shape::byte_len;
 
 use crate::kernel::Shapes;
-use crate::program::{Action, Program, Step};
+use crate::program::{Program, Step};
 
 /// How many sets of input shapes a context remembers.
 const CACHED_LAYOUTS: usize = 16;
@@ -53,7 +53,9 @@ impl Layout {
             self.measure(step, cpu, sizes)?;
         }
         self.plan.arena_bytes = self.stages[..stage].last().map_or(0, |last| last.arena_bytes);
-        planner.plan_stage(&program.schedule, steps, &self.buffer_bytes, &mut self.plan);
+        trace::phase("place buffers", || {
+            planner.plan_stage(&program.schedule, steps, &self.buffer_bytes, &mut self.plan)
+        });
 
         sizes.symbols().clone_into(&mut self.stages[stage].symbols);
         (self.stages[stage].arena_bytes, self.stages_done) = (self.plan.arena_bytes, stage + 1);
@@ -97,17 +99,8 @@ impl Layout {
         let planned = program.steps.iter().take(self.plan.overwrites.len());
         let steps = planned.enumerate().map(|(index, step)| StepReport {
             origin: step.origin.clone(),
-            kernel: match &step.action {
-                Action::Kernel(kernel) => kernel.describe(),
-                Action::ReadSizes(_) => "read sizes".to_owned(),
-                Action::Control(_) => "run a body".to_owned(),
-                Action::ResultOf(_) => "copy a body's result".to_owned(),
-            },
-            result: format!(
-                "{}{:?}",
-                step.result.ty.element,
-                &sizes.dims(&step.result.ty.shape)[..]
-            ),
+            kernel: step.action.describe(),
+            result: step.result.describe(sizes),
             offset: step.result.buffer().map(|buffer| self.bytes(buffer).start),
             in_place: self.plan.overwrites[index].is_some(),
             scratch_bytes: self.bytes(step.scratch).len(),

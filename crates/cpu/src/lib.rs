@@ -8,6 +8,7 @@ mod execute;
 mod kernel;
 mod layout;
 mod program;
+mod timing;
 
 pub use backend::CpuBackend;
 pub use bayplan_kernels::Isa;

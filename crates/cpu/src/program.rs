@@ -5,7 +5,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bayplan_graph::ops::{ReadSizes, Reshape};
-use bayplan_graph::{ControlSignature, Definition, Graph, Op, Origin, TensorType, ValueId};
+use bayplan_graph::size::SizeValues;
+use bayplan_graph::{
+    ControlSignature, Definition, Graph, MultiplyAdds, Op, Origin, TensorType, ValueId,
+};
 use bayplan_kernels::Isa;
 use bayplan_memory::{BufferId, Schedule};
 use bayplan_tensor::ElementType;
@@ -34,6 +37,10 @@ impl Slot {
     pub fn buffer(&self) -> Option<BufferId> {
         if let Place::Arena(buffer) = self.place { Some(buffer) } else { None }
     }
+
+    pub fn describe(&self, sizes: &SizeValues) -> String {
+        format!("{}{:?}", self.ty.element, &sizes.dims(&self.ty.shape)[..])
+    }
 }
 
 pub(crate) enum Action {
@@ -50,6 +57,15 @@ impl Action {
     pub fn kernel(&self) -> Option<&dyn Kernel> {
         if let Self::Kernel(kernel) = self { Some(&**kernel) } else { None }
     }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Kernel(kernel) => kernel.describe(),
+            Self::ReadSizes(_) => "read sizes".to_owned(),
+            Self::Control(_) => "run a body".to_owned(),
+            Self::ResultOf(_) => "copy a body's result".to_owned(),
+        }
+    }
 }
 
 pub(crate) struct Step {
@@ -58,6 +74,7 @@ pub(crate) struct Step {
     pub result: Slot,
     pub scratch: BufferId,
     pub origin: Origin,
+    pub multiply_adds: MultiplyAdds,
 }
 
 /// A branch or a loop.
@@ -115,7 +132,14 @@ impl Program {
         start..self.later_stages.get(stage).copied().unwrap_or(self.schedule.steps().len())
     }
 
-    fn push(&mut self, action: Action, operands: Vec<Slot>, result: Slot, origin: Origin) {
+    fn push(
+        &mut self,
+        action: Action,
+        operands: Vec<Slot>,
+        result: Slot,
+        origin: Origin,
+        multiply_adds: MultiplyAdds,
+    ) {
         let scratch = self.schedule.new_buffer();
         let can_overwrite = |at| action.kernel().is_some_and(|kernel| kernel.can_overwrite(at));
         let overwritable = operands.iter().enumerate().filter(|(at, _)| can_overwrite(*at));
@@ -128,7 +152,7 @@ impl Program {
         if let Action::ReadSizes(_) = action {
             self.later_stages.push(self.steps.len() + 1);
         }
-        self.steps.push(Step { action, operands, result, scratch, origin });
+        self.steps.push(Step { action, operands, result, scratch, origin, multiply_adds });
     }
 }
 
@@ -185,7 +209,8 @@ impl Lowering<'_> {
         let place = self.places[value.index()]
             .get_or_insert_with(|| Place::Arena(self.program.schedule.new_buffer()));
         let result = Slot { place: place.clone(), ty: node.ty.clone() };
-        self.program.push(action, slots, result, node.origin.clone());
+        let multiply_adds = MultiplyAdds::of(self.graph, value);
+        self.program.push(action, slots, result, node.origin.clone(), multiply_adds);
     }
 
     /// Copies the output if it is not where it belongs, and returns its buffer if it is late.
@@ -202,7 +227,8 @@ impl Lowering<'_> {
         let copy = Op::Reshape(Reshape { shape: source.ty.shape.clone() });
         let action = Action::Kernel(kernel::select(self.graph, &copy, &[*value], &result.ty));
         let buffer = result.buffer();
-        self.program.push(action, vec![source], result, format!("output `{name}`").into());
+        let origin = format!("output `{name}`").into();
+        self.program.push(action, vec![source], result, origin, MultiplyAdds::default());
         buffer
     }
 

@@ -34,7 +34,7 @@ mod window;
 pub mod winograd;
 
 pub use isa::Isa;
-pub use threads::Threads;
+pub use threads::{Threads, watch_helpers};
 pub use window::{Axis, Window};
 
 /// The most axes that a kernel handles.

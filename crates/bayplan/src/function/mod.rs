@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use bayplan_graph::backend::{Backend, Runner, recycle};
 use bayplan_graph::size::{Entropy, SizeValues};
-use bayplan_graph::{Budget, Room, Signature};
+use bayplan_graph::{Budget, Room, Signature, trace};
 use bayplan_tensor::shape::byte_len;
 
 use crate::binding::Ports;
@@ -156,7 +156,7 @@ impl Function {
         let mut output_slots = recycle(take(&mut context.output_slots));
         let outcome = (self.0.inputs.arrange(inputs, &mut input_slots))
             .and_then(|()| self.0.outputs.arrange(outputs, &mut output_slots))
-            .and_then(|()| self.0.run(context, &input_slots, &mut output_slots));
+            .and_then(|()| trace::run(|| self.0.run(context, &input_slots, &mut output_slots)));
         (context.input_slots, context.output_slots) = (recycle(input_slots), recycle(output_slots));
         outcome
     }

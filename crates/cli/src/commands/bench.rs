@@ -10,6 +10,11 @@ use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::bytes;
 use crate::inputs::{InputFiles, Inputs, views};
 use crate::made_up::{FreeAxes, all_shapes, make_up};
+use crate::profile::{self, kernel_table, step_table};
+use crate::trace_flag::TraceFlag;
+
+/// The most runs that are traced, after those that are timed.
+const TRACED_RUNS: usize = 25;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -29,6 +34,13 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
 
+    /// Also show the time of each kind of kernel and each step
+    #[arg(long)]
+    profile: bool,
+
+    #[command(flatten)]
+    trace: TraceFlag,
+
     #[command(flatten)]
     files: InputFiles,
 
@@ -46,7 +58,8 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let path = self.model.path()?;
-        let (function, load_ms) = timed(|| Model::load(path)?.compile(&self.compile.options()))?;
+        let load = || Model::load(path)?.compile(&self.compile.options());
+        let (function, load_ms) = timed(|| self.trace.record(load))?;
         let mut inputs = self.files.read(&function)?;
         let missing = self.axes.missing_shapes(&function, &inputs)?;
         if self.compile.plans_memory() {
@@ -57,22 +70,21 @@ impl Arguments {
             inputs.push((info.name().to_owned(), make_up(info.element_type(), &shape)?));
         }
 
-        let callers: Vec<_> = (0..self.callers)
+        let mut callers: Vec<_> = (0..self.callers)
             .map(|_| Caller::warm_up(&function, &inputs))
             .collect::<Result<_>>()?;
         let (first_ms, context_bytes) = (callers[0].first_ms, callers[0].context.memory_bytes());
-        let timings = std::thread::scope(|scope| -> Result<Vec<Vec<f64>>> {
-            let spawn = |caller: Caller| {
-                let (function, inputs) = (&function, &inputs);
-                std::thread::Builder::new()
-                    .spawn_scoped(scope, move || caller.repeat(function, inputs, self.seconds))
-            };
-            let threads: Vec<_> = callers.into_iter().map(spawn).collect::<Result<_, _>>()?;
-            threads
-                .into_iter()
-                .map(|thread| thread.join().ok().context("a caller panicked")?)
-                .collect()
+        let timings = at_once(&mut callers, |caller| {
+            caller.repeat(&function, &inputs, self.seconds, usize::MAX)
         })?;
+        if self.profile || self.trace.is_given() {
+            let (trace, runs) = (&self.trace.recorded, TRACED_RUNS.div_ceil(callers.len()));
+            at_once(&mut callers, |caller| {
+                trace.record(|| caller.repeat(&function, &inputs, self.seconds, runs))
+            })?;
+            self.trace.save()?;
+        }
+        let profile = self.profile.then(|| self.trace.recorded.profile());
 
         let runs_per_s: f64 =
             timings.iter().map(|own| 1e3 * own.len() as f64 / own.iter().sum::<f64>()).sum();
@@ -81,11 +93,14 @@ impl Arguments {
         let (runs, min_ms, median_ms, p90_ms) =
             (all.len(), all[0], all[all.len() / 2], all[all.len() * 9 / 10]);
         if self.json {
-            let figures = serde_json::json!({
+            let mut figures = serde_json::json!({
                 "median_ms": median_ms, "min_ms": min_ms, "p90_ms": p90_ms,
                 "runs_per_s": runs_per_s, "load_ms": load_ms, "first_ms": first_ms, "runs": runs,
                 "context_bytes": context_bytes,
             });
+            if let Some(profile) = &profile {
+                figures["profile"] = profile::to_json(profile);
+            }
             writeln!(out, "{figures}")?;
         } else {
             writeln!(out, "load       {load_ms:.3} ms\nfirst run  {first_ms:.3} ms")?;
@@ -99,6 +114,14 @@ impl Arguments {
                 "memory     {} for each caller, besides the weights",
                 bytes(context_bytes)
             )?;
+            if let Some(profile) = &profile {
+                writeln!(
+                    out,
+                    "\n{}\n\n{}",
+                    kernel_table(profile, usize::MAX),
+                    step_table(profile)
+                )?;
+            }
         }
         Ok(())
     }
@@ -119,21 +142,35 @@ impl Caller {
 
     /// The milliseconds of each run, of which there is at least one.
     fn repeat(
-        mut self,
+        &mut self,
         function: &Function,
         inputs: &Inputs,
         duration: Duration,
+        most_runs: usize,
     ) -> Result<Vec<f64>> {
         // An output whose shape depends on data may not fit its last one.
         let late = function.outputs().iter().filter(|info| info.depends_on_data());
         let late: Vec<_> = late.map(|info| info.name()).collect();
         let (start, mut timings) = (Instant::now(), Vec::new());
-        while timings.is_empty() || start.elapsed() < duration {
+        while timings.is_empty() || (start.elapsed() < duration && timings.len() < most_runs) {
             let lent = self.outputs.views_mut().filter(|(name, _)| !late.contains(name));
             timings.push(timed(|| function.run_into(&mut self.context, views(inputs), lent))?.1);
         }
         Ok(timings)
     }
+}
+
+/// Does `work` for each caller, on a thread of its own.
+fn at_once<T: Send>(
+    callers: &mut [Caller],
+    work: impl Fn(&mut Caller) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let spawn = |caller| std::thread::Builder::new().spawn_scoped(scope, move || work(caller));
+        let threads: Vec<_> = callers.iter_mut().map(spawn).collect::<Result<_, _>>()?;
+        threads.into_iter().map(|thread| thread.join().ok().context("a caller panicked")?).collect()
+    })
 }
 
 fn timed<T>(work: impl FnOnce() -> bayplan::Result<T>) -> Result<(T, f64)> {

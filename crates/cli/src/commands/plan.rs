@@ -11,6 +11,7 @@ use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::{bytes, line};
 use crate::inputs::InputFiles;
 use crate::made_up::{FreeAxes, all_shapes};
+use crate::trace_flag::TraceFlag;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,6 +21,9 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    trace: TraceFlag,
 
     #[command(flatten)]
     files: InputFiles,
@@ -33,10 +37,11 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let function = self.model.compile(&self.compile)?;
+        let function = self.trace.record(|| self.model.compile(&self.compile))?;
         let given = self.files.read(&function)?;
         let made_up = self.axes.missing_shapes(&function, &given)?;
-        let plan = function.plan(all_shapes(&given, &made_up))?;
+        let plan = self.trace.record(|| function.plan(all_shapes(&given, &made_up)))?;
+        self.trace.save()?;
         if !plan.is_complete {
             eprintln!(
                 "note: a run needs more than this: the plan ends where a size first depends on \

@@ -9,9 +9,12 @@ use bayplan::{Outputs, TensorView, files};
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::{line, number};
 use crate::inputs::{InputFiles, file_name, views};
+use crate::profile::kernel_table;
+use crate::trace_flag::TraceFlag;
 
 /// An output with more elements than this is summarised, not listed.
 const LISTED_ELEMENTS: usize = 16;
+const LISTED_KERNELS: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -27,6 +30,9 @@ pub struct Arguments {
     seed: Option<u64>,
 
     #[command(flatten)]
+    trace: TraceFlag,
+
+    #[command(flatten)]
     files: InputFiles,
 
     #[command(flatten)]
@@ -35,11 +41,15 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let function = self.model.compile(&self.compile)?;
+        let function = self.trace.record(|| self.model.compile(&self.compile))?;
         let inputs = self.files.read(&function)?;
         let mut context = function.context();
         self.seed.into_iter().for_each(|seed| context.seed(seed));
-        let outputs = function.run(&mut context, views(&inputs))?;
+        let outputs = self.trace.record(|| function.run(&mut context, views(&inputs)))?;
+        self.trace.save()?;
+        if self.trace.is_given() {
+            eprintln!("{}", kernel_table(&self.trace.recorded.profile(), LISTED_KERNELS));
+        }
         match &self.output {
             Some(path) => save(path, &outputs),
             None => outputs.views().try_for_each(|(name, tensor)| summarise(out, name, tensor)),

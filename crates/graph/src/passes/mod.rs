@@ -22,7 +22,7 @@ pub use simplify::simplify;
 pub use transposes::{relax_transposes, sink_transposes};
 pub use weight_scales::fold_weight_scales;
 
-use crate::{Graph, verify};
+use crate::{Graph, trace, verify};
 
 pub type Pass = fn(Graph) -> Graph;
 
@@ -45,7 +45,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
 /// each.
 pub fn optimize(graph: Graph) -> Graph {
     let graph = PIPELINE.iter().fold(graph, |graph, (name, pass)| {
-        let graph = pass(graph);
+        let graph = trace::phase(name, || pass(graph));
         debug_assert_eq!(verify(&graph), Ok(()), "after {name}");
         graph
     });

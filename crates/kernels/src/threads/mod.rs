@@ -4,12 +4,14 @@
 
 mod blocks;
 mod pool;
+mod shifts;
 
 use std::io;
 use std::num::NonZeroUsize;
 
 pub(crate) use blocks::Block;
 use pool::Pool;
+pub use shifts::watch_helpers;
 
 /// Element-wise work is handed out in pieces of about this many elements: a few microseconds'
 /// worth.

@@ -16,6 +16,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{hint, io};
 
+use super::shifts::Timesheet;
+
 /// How long a helper looks for more work before it sleeps. It bridges the gaps within one run.
 const SPIN_TIME: Duration = Duration::from_micros(300);
 
@@ -56,6 +58,7 @@ struct Job<'a> {
     tasks: usize,
     task: &'a Task<'a>,
     panic: Mutex<Option<Box<dyn Any + Send>>>,
+    timesheet: Option<Timesheet>,
 }
 
 impl Pool {
@@ -83,7 +86,7 @@ impl Pool {
             return (0..tasks).for_each(|index| task(index, 0));
         }
 
-        let job = Job { tasks, task, panic: Mutex::new(None) };
+        let job = Job { tasks, task, panic: Mutex::new(None), timesheet: Timesheet::if_watching() };
         for (lane, cursor) in shared.cursors.iter().enumerate() {
             cursor.0.store(tasks * lane / self.lanes(), Relaxed);
         }
@@ -101,6 +104,9 @@ impl Pool {
             pause(&mut polls);
         }
         shared.taken.store(false, Release);
+        if let Some(timesheet) = job.timesheet {
+            timesheet.hand_in();
+        }
         if let Ok(Some(payload)) = job.panic.into_inner() {
             panic::resume_unwind(payload);
         }
@@ -127,7 +133,12 @@ impl Shared {
                 last_job = state / NEXT_JOB;
                 // SAFETY: we entered while the job was open, and its caller stays in `run`, with
                 // the job on its stack, until every helper has left.
-                self.work(unsafe { &*self.job.load(Relaxed) }, lane);
+                let job = unsafe { &*self.job.load(Relaxed) };
+                let watched = job.timesheet.as_ref().map(|timesheet| (timesheet, Instant::now()));
+                self.work(job, lane);
+                if let Some((timesheet, start)) = watched {
+                    timesheet.note_since(start);
+                }
                 self.state.fetch_sub(1, Release);
             }
         }
