@@ -9,6 +9,7 @@ mod kernel;
 mod layout;
 mod program;
 mod views;
+mod timing;
 
 pub use backend::CpuBackend;
 pub use bayplan_kernels::Isa;
