@@ -54,7 +54,7 @@ pub use half::{bf16, f16};
 pub use hub::download;
 pub use info::{Declaration, Dim, TensorInfo};
 pub use model::Model;
-pub use options::{Options, Target};
+pub use options::{Options, Strategy, Target};
 pub use outputs::Outputs;
 pub use plan::{MemoryPlan, PlannedStep};
 pub use trace::{Cost, Profile, ProfiledKernel, ProfiledStep, Trace};

@@ -43,7 +43,10 @@ impl Model {
             let signature = Signature::of(&graph);
             // Each arm consumes the graph, so that a weight's last copy goes as soon as it is packed.
             let backend: Box<dyn Backend> = match options.target {
-                Target::Cpu => Box::new(CpuBackend::compile(graph, Isa::fastest(), threads)),
+                Target::Cpu => Box::new(
+                    CpuBackend::compile(graph, Isa::fastest(), threads)
+                        .with_banding(options.strategy.for_backend()),
+                ),
                 Target::Reference => Box::new(ReferenceBackend::new(graph)),
             };
             Function::new(signature, backend, options)

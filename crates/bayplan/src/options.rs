@@ -2,7 +2,7 @@
 
 use std::num::NonZeroUsize;
 
-use bayplan_graph::Budget;
+use bayplan_graph::{Budget, backend};
 
 use crate::{Error, Result};
 
@@ -21,6 +21,30 @@ pub enum Target {
     Reference,
 }
 
+/// Where values are kept between layers. On the CPU, results have the same bits under each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Decides for each chain of layers, and for each set of input shapes.
+    #[default]
+    Auto,
+    /// Each layer reads and writes whole tensors in main memory.
+    LocalIsolated,
+    /// Layers pass their values on through local memory wherever they can. On the CPU that is the
+    /// cache: a chain of layers runs a few rows at a time.
+    LocalVars,
+}
+
+impl Strategy {
+    pub(crate) fn for_backend(self) -> backend::Strategy {
+        match self {
+            Self::Auto => backend::Strategy::Auto,
+            Self::LocalIsolated => backend::Strategy::LocalIsolated,
+            Self::LocalVars => backend::Strategy::LocalVars,
+        }
+    }
+}
+
 /// Options for [`Model::compile`](crate::Model::compile).
 ///
 /// ```
@@ -30,6 +54,7 @@ pub enum Target {
 #[must_use]
 pub struct Options {
     pub(crate) target: Target,
+    pub(crate) strategy: Strategy,
     threads: usize,
     memory_limit: Option<usize>,
     iteration_limit: Option<u64>,
@@ -44,6 +69,12 @@ impl Options {
     /// Sets what runs the function.
     pub fn target(mut self, target: Target) -> Self {
         self.target = target;
+        self
+    }
+
+    /// Sets where values are kept between layers.
+    pub fn strategy(mut self, strategy: Strategy) -> Self {
+        self.strategy = strategy;
         self
     }
 

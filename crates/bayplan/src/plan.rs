@@ -33,6 +33,10 @@ pub struct PlannedStep {
     pub offset: Option<usize>,
     /// Whether the result overwrites an operand.
     pub in_place: bool,
+    /// What the result takes in the arena. Within a group that may be only a few of its rows.
+    pub held_bytes: usize,
+    /// Steps with the same number take turns, and pass their results on through local memory.
+    pub group: Option<usize>,
     /// The kernel's working memory, for all threads.
     pub scratch_bytes: usize,
     /// All that is live in the arena during the step.
@@ -43,18 +47,16 @@ impl MemoryPlan {
     pub(crate) fn new(report: MemoryReport) -> Self {
         let MemoryReport { constants_bytes, arena_bytes, live_peak_bytes, steps, is_complete } =
             report;
-        let steps = steps.into_iter().map(|step| {
-            let StepReport { origin, kernel, result, offset, in_place, scratch_bytes, live_bytes } =
-                step;
-            PlannedStep {
-                node: origin.to_string(),
-                kernel,
-                result,
-                offset,
-                in_place,
-                scratch_bytes,
-                live_bytes,
-            }
+        let steps = steps.into_iter().map(|step: StepReport| PlannedStep {
+            node: step.origin.to_string(),
+            kernel: step.kernel,
+            result: step.result,
+            offset: step.offset,
+            in_place: step.in_place,
+            held_bytes: step.held_bytes,
+            group: step.group,
+            scratch_bytes: step.scratch_bytes,
+            live_bytes: step.live_bytes,
         });
         Self { constants_bytes, arena_bytes, live_peak_bytes, steps: steps.collect(), is_complete }
     }

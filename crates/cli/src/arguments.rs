@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use bayplan::{Function, Model, Options, Target};
+use bayplan::{Function, Model, Options, Strategy, Target};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
@@ -40,7 +40,7 @@ pub struct CompileArguments {
 
     /// Where values are kept between layers
     #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
-    strategy: Strategy,
+    strategy: StrategyName,
 
     /// Refuse, before allocating, if the weights and one run need more than this, such as 256MiB
     #[arg(long, value_name = "SIZE")]
@@ -60,11 +60,13 @@ enum TargetName {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Strategy {
-    /// The best that the target has
+enum StrategyName {
+    /// Decides for each chain of layers
     Auto,
     /// Each layer reads and writes whole tensors in main memory
     LocalIsolated,
+    /// Layers pass their values on through the cache wherever they can
+    LocalVars,
 }
 
 impl CompileArguments {
@@ -73,13 +75,17 @@ impl CompileArguments {
     }
 
     pub fn options(&self) -> Options {
-        // Every target runs layer by layer, so both strategies are the same.
-        let (Strategy::Auto | Strategy::LocalIsolated) = self.strategy;
+        let strategy = match self.strategy {
+            StrategyName::Auto => Strategy::Auto,
+            StrategyName::LocalIsolated => Strategy::LocalIsolated,
+            StrategyName::LocalVars => Strategy::LocalVars,
+        };
         let target = match self.target {
             TargetName::Cpu => Target::Cpu,
             TargetName::Reference => Target::Reference,
         };
-        let mut options = Options::new().target(target).threads(self.threads.unwrap_or(0));
+        let mut options =
+            Options::new().target(target).strategy(strategy).threads(self.threads.unwrap_or(0));
         if let Some(size) = self.memory_limit {
             options = options.memory_limit(size.as_u64().try_into().unwrap_or(usize::MAX));
         }

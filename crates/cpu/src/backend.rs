@@ -4,12 +4,13 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use bayplan_graph::backend::{Backend, MemoryReport, Runner};
+use bayplan_graph::backend::{Backend, MemoryReport, Runner, Strategy};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, RunError, trace};
 use bayplan_kernels::{Cpu, Isa, Threads};
 use bayplan_memory::{Block, Planner};
 
+use crate::bands::Banding;
 use crate::constants::Constants;
 use crate::execute::Executor;
 use crate::layout::Layout;
@@ -20,6 +21,7 @@ pub struct CpuBackend {
     program: Arc<Program>,
     threads: NonZeroUsize,
     isa: Isa,
+    banding: Banding,
     /// The constants as the graph has them, until they are packed.
     unpacked: Constants,
     constants_bytes: usize,
@@ -29,6 +31,7 @@ pub struct CpuBackend {
 /// What `setup_runs` takes from the system.
 pub(crate) struct Resources {
     pub cpu: Cpu,
+    pub banding: Banding,
     pub constants: Block,
 }
 
@@ -37,7 +40,12 @@ impl CpuBackend {
         let mut unpacked = Constants::default();
         let program = trace::phase("lower", || Program::lower(&graph, isa, &mut unpacked));
         let constants_bytes = unpacked.total_bytes();
-        Self { program: Arc::new(program), threads, isa, unpacked, constants_bytes, ready: None }
+        let (program, banding) = (Arc::new(program), Strategy::Auto.into());
+        Self { program, threads, isa, banding, unpacked, constants_bytes, ready: None }
+    }
+
+    pub fn with_banding(self, banding: impl Into<Banding>) -> Self {
+        Self { banding: banding.into(), ..self }
     }
 
     fn start_cpu(&self) -> Result<Cpu, RunError> {
@@ -58,7 +66,7 @@ impl Backend for CpuBackend {
         let unpacked = std::mem::take(&mut self.unpacked);
         let constants =
             shared_phase("pack", || unpacked.pack(&cpu)).map_err(RunError::resources)?;
-        self.ready = Some(Arc::new(Resources { cpu, constants }));
+        self.ready = Some(Arc::new(Resources { cpu, banding: self.banding, constants }));
         Ok(())
     }
 
@@ -77,7 +85,7 @@ impl Backend for CpuBackend {
             Some(resources) => &resources.cpu,
             None => &self.start_cpu()?,
         };
-        layout.reach(0, &self.program, cpu, sizes, &mut Planner::default())?;
+        layout.reach(0, &self.program, (cpu, self.banding), sizes, &mut Planner::default())?;
         Ok(Some(layout.report(&self.program, sizes, self.constants_bytes)))
     }
 }

@@ -12,6 +12,7 @@ use bayplan_memory::Block;
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
 use crate::backend::Resources;
+use crate::bands::{Band, Group, Windows};
 use crate::kernel::{Inputs, Shapes};
 use crate::layout::LayoutCache;
 use crate::program::{Action, Place, Program};
@@ -33,17 +34,19 @@ impl Runner for Executor {
     }
 
     fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
-        for index in 0..self.program.steps.len() {
-            if trace::is_on() {
-                let (outcome, timed) = TimedStep::run(|| self.run_step(index, call));
-                timed.note(&self.program.steps[index], call.sizes, 1.0);
-                outcome?;
-            } else {
-                self.run_step(index, call)?;
+        let (mut index, mut next_group) = (0, 0);
+        while index < self.program.steps.len() {
+            let group = self.layouts.selected().groups.all().get(next_group);
+            if let Some(group) = group.filter(|group| group.steps.start == index).cloned() {
+                self.run_group(&group, call)?;
+                (index, next_group) = (group.steps.end, next_group + 1);
+                continue;
             }
+            self.run_traced(index, None, call)?;
             if let Action::ReadSizes(read) = &self.program.steps[index].action {
                 self.reach(read.stage, call)?;
             }
+            index += 1;
         }
         Ok(())
     }
@@ -76,7 +79,8 @@ impl Executor {
 
     /// Lays a stage out, and makes the arena large enough for it.
     fn reach(&mut self, stage: usize, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
-        let bytes = self.layouts.reach(stage, &self.program, &self.resources.cpu, call.sizes)?;
+        let machine = (&self.resources.cpu, self.resources.banding);
+        let bytes = self.layouts.reach(stage, &self.program, machine, call.sizes)?;
         let arena: &mut Block = call.room.memory.get();
         if bytes <= arena.len() {
             return Ok(());
@@ -89,10 +93,53 @@ impl Executor {
         call.budget.spend(extra, || arena.grow(bytes).map_err(RunError::resources))
     }
 
-    fn run_step(&mut self, index: usize, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+    fn run_group(&mut self, group: &Group, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        for image in 0..group.images {
+            let mut windows = Windows::new(group);
+            for at in 0..self.layouts.selected().groups.turns(group).len() {
+                let layout = self.layouts.selected();
+                let turn = layout.groups.turns(group)[at].clone();
+                let (step, band) =
+                    (&self.program.steps[turn.step], Band { image, rows: turn.rows });
+                if let (Some(kept), Some(buffer)) = (turn.kept, step.result.buffer()) {
+                    let end = Shapes::of(step, call.sizes).in_band(band).result_part().bytes.end;
+                    let room = &mut call.room.memory.get::<Block>()[layout.bytes(buffer)];
+                    windows.make_room(turn.step, room, kept, end);
+                }
+                self.run_traced(turn.step, Some((band, &windows)), call)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_traced(
+        &mut self,
+        index: usize,
+        turn: Option<(Band, &Windows)>,
+        call: &mut Call<'_, '_, '_>,
+    ) -> Result<(), RunError> {
+        if !trace::is_on() {
+            return self.run_step(index, turn, call);
+        }
+        let (outcome, timed) = TimedStep::run(|| self.run_step(index, turn, call));
+        let step = &self.program.steps[index];
+        let share = turn.map_or(1.0, |(Band { rows: [start, end], .. }, _)| {
+            let frame = Shapes::of(step, call.sizes).frame();
+            (end - start) as f64 / (frame[0] * frame[1]) as f64
+        });
+        timed.note(step, call.sizes, share);
+        outcome
+    }
+
+    fn run_step(
+        &mut self,
+        index: usize,
+        turn: Option<(Band, &Windows)>,
+        call: &mut Call<'_, '_, '_>,
+    ) -> Result<(), RunError> {
         let (step, layout) = (&self.program.steps[index], self.layouts.selected());
         let (resources, overwritten) = (&*self.resources, layout.plan.overwrites[index]);
-        let shapes = Shapes::of(step, call.sizes);
+        let shapes = Shapes { step, sizes: call.sizes, band: turn.map(|(band, _)| band) };
         let result_shape = shapes.result();
         if result_shape.contains(&0) && step.action.kernel().is_some() {
             return Ok(());
@@ -106,7 +153,10 @@ impl Executor {
             0..0
         };
         let (outputs, [written, _]) = split(call.outputs, [written, 0..0]);
-        let result = written.first_mut().map_or(in_arena, TensorViewMut::as_mut_bytes);
+        let mut result = written.first_mut().map_or(in_arena, TensorViewMut::as_mut_bytes);
+        if let Some((band, windows)) = turn {
+            result = &mut result[windows.locate(&step.result, &shapes.result_part(), band)];
+        }
 
         let blame = |cause| RunError::node(&step.origin, cause);
         let mut views: Vec<TensorView<'_>> = recycle(std::mem::take(&mut self.views));
@@ -127,8 +177,14 @@ impl Executor {
                     continue;
                 }
             };
-            let view = TensorView::from_bytes(operand.ty.element, &shapes.operand(position), bytes);
-            views.push(view.map_err(blame)?);
+            let (shape, bytes) = match turn {
+                Some((band, windows)) => {
+                    let part = shapes.part(position);
+                    (part.shape, &bytes[windows.locate(operand, &part, band)])
+                }
+                None => (shapes.operand(position), bytes),
+            };
+            views.push(TensorView::from_bytes(operand.ty.element, &shape, bytes).map_err(blame)?);
         }
 
         let mut result = TensorViewMut::from_bytes(step.result.ty.element, &result_shape, result)

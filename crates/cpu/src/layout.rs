@@ -9,6 +9,7 @@ use bayplan_kernels::Cpu;
 use bayplan_memory::{BufferId, Plan, Planner, check};
 use bayplan_tensor::shape::byte_len;
 
+use crate::bands::{Band, Banding, Groups, Setting};
 use crate::kernel::Shapes;
 use crate::program::{Program, Step};
 
@@ -21,6 +22,7 @@ pub(crate) struct Layout {
     stages: Vec<Stage>,
     stages_done: usize,
     buffer_bytes: Vec<usize>,
+    pub groups: Groups,
     pub plan: Plan,
 }
 
@@ -38,7 +40,7 @@ impl Layout {
         &mut self,
         stage: usize,
         program: &Program,
-        cpu: &Cpu,
+        (cpu, banding): (&Cpu, Banding),
         sizes: &SizeValues,
         planner: &mut Planner,
     ) -> Result<usize, RunError> {
@@ -49,9 +51,11 @@ impl Layout {
         self.stages.resize(program.stage_count(), Stage::default());
         self.buffer_bytes.resize(program.schedule.buffer_count(), 0);
         let steps = program.stage(stage);
-        for step in program.steps[steps.start..].iter().take(steps.len()) {
+        let own = steps.start..steps.end.min(program.steps.len());
+        for step in &program.steps[own.clone()] {
             self.measure(step, cpu, sizes)?;
         }
+        self.group(Setting { program, sizes, banding, threads: cpu.threads.count() }, own, cpu);
         self.plan.arena_bytes = self.stages[..stage].last().map_or(0, |last| last.arena_bytes);
         trace::phase("place buffers", || {
             planner.plan_stage(&program.schedule, steps, &self.buffer_bytes, &mut self.plan)
@@ -85,6 +89,24 @@ impl Layout {
         Ok(())
     }
 
+    /// Chooses the groups among `steps`, and gives their buffers the sizes that bands need.
+    fn group(&mut self, setting: Setting<'_>, steps: Range<usize>, cpu: &Cpu) {
+        self.groups.choose(setting, steps.clone(), &mut self.buffer_bytes);
+        self.plan.interleaved.clear();
+        self.plan.interleaved.extend(self.groups.all().iter().map(|group| group.steps.clone()));
+        for group in self.groups.all().iter().filter(|group| steps.contains(&group.steps.start)) {
+            let members = &setting.program.steps[group.steps.clone()];
+            members.iter().for_each(|step| self.buffer_bytes[step.scratch.0] = 0);
+            for turn in self.groups.turns(group) {
+                let step = &setting.program.steps[turn.step];
+                let shapes =
+                    Shapes::of(step, setting.sizes).in_band(Band { image: 0, rows: turn.rows });
+                let needed = step.action.kernel().map_or(0, |it| it.scratch_bytes(cpu, shapes));
+                self.buffer_bytes[step.scratch.0] = needed.max(self.buffer_bytes[step.scratch.0]);
+            }
+        }
+    }
+
     pub fn bytes(&self, buffer: BufferId) -> Range<usize> {
         let start = self.plan.offsets[buffer.0];
         start..start + self.buffer_bytes[buffer.0]
@@ -104,6 +126,8 @@ impl Layout {
             offset: step.result.buffer().map(|buffer| self.bytes(buffer).start),
             in_place: self.plan.overwrites[index].is_some(),
             scratch_bytes: self.bytes(step.scratch).len(),
+            group: self.groups.position(index),
+            held_bytes: step.result.buffer().map_or(0, |buffer| self.bytes(buffer).len()),
             live_bytes: self.plan.live_bytes[index],
         });
         MemoryReport {
@@ -131,7 +155,7 @@ impl LayoutCache {
         &mut self,
         stage: usize,
         program: &Program,
-        cpu: &Cpu,
+        machine: (&Cpu, Banding),
         sizes: &SizeValues,
     ) -> Result<usize, RunError> {
         if stage == 0 {
@@ -144,7 +168,7 @@ impl LayoutCache {
             }
         }
         let layout = self.layouts.last_mut().expect("stage 0 comes first");
-        layout.reach(stage, program, cpu, sizes, &mut self.planner)
+        layout.reach(stage, program, machine, sizes, &mut self.planner)
     }
 
     pub fn selected(&self) -> &Layout {

@@ -3,13 +3,15 @@
 //! This crate is internal to bayplan, and its API may change in any release.
 
 mod backend;
+mod bands;
 mod constants;
 mod execute;
 mod kernel;
 mod layout;
 mod program;
-mod views;
 mod timing;
+mod views;
 
 pub use backend::CpuBackend;
+pub use bands::Banding;
 pub use bayplan_kernels::Isa;

@@ -12,9 +12,11 @@ use bayplan_graph::{
 use bayplan_kernels::Isa;
 use bayplan_memory::{BufferId, Schedule};
 use bayplan_tensor::ElementType;
+use bayplan_tensor::shape::element_bytes;
 
+use crate::bands::Bandable;
 use crate::constants::{Constants, Packing};
-use crate::kernel::{self, Kernel};
+use crate::kernel::{self, Kernel, tied_table};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Place {
@@ -31,9 +33,15 @@ pub(crate) enum Place {
 pub(crate) struct Slot {
     pub place: Place,
     pub ty: TensorType,
+    /// The step that computes it.
+    pub writer: Option<usize>,
 }
 
 impl Slot {
+    pub fn element_bytes(&self) -> usize {
+        element_bytes(self.ty.element)
+    }
+
     pub fn buffer(&self) -> Option<BufferId> {
         if let Place::Arena(buffer) = self.place { Some(buffer) } else { None }
     }
@@ -75,6 +83,7 @@ pub(crate) struct Step {
     pub scratch: BufferId,
     pub origin: Origin,
     pub multiply_adds: MultiplyAdds,
+    pub bandable: Option<Bandable>,
 }
 
 /// A branch or a loop.
@@ -102,8 +111,10 @@ impl Program {
             isa,
             program: Self::default(),
             constants,
+            weights: tied_table::Weights::of(graph),
             sources: view_sources(graph),
             places: vec![None; graph.nodes().len()],
+            writers: vec![None; graph.nodes().len()],
         };
         lowering.place_outputs();
         let seen_through = seen_through(graph);
@@ -134,14 +145,15 @@ impl Program {
         start..self.later_stages.get(stage).copied().unwrap_or(self.schedule.steps().len())
     }
 
+    /// Returns the step, so that more can be said of it.
     fn push(
         &mut self,
         action: Action,
         operands: Vec<Slot>,
-        result: Slot,
+        (place, ty): (Place, TensorType),
         origin: Origin,
-        multiply_adds: MultiplyAdds,
-    ) {
+    ) -> &mut Step {
+        let result = Slot { place, ty, writer: Some(self.steps.len()) };
         let scratch = self.schedule.new_buffer();
         let can_overwrite = |at| action.kernel().is_some_and(|kernel| kernel.can_overwrite(at));
         let overwritable = operands.iter().enumerate().filter(|(at, _)| can_overwrite(*at));
@@ -154,7 +166,16 @@ impl Program {
         if let Action::ReadSizes(_) = action {
             self.later_stages.push(self.steps.len() + 1);
         }
-        self.steps.push(Step { action, operands, result, scratch, origin, multiply_adds });
+        let (multiply_adds, bandable) = (MultiplyAdds::default(), None);
+        self.steps.push_mut(Step {
+            action,
+            operands,
+            result,
+            scratch,
+            origin,
+            multiply_adds,
+            bandable,
+        })
     }
 }
 
@@ -191,8 +212,10 @@ struct Lowering<'a> {
     isa: Isa,
     program: Program,
     constants: &'a mut Constants,
+    weights: tied_table::Weights,
     sources: Vec<ValueId>,
     places: Vec<Option<Place>>,
+    writers: Vec<Option<usize>>,
 }
 
 impl Lowering<'_> {
@@ -208,8 +231,12 @@ impl Lowering<'_> {
     }
 
     fn compute(&mut self, value: ValueId, op: &Op, operands: &[ValueId]) {
-        let node = self.graph.node(value);
+        let (node, mut reads) = (self.graph.node(value), kernel::reads(self.graph, value));
         let action = match op {
+            _ if let Some((kernel, tied)) = self.weights.select(self.graph, value) => {
+                reads = tied;
+                Action::Kernel(kernel)
+            }
             Op::ReadSizes(read) => Action::ReadSizes(read.clone()),
             Op::Control(control) => {
                 let bodies = (control.bodies.iter())
@@ -223,13 +250,15 @@ impl Lowering<'_> {
             _ => Action::Kernel(kernel::select(self.graph, op, operands, &node.ty)),
         };
         let packing = |at| action.kernel().map_or(Packing::Plain, |kernel| kernel.packing(at));
-        let reads = kernel::reads(self.graph, value).into_iter().enumerate();
+        let reads = reads.into_iter().enumerate();
         let slots = reads.map(|(at, read)| self.slot(read, packing(at))).collect();
         let place = self.places[value.index()]
             .get_or_insert_with(|| Place::Arena(self.program.schedule.new_buffer()));
-        let result = Slot { place: place.clone(), ty: node.ty.clone() };
-        let multiply_adds = MultiplyAdds::of(self.graph, value);
-        self.program.push(action, slots, result, node.origin.clone(), multiply_adds);
+        let result = (place.clone(), node.ty.clone());
+        let step = self.program.push(action, slots, result, node.origin.clone());
+        step.multiply_adds = MultiplyAdds::of(self.graph, value);
+        step.bandable = step.action.kernel().and_then(|it| Bandable::of(self.graph, value, it));
+        self.writers[value.index()] = step.result.writer;
     }
 
     /// Copies the output if it is not where it belongs, and returns its buffer if it is late.
@@ -242,13 +271,11 @@ impl Lowering<'_> {
             (_, false) => Place::Output(position),
             (_, true) => Place::Arena(self.program.schedule.new_buffer()),
         };
-        let result = Slot { place, ty: source.ty.clone() };
-        let copy = Op::Reshape(Reshape { shape: source.ty.shape.clone() });
-        let action = Action::Kernel(kernel::select(self.graph, &copy, &[*value], &result.ty));
-        let buffer = result.buffer();
+        let ty = source.ty.clone();
+        let copy = Op::Reshape(Reshape { shape: ty.shape.clone() });
+        let action = Action::Kernel(kernel::select(self.graph, &copy, &[*value], &ty));
         let origin = format!("output `{name}`").into();
-        self.program.push(action, vec![source], result, origin, MultiplyAdds::default());
-        buffer
+        self.program.push(action, vec![source], (place, ty), origin).result.buffer()
     }
 
     fn slot(&mut self, value: ValueId, packing: Packing) -> Slot {
@@ -257,12 +284,13 @@ impl Lowering<'_> {
             return Slot {
                 place: self.places[source.index()].clone().expect("operands come first"),
                 ty,
+                writer: self.writers[source.index()],
             };
         };
         let bytes = self.constants.place(constant, packing, self.isa);
         if packing != Packing::Plain {
             ty = TensorType::fixed(ElementType::F32, &[bytes.len() / size_of::<f32>()]);
         }
-        Slot { place: Place::Constant(bytes), ty }
+        Slot { place: Place::Constant(bytes), ty, writer: None }
     }
 }

@@ -12,6 +12,14 @@ use bayplan_tensor::{TensorView, TensorViewMut};
 use crate::size::SizeValues;
 use crate::{Budget, Origin, Room, RunError, Signature};
 
+/// Where values are kept between layers.
+#[derive(Clone, Copy, Debug)]
+pub enum Strategy {
+    Auto,
+    LocalIsolated,
+    LocalVars,
+}
+
 /// A graph compiled for one target, shared by all callers. It never sees a caller's memory.
 pub trait Backend: Send + Sync {
     /// The bytes that `setup_runs` takes.
@@ -88,6 +96,10 @@ pub struct StepReport {
     /// Where the result is in the arena, unless it goes straight to the caller.
     pub offset: Option<usize>,
     pub in_place: bool,
+    /// What the result takes in the arena.
+    pub held_bytes: usize,
+    /// The number of the steps that it takes turns with.
+    pub group: Option<usize>,
     pub scratch_bytes: usize,
     pub live_bytes: usize,
 }

@@ -19,6 +19,14 @@ impl MultiplyAdds {
                 None => for_each_element(last_axis(0)),
             }],
             Op::IntegerMatMul(_) | Op::PackedMatMul(_) => vec![for_each_element(last_axis(0))],
+            Op::Attention(_) => {
+                let mut scores = graph.ty(value).shape.clone();
+                let width = std::mem::replace(
+                    &mut scores[graph.ty(value).rank() - 1],
+                    shape(2)[shape(2).len() - 2],
+                );
+                [last_axis(0)[0], width].map(|terms| [&scores[..], &[terms]].concat()).into()
+            }
             Op::Conv(_) => vec![for_each_element(&shape(1)[1..])],
             _ => Vec::new(),
         })

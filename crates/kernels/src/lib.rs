@@ -21,6 +21,7 @@ pub mod integer_matmul;
 mod isa;
 pub mod matmul;
 pub mod packed_matmul;
+pub mod planes;
 pub mod pool;
 pub mod product;
 pub mod reduce;

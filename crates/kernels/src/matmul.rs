@@ -45,6 +45,15 @@ pub fn pack(
     product::pack(cpu, weights.matrix(0, depth, columns), packed);
 }
 
+/// Reads one column of what [`pack`] wrote. `output` is as long as the depth.
+pub fn unpack_column(isa: Isa, packed: &[f32], column: usize, output: &mut [f32]) {
+    let width = product::panel_width(isa);
+    let panel = &packed[column / width * width * output.len()..];
+    for (element, row) in output.iter_mut().zip(panel.chunks_exact(width)) {
+        *element = row[column % width];
+    }
+}
+
 impl MatMul<'_> {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
         // A batch may be run as one tall product, which needs at least as much.

@@ -8,6 +8,9 @@ use crate::{ALIGNMENT, BufferId, Schedule, Step};
 /// Where each buffer lives, for one set of sizes.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
+    /// The ranges of steps that take turns, in order. The caller sets this before planning. All
+    /// that such steps read and write is live throughout their range, but for their scratch.
+    pub interleaved: Vec<Range<usize>>,
     /// For each buffer, its first byte in the arena.
     pub offsets: Vec<usize>,
     /// For each step, the buffer that its result overwrites.
@@ -18,6 +21,12 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// The steps that `step` takes turns with, itself included.
+    pub(crate) fn company(&self, step: usize) -> Option<Range<usize>> {
+        let position = self.interleaved.partition_point(|steps| steps.end <= step);
+        self.interleaved.get(position).filter(|steps| steps.contains(&step)).cloned()
+    }
+
     /// The most bytes live at one step, which no placement can get below.
     pub fn live_peak_bytes(&self) -> usize {
         self.live_bytes.iter().copied().max().unwrap_or(0)
@@ -89,26 +98,39 @@ impl Planner {
         let Self { lifetimes, lifetime_of, .. } = self;
         lifetimes.clear();
         lifetime_of.resize(schedule.buffer_count(), None);
-        let mut begin = |buffer: BufferId, now, heir_of: Option<BufferId>, pinned| {
-            let bytes = sizes[buffer.0].next_multiple_of(ALIGNMENT);
-            lifetime_of[buffer.0] = (bytes > 0).then(|| {
-                let lifetime = heir_of.and_then(|old| lifetime_of[old.0]).unwrap_or_else(|| {
-                    lifetimes.push(Lifetime { first: now, last: now, bytes, pinned });
-                    lifetimes.len() - 1
+        let mut begin =
+            |buffer: BufferId, [now, last]: [usize; 2], heir_of: Option<BufferId>, pinned| {
+                let bytes = sizes[buffer.0].next_multiple_of(ALIGNMENT);
+                lifetime_of[buffer.0] = (bytes > 0).then(|| {
+                    let lifetime =
+                        heir_of.and_then(|old| lifetime_of[old.0]).unwrap_or_else(|| {
+                            lifetimes.push(Lifetime { first: now, last: now, bytes, pinned });
+                            lifetimes.len() - 1
+                        });
+                    lifetimes[lifetime].last = last;
+                    lifetime
                 });
-                lifetimes[lifetime].last = schedule.last_use(buffer);
-                lifetime
-            });
+            };
+
+        let end = |plan: &Plan, buffer| {
+            let last = schedule.last_use(buffer);
+            plan.company(last).map_or(last, |company| company.end - 1)
         };
 
         for &buffer in &self.carried {
-            begin(buffer, steps.start, None, Some(plan.offsets[buffer.0]));
+            begin(buffer, [steps.start, end(plan, buffer)], None, Some(plan.offsets[buffer.0]));
         }
         for (now, step) in steps.clone().zip(&schedule.steps()[steps]) {
-            let overwritten = buffer_to_overwrite(schedule, sizes, now, step);
+            let (overwritten, born) = match plan.company(now) {
+                Some(company) if company.start == now => (None, company),
+                Some(_) => (None, now..now),
+                None => (buffer_to_overwrite(schedule, sizes, now, step), now..now + 1),
+            };
             plan.overwrites.push(overwritten);
-            step.writes.into_iter().for_each(|buffer| begin(buffer, now, overwritten, None));
-            step.scratch.into_iter().for_each(|buffer| begin(buffer, now, None, None));
+            for buffer in schedule.steps()[born].iter().filter_map(|step| step.writes) {
+                begin(buffer, [now, end(plan, buffer)], overwritten, None);
+            }
+            step.scratch.into_iter().for_each(|buffer| begin(buffer, [now, now], None, None));
         }
     }
 

@@ -46,7 +46,8 @@ impl Schedule {
         self.last_use.len()
     }
 
-    pub(crate) fn last_use(&self, buffer: BufferId) -> usize {
+    /// The last step that touches `buffer`.
+    pub fn last_use(&self, buffer: BufferId) -> usize {
         self.last_use[buffer.0]
     }
 }

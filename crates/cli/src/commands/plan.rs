@@ -57,7 +57,7 @@ fn to_json(plan: &MemoryPlan) -> String {
         json!({
             "node": step.node, "kernel": step.kernel, "result": step.result, "offset": step.offset,
             "in_place": step.in_place, "scratch_bytes": step.scratch_bytes,
-            "live_bytes": step.live_bytes,
+            "live_bytes": step.live_bytes, "held_bytes": step.held_bytes, "group": step.group,
         })
     });
     json!({
@@ -72,7 +72,7 @@ fn to_table(plan: &MemoryPlan) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
-        .set_header(["step", "kernel", "result", "offset", "live", "node"]);
+        .set_header(["step", "group", "kernel", "result", "offset", "held", "live", "node"]);
     for (index, step) in plan.steps.iter().enumerate() {
         let place = match step.offset {
             Some(offset) if step.in_place => format!("in place, {offset}"),
@@ -82,15 +82,17 @@ fn to_table(plan: &MemoryPlan) -> String {
         let (kernel, result) = (step.kernel.clone(), step.result.clone());
         table.add_row([
             index.to_string(),
+            step.group.map(|group| group.to_string()).unwrap_or_default(),
             kernel,
             result,
             place,
+            bytes(step.held_bytes),
             bytes(step.live_bytes),
             line(&step.node),
         ]);
     }
     for (index, column) in table.column_iter_mut().enumerate() {
-        if matches!(index, 0 | 3 | 4) {
+        if matches!(index, 0 | 1 | 4..=6) {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }

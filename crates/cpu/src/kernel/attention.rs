@@ -52,10 +52,10 @@ impl Kernel for Fused {
     fn run(
         &self,
         inputs: &Inputs<'_>,
-        mut scratch: &mut [u8],
+        scratch: &mut [u8],
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
-        let (cpu, sizes, scratch) = (inputs.cpu, inputs.shapes.sizes, &mut scratch);
+        let (cpu, sizes, scratch) = (inputs.cpu, inputs.shapes.sizes, &mut &mut *scratch);
         let hidden = self.op.hidden_position().map(|at| {
             let stored = (inputs.views[at].as_bytes(), inputs.views[at].shape());
             self.chains[at].read(cpu, stored, sizes, scratch)

@@ -9,6 +9,7 @@ use bayplan_tensor::TensorViewMut;
 use super::epilogue::Finish;
 use super::pool::geometry;
 use super::{Inputs, Kernel, Shapes};
+use crate::bands::Grain;
 use crate::constants::Packing;
 
 pub(super) fn select(
@@ -79,6 +80,11 @@ impl Kernel for Convolution {
 
     fn can_overwrite(&self, operand: usize) -> bool {
         self.finish.is_residual(operand)
+    }
+
+    fn grain(&self) -> Option<Grain> {
+        let grain = if self.is_depthwise() { Grain::ANY } else { Grain::PRODUCT };
+        self.is_prepacked.then_some(grain)
     }
 
     fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {

@@ -2,7 +2,7 @@
 
 use bayplan_graph::ops::Source;
 use bayplan_graph::{Invalid, Op};
-use bayplan_kernels::copy;
+use bayplan_kernels::{copy, planes};
 use bayplan_tensor::TensorViewMut;
 
 use super::{Inputs, Kernel};
@@ -24,9 +24,20 @@ impl Kernel for StridedCopy {
         _: &mut [u8],
         mut result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
-        let (input, shape) = (inputs.views[0], inputs.shapes.result());
-        let source = self.0.source(input.shape(), &shape, inputs.shapes.sizes);
-        let Source { start, strides } = source.expect("only strided operators are selected");
+        let (input, shape, whole) =
+            (inputs.views[0], inputs.shapes.result(), inputs.shapes.whole());
+        let source = self.0.source(&whole.operand(0), &whole.result(), whole.sizes);
+        let Source { mut start, strides } = source.expect("only strided operators are selected");
+        if let Some(band) = inputs.shapes.band {
+            if whole.bandable().is_to_planes {
+                let first = band.rows[0] * shape[3..].iter().product::<usize>();
+                let (pixels, planes) = (input.as_slice()?, result.into_slice()?);
+                planes::scatter(inputs.cpu, pixels, shape[1], first, planes);
+                return Ok(());
+            }
+            // The band's part of the operand begins with its first element.
+            start = 0;
+        }
         let (from, to) = (input.as_bytes(), result.as_mut_bytes());
         macro_rules! copy_as {
             ($word:ty) => {

@@ -7,6 +7,7 @@ use bayplan_tensor::TensorViewMut;
 
 use super::epilogue::Finish;
 use super::{Inputs, Kernel, Shapes};
+use crate::bands::Grain;
 use crate::constants::Packing;
 
 pub(super) fn select(
@@ -17,18 +18,21 @@ pub(super) fn select(
     if op.lhs_axes.last().is_some_and(|&last| last != op.lhs_axes.len() - 1) {
         return None;
     }
-    // A constant is packed ahead if it is one matrix, which the whole batch shares.
-    let packing = graph.as_constant(operands[1]).and_then(|weights| {
-        let ones = vec![1; weights.shape().len()];
-        let (shape, strides) = op.layout(1, weights.shape(), &ones);
-        let (&[depth, columns], &strides) = (shape.last_chunk()?, strides.last_chunk()?);
-        (depth * columns == weights.scalars().len()).then_some(Packing::Matrix {
-            depth,
-            columns,
-            strides,
-        })
-    });
+    let packing = packing(graph, op, operands);
     Some(Box::new(Product { op: op.clone(), packing, finish: Finish::new(op.epilogue)? }))
+}
+
+/// A constant is packed ahead if it is one matrix, which the whole batch shares.
+pub(super) fn packing(graph: &Graph, op: &ops::MatMul, operands: &[ValueId]) -> Option<Packing> {
+    let weights = graph.as_constant(operands[1])?;
+    let ones = vec![1; weights.shape().len()];
+    let (shape, strides) = op.layout(1, weights.shape(), &ones);
+    let (&[depth, columns], &strides) = (shape.last_chunk()?, strides.last_chunk()?);
+    (depth * columns == weights.scalars().len()).then_some(Packing::Matrix {
+        depth,
+        columns,
+        strides,
+    })
 }
 
 struct Product {
@@ -53,6 +57,10 @@ impl Kernel for Product {
 
     fn can_overwrite(&self, operand: usize) -> bool {
         self.finish.is_residual(operand)
+    }
+
+    fn grain(&self) -> Option<Grain> {
+        self.packing.map(|_| Grain::PRODUCT)
     }
 
     fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {

@@ -17,17 +17,18 @@ mod pool;
 mod quantised;
 mod reduce;
 mod rows;
+mod shapes;
+pub(crate) mod tied_table;
 mod winograd;
 
 use bayplan_graph::ops::Unary;
-use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
 use bayplan_kernels::{Cpu, Operand};
-use bayplan_tensor::shape::Dims;
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
+pub(crate) use self::shapes::Shapes;
+use crate::bands::Grain;
 use crate::constants::Packing;
-use crate::program::Step;
 use crate::views::Chain;
 
 const _: () = assert!(bayplan_kernels::MAX_RANK >= bayplan_tensor::shape::MAX_RANK);
@@ -44,6 +45,11 @@ pub(crate) trait Kernel: Send + Sync {
     /// Whether the result may take the place of this operand, if they have the same size.
     fn can_overwrite(&self, _operand: usize) -> bool {
         false
+    }
+
+    /// For a product or a pool, what it asks of bands, if it can run in them.
+    fn grain(&self) -> Option<Grain> {
+        None
     }
 
     fn scratch_bytes(&self, _cpu: &Cpu, _shapes: Shapes<'_>) -> usize {
@@ -121,27 +127,6 @@ impl Kernel for Reference {
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
         self.0.reference(inputs.views, result, inputs.shapes.sizes)
-    }
-}
-
-/// One step's shapes in one run.
-#[derive(Clone, Copy)]
-pub(crate) struct Shapes<'a> {
-    step: &'a Step,
-    sizes: &'a SizeValues,
-}
-
-impl<'a> Shapes<'a> {
-    pub fn of(step: &'a Step, sizes: &'a SizeValues) -> Self {
-        Self { step, sizes }
-    }
-
-    pub fn operand(&self, position: usize) -> Dims {
-        self.sizes.dims(&self.step.operands[position].ty.shape)
-    }
-
-    pub fn result(&self) -> Dims {
-        self.sizes.dims(&self.step.result.ty.shape)
     }
 }
 

@@ -8,6 +8,7 @@ use bayplan_kernels::{Axis, Cpu, Operand, Window, unary};
 use bayplan_tensor::{ElementType, TensorViewMut};
 
 use super::{Inputs, Kernel, Shapes};
+use crate::bands::Grain;
 
 pub(super) fn select(pool: &Pool) -> Option<Box<dyn Kernel>> {
     matches!(pool.kernel.len(), 1..=3).then(|| Box::new(pool.clone()) as _)
@@ -27,8 +28,8 @@ pub(super) fn geometry(window: &ops::Window, kernel: &[usize], shapes: Shapes<'_
         kernel: kernel[axis],
         stride: window.strides[axis],
         dilation: window.dilations[axis],
-        before: shapes.sizes.get(window.before[axis]) as usize,
-        after: shapes.sizes.get(window.after[axis]) as usize,
+        before: shapes.padding(window, axis)[0],
+        after: shapes.padding(window, axis)[1],
     };
     let [z, y, x] = [3, 2, 1].map(|back| kernel.len().checked_sub(back).map_or(Axis::FLAT, axis));
     Window { z, y, x }
@@ -37,6 +38,10 @@ pub(super) fn geometry(window: &ops::Window, kernel: &[usize], shapes: Shapes<'_
 impl Kernel for Pool {
     fn describe(&self) -> String {
         format!("pool {}", self.function)
+    }
+
+    fn grain(&self) -> Option<Grain> {
+        Some(Grain::ANY)
     }
 
     fn run(

@@ -1,12 +1,13 @@
 //! 3x3 convolutions that gain by Winograd's method.
 
-use bayplan_graph::{Graph, Invalid, Size, TensorType, ValueId, ops};
+use bayplan_graph::{Graph, Invalid, TensorType, ValueId, ops};
 use bayplan_kernels::Cpu;
 use bayplan_kernels::winograd::{Conv, Filters};
 use bayplan_tensor::TensorViewMut;
 
 use super::epilogue::Finish;
 use super::{Inputs, Kernel, Shapes};
+use crate::bands::Grain;
 use crate::constants::Packing;
 
 pub(super) fn select(
@@ -23,14 +24,14 @@ pub(super) fn select(
     let size = result.shape[1].fixed().zip(result.shape[2].fixed()).map(Into::into);
     Some(Box::new(Winograd {
         filters: Filters::choose(inputs, outputs, size).filter(|_| is_plain)?,
-        before: [op.window.before[0], op.window.before[1]],
+        window: op.window.clone(),
         finish: Finish::new(op.epilogue)?,
     }))
 }
 
 struct Winograd {
     filters: Filters,
-    before: [Size; 2],
+    window: ops::Window,
     finish: Finish,
 }
 
@@ -42,7 +43,7 @@ impl Winograd {
             images: output[0],
             input: [input[1], input[2]],
             output: [output[1], output[2]],
-            before: self.before.map(|pad| shapes.sizes.get(pad) as usize),
+            before: [0, 1].map(|axis| shapes.padding(&self.window, axis)[0]),
         }
     }
 }
@@ -58,6 +59,10 @@ impl Kernel for Winograd {
 
     fn can_overwrite(&self, operand: usize) -> bool {
         self.finish.is_residual(operand)
+    }
+
+    fn grain(&self) -> Option<Grain> {
+        Some(Grain { rows: self.filters.tile, least_pixels: self.filters.band_pixels() })
     }
 
     fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {

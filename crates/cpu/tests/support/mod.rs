@@ -2,8 +2,8 @@
 
 use std::num::NonZeroUsize;
 
-use bayplan_cpu::{CpuBackend, Isa};
-use bayplan_graph::backend::{self, Backend, Call};
+use bayplan_cpu::{Banding, CpuBackend, Isa};
+use bayplan_graph::backend::{self, Backend, Call, Strategy};
 use bayplan_graph::ops::Window;
 use bayplan_graph::size::{SizeValues, Source};
 use bayplan_graph::{
@@ -83,31 +83,46 @@ impl Case {
     }
 
     /// Runs the graph on the reference, and `prepare` of it on every instruction set and on one and
-    /// three threads. Debug assertions have each memory plan replayed by the checker.
-    pub fn check(self, outputs: &[ValueId], prepare: impl Fn(Graph) -> Graph) {
+    /// three threads, and in tiny bands. Debug assertions have each memory plan replayed by the
+    /// checker. Returns how many steps ran in groups.
+    pub fn check(mut self, outputs: &[ValueId], prepare: impl Fn(Graph) -> Graph) -> usize {
+        let bands = Banding { least_bytes: 1, band_bytes: self.pick(&[1, 1, 300, 2000]) };
         let named = outputs.iter().enumerate().map(|(index, &value)| (format!("y{index}"), value));
         let (seed, graph) = (self.seed, self.builder.finish(named.collect()));
         let expected =
             run(ReferenceBackend::new(graph.clone()), &Signature::of(&graph), &self.inputs);
         let prepared = prepare(graph.clone());
+        let (signature, mut grouped) = (Signature::of(&prepared), 0);
         for isa in Isa::available() {
-            let [alone, threaded] = [1, 3].map(|threads| {
-                let backend =
-                    CpuBackend::compile(prepared.clone(), isa, NonZeroUsize::new(threads).unwrap());
-                run(backend, &Signature::of(&prepared), &self.inputs)
-            });
+            let whole = Strategy::LocalIsolated.into();
+            let [alone, threaded, banded] =
+                [(1, whole), (3, whole), (1, bands)].map(|(threads, banding)| {
+                    let threads = NonZeroUsize::new(threads).unwrap();
+                    let backend =
+                        CpuBackend::compile(prepared.clone(), isa, threads).with_banding(banding);
+                    let plan = backend.plan(&evaluate(&signature, &self.inputs)).unwrap().unwrap();
+                    grouped = plan.steps.iter().filter(|step| step.group.is_some()).count();
+                    run(backend, &signature, &self.inputs)
+                });
             let is_right =
                 alone.iter().zip(&expected).all(|(found, expected)| agree(found, expected));
             assert!(is_right, "seed {seed} on {isa:?}:\n{graph}\nran as\n{prepared}");
             assert!(alone == threaded, "seed {seed} depends on the thread count:\n{prepared}");
+            assert!(alone == banded, "seed {seed} depends on {bands:?}:\n{prepared}");
         }
+        grouped
     }
+}
+
+fn evaluate(signature: &Signature, inputs: &[Tensor]) -> SizeValues {
+    let mut sizes = SizeValues::default();
+    signature.evaluate(|position| inputs[position].shape(), &mut sizes).unwrap();
+    sizes
 }
 
 /// Runs twice, so that the second run finds the arena and the outputs full of stale values.
 fn run(mut backend: impl Backend, signature: &Signature, inputs: &[Tensor]) -> Vec<Tensor> {
-    let mut sizes = SizeValues::default();
-    signature.evaluate(|position| inputs[position].shape(), &mut sizes).unwrap();
+    let mut sizes = evaluate(signature, inputs);
     let allocate = |port: &bayplan_graph::Port| {
         Tensor::zeros(port.ty.element, &sizes.dims(&port.ty.shape)).unwrap()
     };

@@ -65,7 +65,7 @@ fn copy_slices(
 
 /// Counts an index from the front of an axis.
 #[inline(always)]
-pub(super) fn resolve_index(index: Scalar, len: usize) -> Result<usize, Invalid> {
+pub fn resolve_index(index: Scalar, len: usize) -> Result<usize, Invalid> {
     let (index, end) = (index.to_int(), len as i128);
     ensure!(
         (-end..end).contains(&index),

@@ -52,7 +52,7 @@ pub use cum_sum::{Accumulation, CumSum};
 pub use eliminate::Eliminate;
 pub use epilogue::Epilogue;
 pub use fourier::Fourier;
-pub use gather::Gather;
+pub use gather::{Gather, resolve_index};
 pub use generators::{Iota, SizeList};
 pub use integer_matmul::IntegerMatMul;
 pub use matmul::MatMul;

@@ -14,5 +14,5 @@ mod tile;
 pub(crate) use blocking::{Batching, Shape};
 pub use epilogue::Epilogue;
 pub use pack::Unaligned;
-pub(crate) use pack::{Matrix, pack, packed_len};
+pub(crate) use pack::{Matrix, pack, packed_len, panel_width};
 pub(crate) use tasks::{Operands, Rhs, RowTable, multiply};

@@ -26,7 +26,7 @@ pub(crate) struct Matrix<'a> {
     pub row_stride: usize,
 }
 
-pub(super) fn panel_width(isa: Isa) -> usize {
+pub(crate) fn panel_width(isa: Isa) -> usize {
     2 * isa.lanes()
 }
 

@@ -34,6 +34,13 @@ pub struct Conv {
     pub before: [usize; 2],
 }
 
+impl Filters {
+    /// The pixels of a band.
+    pub fn band_pixels(&self) -> usize {
+        BAND_TILES * self.tile * self.tile
+    }
+}
+
 /// Some whole images, or some rows of tiles of one.
 struct Band {
     images: Range<usize>,

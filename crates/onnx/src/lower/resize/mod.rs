@@ -5,6 +5,7 @@
 mod coordinates;
 mod filter;
 mod lengths;
+mod repeat;
 
 use bayplan_graph::ops::{Reduction, Select, Transpose, Unary};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
@@ -68,6 +69,9 @@ fn resize(b: &mut Builder, node: &Node<'_>) -> Lowered {
     }
 
     let (places, mut outside) = (Transpose::inverse(&order), Vec::new());
+    if let Some(repeated) = repeat::whole_times(b, y, &places, &stretches, mapping, filter) {
+        return b.transpose(repeated?, &places);
+    }
     // Inner axes have the shortest copies, so they go first, before the others have grown.
     for stretch in stretches.iter().rev() {
         let axis = places[stretch.axis];

@@ -1,0 +1,131 @@
+//! The order in which a group's steps compute their bands, and how much each window must hold.
+//!
+//! The values that outlive the group advance together. Before a step takes a turn, those that it
+//! reads catch up as far as it needs and no further.
+
+use std::ops::Range;
+
+use super::{Band, Setting};
+use crate::kernel::Shapes;
+
+/// The most steps in a group.
+pub(crate) const MAX_STEPS: usize = 64;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Turn {
+    pub step: usize,
+    pub rows: [usize; 2],
+    /// For a window, the bytes of the image that earlier turns wrote and later ones read.
+    pub kept: Option<Range<usize>>,
+}
+
+/// A step of a group.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Member {
+    pub is_window: bool,
+    rows: usize,
+    row_bytes: usize,
+    /// The height of a band: the least, the usual, and what it must be a multiple of.
+    least: usize,
+    usual: usize,
+    grain: usize,
+    done: usize,
+    /// The most bytes that were needed at once, and that a turn found there.
+    most_live: usize,
+    most_kept: usize,
+}
+
+impl Member {
+    pub fn new([rows, row_bytes]: [usize; 2], [least, usual]: [usize; 2], grain: usize) -> Self {
+        Self { rows, row_bytes, least, usual, grain, ..Self::default() }
+    }
+
+    /// The bytes of its window. When that is full, what is kept moves to its start, so there is
+    /// room to spare for those moves to cost less than writing the value does.
+    pub fn room(&self) -> usize {
+        (self.most_live + self.most_kept).min(self.rows * self.row_bytes)
+    }
+
+    /// Where the next band ends, on the way to row `goal`.
+    fn next_end(&self, goal: usize) -> usize {
+        let left = goal - self.done;
+        let bands = ((left + self.usual / 2) / self.usual).max(1);
+        let end = (self.done + left.div_ceil(bands).max(self.least)).next_multiple_of(self.grain);
+        if end + self.least / 2 >= self.rows { self.rows } else { end }
+    }
+}
+
+/// Adds the turns of one image.
+pub(super) fn take_turns(
+    setting: Setting<'_>,
+    first: usize,
+    members: &mut [Member],
+    turns: &mut Vec<Turn>,
+) {
+    let mut rehearsal = Rehearsal { setting, first, members, turns };
+    while let Some(index) = rehearsal.furthest_behind() {
+        rehearsal.advance(index, rehearsal.members[index].rows);
+    }
+}
+
+struct Rehearsal<'a> {
+    setting: Setting<'a>,
+    first: usize,
+    members: &'a mut [Member],
+    turns: &'a mut Vec<Turn>,
+}
+
+impl Rehearsal<'_> {
+    fn furthest_behind(&self) -> Option<usize> {
+        let members = self.members.iter().enumerate().rev();
+        let open = members.filter(|(_, it)| !it.is_window && it.done < it.rows);
+        let progress = |member: &Member| member.done as f64 / member.rows as f64;
+        open.min_by(|(_, a), (_, b)| progress(a).total_cmp(&progress(b))).map(|(index, _)| index)
+    }
+
+    /// Gives a member one turn.
+    fn advance(&mut self, index: usize, goal: usize) {
+        let Member { done, row_bytes, is_window, .. } = self.members[index];
+        let rows = [done, self.members[index].next_end(goal)];
+        let step = &self.setting.program.steps[self.first + index];
+        for (position, operand) in step.operands.iter().enumerate() {
+            let Some(writer) = operand.writer.and_then(|it| it.checked_sub(self.first)) else {
+                continue;
+            };
+            let goal =
+                self.needs(index, position, rows).end.div_ceil(self.members[writer].row_bytes);
+            while self.members[writer].done < goal {
+                self.advance(writer, goal);
+            }
+        }
+
+        let kept =
+            is_window.then(|| self.first_needed(index).min(done * row_bytes)..done * row_bytes);
+        let member = &mut self.members[index];
+        if let Some(kept) = &kept {
+            member.most_live = member.most_live.max(rows[1] * row_bytes - kept.start);
+            member.most_kept = member.most_kept.max(kept.len());
+        }
+        member.done = rows[1];
+        self.turns.push(Turn { step: self.first + index, rows, kept });
+    }
+
+    /// The bytes of an operand's image that a member reads for `rows`.
+    fn needs(&self, index: usize, position: usize, rows: [usize; 2]) -> Range<usize> {
+        let shapes =
+            Shapes::of(&self.setting.program.steps[self.first + index], self.setting.sizes);
+        shapes.in_band(Band { image: 0, rows }).part(position).bytes
+    }
+
+    /// The first byte of a member's result that any later turn reads.
+    fn first_needed(&self, writer: usize) -> usize {
+        let readers = self.members.iter().enumerate().skip(writer + 1);
+        let starts = readers.filter(|(_, it)| it.done < it.rows).flat_map(|(index, reader)| {
+            let operands = self.setting.program.steps[self.first + index].operands.iter();
+            let own =
+                operands.enumerate().filter(move |it| it.1.writer == Some(self.first + writer));
+            own.map(move |(at, _)| self.needs(index, at, [reader.done, reader.done + 1]).start)
+        });
+        starts.min().unwrap_or(usize::MAX)
+    }
+}
