@@ -116,7 +116,7 @@ fn check_matrix_products(count: u64, element: ElementType) {
     for_seeds(count, |case| {
         let rows = case.pick(&[1, 2, 3, 4, 5, 6, 7, 11, 13, 16, 150]);
         let depth = case.pick(&[0, 1, 3, 4, 9, 32, 385, 800]);
-        let columns = case.pick(&[1, 3, 4, 8, 9, 16, 17, 24, 50]);
+        let columns = case.pick(&[1, 3, 4, 8, 9, 16, 17, 24, 50, 64, 150]);
         let batch = case.pick(&[&[][..], &[1], &[3], &[2, 2]]);
         let [lhs, rhs] = [[rows, depth], [depth, columns]]
             .map(|matrix| [&broadcastable_to(case, batch), &matrix[..]].concat());
@@ -158,6 +158,10 @@ fn convolution_over(case: &mut Case, axes: usize, channels: [usize; 3]) -> Optio
     image.push(groups * inputs);
     let mut filters = vec![groups * outputs, inputs];
     filters.extend((0..axes).map(|_| case.pick(&[1, 2, 3, 3, 5])));
+    if inputs == 1 {
+        image[axes] = case.pick(&[2, 8, 13, 37]);
+        filters[axes + 1] = case.pick(&[1, 2, 3, 3, 5, 7]);
+    }
     let mut window = case.window(axes);
     if case.rng.u8(..8) == 0 {
         filters[2..].fill(1);
@@ -187,7 +191,7 @@ fn convolutions() {
 #[test]
 fn depthwise_convolutions() {
     for_seeds(300, |case| {
-        let channels = case.pick(&[1, 3, 8, 13, 16, 27, 75]);
+        let channels = case.pick(&[1, 3, 8, 13, 16, 16, 27, 32, 32, 75]);
         convolution(case, channels, 1, 1)
     });
 }

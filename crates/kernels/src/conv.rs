@@ -109,7 +109,8 @@ impl Operands for Patches<'_> {
         let channels = filters.groups * filters.inputs;
         let at = |pixel: usize| &self.input[pixel * channels + group * filters.inputs..];
         if z.is_pointwise() && y.is_pointwise() && x.is_pointwise() {
-            return pixels.for_each(|pixel| table.push(at(pixel)));
+            table.push(at(pixels.start));
+            return table.repeat(1, pixels.len() - 1, self.input, channels);
         }
 
         let segment_len = self.conv.shape().segment_len;
@@ -118,10 +119,11 @@ impl Operands for Patches<'_> {
         let zeros: &[f32] = zeros;
         let segments_per_line = if self.conv.joins_taps() { 1 } else { x.kernel };
 
-        for (line, columns) in lines(pixels, x.output) {
+        let (segments, last_whole) = (self.conv.shape().segments, x.last_whole());
+        for (line, mut columns) in lines(pixels, x.output) {
             let place @ [_, plane, row] = window.place_of_line(line);
             let (z_taps, y_taps) = (z.taps(plane), y.taps(row));
-            for column in columns {
+            while let Some(column) = columns.next() {
                 let x_taps = x.taps(column);
                 for taps @ [z_tap, y_tap] in pairs(z.kernel, y.kernel) {
                     if !z_taps.contains(&z_tap) || !y_taps.contains(&y_tap) || x_taps.is_empty() {
@@ -146,6 +148,12 @@ impl Operands for Patches<'_> {
                         inside.copy_from_slice(&first[..inside.len()]);
                         table.push(joined);
                     }
+                }
+                // Until the window reaches the edge, the next pixels' patches are this one's, moved.
+                if x_taps.len() == x.kernel {
+                    let times = columns.len().min(last_whole - column);
+                    table.repeat(segments, times, self.input, x.stride * channels);
+                    columns.start += times;
                 }
             }
         }

@@ -40,8 +40,20 @@ pub(crate) fn load<S: Simd, V: Floats<S>>(simd: S, values: &[f32], at: usize) ->
 #[inline(always)]
 #[allow(unsafe_code)]
 pub(crate) unsafe fn load_unchecked<S: Simd>(simd: S, from: *const f32) -> Native<S> {
+    let mut vector = Native::<S>::splat(simd, 0.0);
     // SAFETY: the caller vouches for it.
-    Native::<S>::from_slice(simd, unsafe { std::slice::from_raw_parts(from, lanes(simd)) })
+    unsafe { from.copy_to_nonoverlapping(vector.as_mut_slice().as_mut_ptr(), lanes(simd)) };
+    vector
+}
+
+/// # Safety
+///
+/// A whole vector must be writable at `to`.
+#[inline(always)]
+#[allow(unsafe_code)]
+pub(crate) unsafe fn store_unchecked<S: Simd, V: Floats<S>>(vector: V, to: *mut f32) {
+    // SAFETY: the caller vouches for it.
+    unsafe { to.copy_from_nonoverlapping(vector.as_slice().as_ptr(), V::LEN) };
 }
 
 /// Loads less than a vector, with `padding` in the other lanes.

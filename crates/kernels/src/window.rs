@@ -43,6 +43,12 @@ impl Axis {
             ..count((self.before + self.input).saturating_sub(start))
     }
 
+    /// The last output position whose window ends inside the input, if there is any.
+    pub(crate) fn last_whole(&self) -> usize {
+        let span = (self.kernel - 1) * self.dilation + 1;
+        (self.before + self.input).saturating_sub(span) / self.stride
+    }
+
     /// How many taps fall on the input or its padding.
     pub(crate) fn padded_taps(&self, at: usize) -> usize {
         let room = (self.before + self.input + self.after).saturating_sub(at * self.stride);

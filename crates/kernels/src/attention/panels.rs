@@ -47,10 +47,8 @@ impl Attention {
             self.panel_scratch().map(|len| scratch.split_off_mut(..len).expect("there is room"));
         let [queries, sums, scores, masks] =
             [queries, sums, scores, masks].map(|floats| floats.as_chunks_mut().0);
-        if self.queries > WIDE {
-            head.keys = gather(head.keys, [self.keys, self.depth], keys);
-            head.values = gather(head.values, [self.keys, self.width], values);
-        }
+        head.keys = self.gather(head.keys, self.depth, keys);
+        head.values = self.gather(head.values, self.width, values);
 
         for first in block.rows.clone().step_by(WIDE) {
             let len = WIDE.min(block.rows.end - first);
@@ -78,6 +76,27 @@ impl Attention {
         }
     }
 
+    /// `matrix` with the elements of each row next to each other. If several panels read it, so are
+    /// its rows, which would otherwise compete for a few sets of the cache.
+    fn gather<'a>(
+        &self,
+        matrix: Matrix<'a, f32>,
+        columns: usize,
+        room: &'a mut [f32],
+    ) -> Matrix<'a, f32> {
+        let [down, across] = matrix.strides;
+        if columns == 0 || (across == 1 && (down == columns || self.queries <= WIDE)) {
+            return matrix;
+        }
+        for (row, to) in room.chunks_exact_mut(columns).take(self.keys).enumerate() {
+            match across {
+                1 => to.copy_from_slice(&matrix.from(row, 0).data[..columns]),
+                _ => (0..columns).for_each(|column| to[column] = matrix.get(row, column)),
+            }
+        }
+        Matrix { data: room, strides: [columns, 1] }
+    }
+
     /// Leaves the panel's results in its sums.
     #[inline(always)]
     fn attend_panel<S: Simd>(&self, isa: Isa, simd: S, panel: &mut Panel<'_>) {
@@ -102,7 +121,7 @@ impl Attention {
             total = total.mul_add(decay, added);
             multiply(
                 simd,
-                panel.head.values.from(first, 0).transposed(),
+                gathered(panel.head.values, first).transposed(),
                 scores,
                 panel.sums,
                 #[inline(always)]
@@ -121,7 +140,7 @@ impl Attention {
         let (scores, masks) = (&mut panel.scores[..len], &mut panel.masks[..len]);
         multiply(
             simd,
-            panel.head.keys.from(first, 0),
+            gathered(panel.head.keys, first),
             panel.queries,
             scores,
             #[inline(always)]
@@ -143,22 +162,10 @@ impl Attention {
     }
 }
 
-/// `matrix` with its rows next to each other. Far apart, they would compete for sets of the cache.
-fn gather<'a>(
-    matrix: Matrix<'a, f32>,
-    [rows, columns]: [usize; 2],
-    room: &'a mut [f32],
-) -> Matrix<'a, f32> {
-    if matrix.strides == [columns, 1] || columns == 0 {
-        return matrix;
-    }
-    for (row, to) in room.chunks_exact_mut(columns).take(rows).enumerate() {
-        match matrix.strides[1] {
-            1 => to.copy_from_slice(&matrix.from(row, 0).data[..columns]),
-            _ => (0..columns).for_each(|column| to[column] = matrix.get(row, column)),
-        }
-    }
-    Matrix { data: room, strides: [columns, 1] }
+/// The rows from `first` on of a gathered matrix, with a stride that the compiler knows.
+#[inline(always)]
+fn gathered(matrix: Matrix<'_, f32>, first: usize) -> Matrix<'_, f32> {
+    Matrix { data: matrix.from(first, 0).data, strides: [matrix.strides[0], 1] }
 }
 
 /// Puts each of the first `rows` rows into a lane of `panel`.

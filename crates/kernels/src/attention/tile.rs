@@ -27,8 +27,8 @@ pub(super) fn multiply<S: Simd>(
         let (matrix, rest) = (matrix.from(done, 0), &mut output[done..]);
         done += match rest.len() {
             12.. if lanes(simd) == WIDE => tile::<S, 12>(simd, matrix, panel, rest, &mut finish),
-            ..=SHORT | 7 | 8 => tile::<S, SHORT>(simd, matrix, panel, rest, &mut finish),
-            _ => tile::<S, 6>(simd, matrix, panel, rest, &mut finish),
+            6 | 9.. => tile::<S, 6>(simd, matrix, panel, rest, &mut finish),
+            _ => tile::<S, SHORT>(simd, matrix, panel, rest, &mut finish),
         };
     }
 }
@@ -42,7 +42,8 @@ fn tile<S: Simd, const ROWS: usize>(
     output: &mut [Lanes],
     finish: &mut impl FnMut(&mut Lanes, Wide<S>),
 ) -> usize {
-    let ([down, across], last) = (matrix.strides, output.len().min(ROWS) - 1);
+    let [down, across] = matrix.strides;
+    let last = if ROWS == SHORT { output.len().min(ROWS) } else { ROWS } - 1;
     assert!(panel.is_empty() || last * down + (panel.len() - 1) * across < matrix.data.len());
     // Rows past the end repeat the last, and are dropped.
     let rows: [*const f32; ROWS] =

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::pack::panel_width;
-use super::tile::MAX_ROWS;
+use super::tile::{FEW_ROWS, MAX_ROWS};
 use crate::{Cpu, Isa};
 
 /// The depth of a strip, at most. Its part of a panel should stay in the L1 cache.
@@ -90,7 +90,8 @@ impl Shape {
         if threads == 1 {
             return (row_blocks, 1);
         }
-        let work = (self.rows * self.columns).saturating_mul(self.depth());
+        // Reading a weight takes as long as several multiplications.
+        let work = (self.rows.max(FEW_ROWS + 1) * self.columns).saturating_mul(self.depth());
         let wanted = (threads * TASKS_PER_THREAD).div_ceil(self.batches).min(work / MIN_TASK_WORK);
         // The longer side is cut first, so that it is the smaller operand that all threads read.
         if self.rows > self.columns {

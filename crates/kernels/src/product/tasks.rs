@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::Epilogue;
 use super::blocking::{Batching, Shape, share};
 use super::pack::{Matrix, packed_len, panel_width};
-use super::tile::{MAX_ROWS, Strip};
+use super::tile::{FEW_ROWS, MAX_ROWS, Strip, panels_abreast};
 use crate::isa::vectorize;
 use crate::{Cpu, Isa, Operand, unary};
 
@@ -46,6 +46,25 @@ impl<'a> RowTable<'a> {
         self.pointers[self.filled] = from[..self.segment_len].as_ptr();
         self.filled += 1;
     }
+
+    /// Adds the last row `times` more. Each time, those of its `segments` that are in `image` move
+    /// on by `step`.
+    #[inline]
+    pub fn repeat(&mut self, segments: usize, times: usize, image: &'a [f32], step: usize) {
+        let rows = &mut self.pointers[self.filled - segments..self.filled + times * segments];
+        for segment in 0..segments {
+            let (mut pointer, mut stride) = (rows[segment], 0);
+            if image.as_ptr_range().contains(&pointer) {
+                let start = (pointer.addr() - image.as_ptr().addr()) / size_of::<f32>();
+                (pointer, stride) =
+                    (image[start..][..times * step + self.segment_len].as_ptr(), step);
+            }
+            for (time, row) in rows.chunks_exact_mut(segments).enumerate() {
+                row[segment] = pointer.wrapping_add(time * stride);
+            }
+        }
+        self.filled += times * segments;
+    }
 }
 
 pub(crate) fn multiply(
@@ -63,7 +82,8 @@ pub(crate) fn multiply(
         return;
     }
     let panels = shape.columns.div_ceil(panel_width(cpu.isa));
-    let (row_blocks, panel_blocks) = shape.task_grid(cpu.threads.count(), panels);
+    let abreast = panels_abreast(shape.rows);
+    let (row_blocks, panel_blocks) = shape.task_grid(cpu.threads.count(), panels.div_ceil(abreast));
     let job = Job { isa: cpu.isa, shape, epilogue, output: output.as_mut_ptr() };
     let scratch = &mut scratch[..shape.scratch_bytes(cpu)];
     cpu.threads.for_each_task(
@@ -73,7 +93,8 @@ pub(crate) fn multiply(
             let (block, panel_block) = (task / panel_blocks, task % panel_blocks);
             let tiles = share(shape.rows.div_ceil(MAX_ROWS), row_blocks, block % row_blocks);
             let rows = tiles.start * MAX_ROWS..shape.rows.min(tiles.end * MAX_ROWS);
-            let panels = share(panels, panel_blocks, panel_block);
+            let sets = share(panels.div_ceil(abreast), panel_blocks, panel_block);
+            let panels = sets.start * abreast..panels.min(sets.end * abreast);
             // SAFETY: tasks differ in their batch, rows or panels, so no two share an output
             // element.
             unsafe { job.run_task(operands, block / row_blocks, rows, panels, scratch) };
@@ -128,76 +149,86 @@ impl Job<'_> {
             }
         };
         let (clamp, activation) = epilogue.split_activation();
-        for (segments, depth) in shape.depth_blocks() {
+        let mut run_strip = |(segments, depth): (Range<usize>, Range<usize>), set: Range<usize>| {
             let start = segments.start * shape.segment_len + depth.start;
             let end = start + segments.len() * depth.len();
             let (is_first, is_last) = (start == 0, end == shape.depth());
-            for panel in panels.clone() {
-                let (weights, upcoming) = match &rhs {
-                    Rhs::Packed(all) => {
-                        let at = |panel, row| {
-                            all.as_ptr().wrapping_add((panel * shape.depth() + row) * width)
-                        };
-                        let next = match (panel + 1 < panels.end, is_last) {
-                            (true, _) => at(panel + 1, start),
-                            (false, false) => at(panels.start, end),
-                            (false, true) => at(panels.end, 0),
-                        };
-                        (at(panel, start), next)
-                    }
-                    Rhs::Stored(matrix) => {
-                        matrix.pack_rows(
-                            isa,
-                            start..end,
-                            panel,
-                            &mut block[..(end - start) * width],
-                        );
-                        (block.as_ptr(), block.as_ptr())
-                    }
-                };
-                let (column, columns) = (panel * width, width.min(shape.columns - panel * width));
-                let output = self.output.wrapping_add(corner + column);
-                let strip = Strip {
-                    rows: rows.len(),
-                    table: table.pointers.as_ptr(),
-                    segments_per_row: shape.segments,
-                    segments: segments.clone(),
-                    depth: depth.clone(),
-                    panel: weights,
-                    columns,
-                    upcoming,
-                    output,
-                    row_stride,
-                    scale: epilogue.scale,
-                    bias: epilogue
-                        .bias
-                        .filter(|_| is_first)
-                        .map(|bias| bias[first_bias + column..].as_ptr()),
-                    // Later blocks add to what the earlier ones stored.
-                    addend: match epilogue.residual {
-                        Some(Operand::Slice(all)) if is_first => {
-                            Some(all[corner + column..].as_ptr())
-                        }
-                        None if is_first => None,
-                        _ => Some(output),
-                    },
-                    clamp: clamp.filter(|_| is_last),
-                };
-                // SAFETY: the table and the panel were checked above, and the output, bias and
-                // residual by `multiply`. The caller vouches that this part of the output is ours.
-                vectorize!(isa, |simd| unsafe { strip.run(simd) });
-
-                if let Some(function) = activation.filter(|_| is_last) {
-                    // SAFETY: these are the rows that the strip has just written.
-                    let row = |row| unsafe {
-                        std::slice::from_raw_parts_mut(output.add(row * row_stride), columns)
+            let panel = set.start;
+            let (weights, upcoming) = match &rhs {
+                Rhs::Packed(all) => {
+                    let at = |panel, row| {
+                        all.as_ptr().wrapping_add((panel * shape.depth() + row) * width)
                     };
-                    unary::map_pieces(
-                        isa,
-                        function,
-                        (0..rows.len()).map(|index| (Operand::Output, row(index))),
-                    );
+                    let next = match (panel + 1 < panels.end, is_last) {
+                        (true, _) => at(panel + 1, start),
+                        (false, false) => at(panels.start, end),
+                        (false, true) => at(panels.end, 0),
+                    };
+                    (at(panel, start), next)
                 }
+                Rhs::Stored(matrix) => {
+                    matrix.pack_rows(isa, start..end, panel, &mut block[..(end - start) * width]);
+                    (block.as_ptr(), block.as_ptr())
+                }
+            };
+            let (column, columns) =
+                (panel * width, (set.len() * width).min(shape.columns - panel * width));
+            let output = self.output.wrapping_add(corner + column);
+            let strip = Strip {
+                rows: rows.len(),
+                table: table.pointers.as_ptr(),
+                segments_per_row: shape.segments,
+                segments: segments.clone(),
+                depth: depth.clone(),
+                panel: weights,
+                columns,
+                panel_stride: shape.depth() * width,
+                upcoming,
+                output,
+                row_stride,
+                scale: epilogue.scale,
+                bias: epilogue
+                    .bias
+                    .filter(|_| is_first)
+                    .map(|bias| bias[first_bias + column..].as_ptr()),
+                // Later blocks add to what the earlier ones stored.
+                addend: match epilogue.residual {
+                    Some(Operand::Slice(all)) if is_first => Some(all[corner + column..].as_ptr()),
+                    None if is_first => None,
+                    _ => Some(output),
+                },
+                clamp: clamp.filter(|_| is_last),
+            };
+            // SAFETY: the table and the panel were checked above, and the output, bias and
+            // residual by `multiply`. The caller vouches that this part of the output is ours.
+            vectorize!(isa, |simd| unsafe { strip.run(simd) });
+
+            if let Some(function) = activation.filter(|_| is_last) {
+                // SAFETY: these are the rows that the strip has just written.
+                let row = |row| unsafe {
+                    std::slice::from_raw_parts_mut(output.add(row * row_stride), columns)
+                };
+                unary::map_pieces(
+                    isa,
+                    function,
+                    (0..rows.len()).map(|index| (Operand::Output, row(index))),
+                );
+            }
+        };
+
+        let abreast = if let Rhs::Packed(_) = rhs { panels_abreast(rows.len()) } else { 1 };
+        let whole_sets = (panels.end.min(shape.columns / width) - panels.start) / abreast;
+        let singles = panels.start + whole_sets * abreast;
+        let sets = (panels.start..singles).step_by(abreast).map(|panel| panel..panel + abreast);
+        let sets = sets.chain((singles..panels.end).map(|panel| panel..panel + 1));
+        if rows.len() <= FEW_ROWS {
+            // Nothing is used twice, so the weights are read in the order in which they lie.
+            sets.for_each(|set| {
+                shape.depth_blocks().for_each(|block| run_strip(block, set.clone()))
+            });
+        } else {
+            for block in shape.depth_blocks() {
+                sets.clone().for_each(|set| run_strip(block.clone(), set));
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The micro-kernel: up to six rows times one panel, summed in registers.
+//! The micro-kernel: up to six rows times one panel, or fewer times several, summed in registers.
 
 #![allow(unsafe_code)]
 
@@ -12,6 +12,21 @@ use crate::vector::{self, Native, lanes, load_unchecked};
 /// Six rows of two vectors, two vectors of the panel and a broadcast fill 15 of 16 registers.
 pub(super) const MAX_ROWS: usize = 6;
 
+/// With no more rows than this, a product's time goes into reading its weights.
+pub(super) const FEW_ROWS: usize = 3;
+
+/// How many panels a tile takes at once.
+///
+/// Few rows need more of them for enough sums, and memory delivers several streams faster than one.
+/// Arm has twice the registers, and up to four multipliers to keep busy.
+pub(super) fn panels_abreast(rows: usize) -> usize {
+    match rows {
+        1 => 4,
+        _ if rows <= FEW_ROWS || cfg!(target_arch = "aarch64") => 2,
+        _ => 1,
+    }
+}
+
 /// A column of tiles: some rows, times one block of the depth of one panel.
 #[derive(Clone)]
 pub(super) struct Strip {
@@ -22,9 +37,11 @@ pub(super) struct Strip {
     /// The block's segments, and the part of each that it covers.
     pub segments: Range<usize>,
     pub depth: Range<usize>,
-    /// The block of the panel, and how many of its columns are real.
+    /// The block of the panel, and how many of its columns are real. More than a panel's width
+    /// must be [`panels_abreast`] whole panels, which are `panel_stride` apart.
     pub panel: *const f32,
     pub columns: usize,
+    pub panel_stride: usize,
     /// The block that the next strip will use. It is only prefetched, so any address will do.
     pub upcoming: *const f32,
 
@@ -51,20 +68,30 @@ impl Strip {
         // Each tile fetches its share of the next block, so memory and arithmetic overlap.
         let fetch_step = (UNROLL * lanes(simd)).div_ceil(tiles).min(CACHE_LINE_FLOATS);
         for (height, count) in [(short + 1, tall_tiles), (short, tiles - tall_tiles)] {
-            let run = match (height, self.columns > lanes(simd)) {
+            let run = match (height, self.columns.div_ceil(lanes(simd))) {
                 _ if count == 0 => continue,
-                (1, false) => Self::run_tiles::<S, 1, 1>,
-                (2, false) => Self::run_tiles::<S, 2, 1>,
-                (3, false) => Self::run_tiles::<S, 3, 1>,
-                (4, false) => Self::run_tiles::<S, 4, 1>,
-                (5, false) => Self::run_tiles::<S, 5, 1>,
-                (_, false) => Self::run_tiles::<S, 6, 1>,
-                (1, true) => Self::run_tiles::<S, 1, 2>,
-                (2, true) => Self::run_tiles::<S, 2, 2>,
-                (3, true) => Self::run_tiles::<S, 3, 2>,
-                (4, true) => Self::run_tiles::<S, 4, 2>,
-                (5, true) => Self::run_tiles::<S, 5, 2>,
-                (_, true) => Self::run_tiles::<S, 6, 2>,
+                (1, 1) => Self::run_tiles::<S, 1, 1>,
+                (2, 1) => Self::run_tiles::<S, 2, 1>,
+                (3, 1) => Self::run_tiles::<S, 3, 1>,
+                (4, 1) => Self::run_tiles::<S, 4, 1>,
+                (5, 1) => Self::run_tiles::<S, 5, 1>,
+                (6, 1) => Self::run_tiles::<S, 6, 1>,
+                (1, 2) => Self::run_tiles::<S, 1, 2>,
+                (2, 2) => Self::run_tiles::<S, 2, 2>,
+                (3, 2) => Self::run_tiles::<S, 3, 2>,
+                (4, 2) => Self::run_tiles::<S, 4, 2>,
+                (5, 2) => Self::run_tiles::<S, 5, 2>,
+                (6, 2) => Self::run_tiles::<S, 6, 2>,
+                (1, 8) => Self::run_tiles::<S, 1, 8>,
+                (2, 4) => Self::run_tiles::<S, 2, 4>,
+                (3, 4) => Self::run_tiles::<S, 3, 4>,
+                #[cfg(target_arch = "aarch64")]
+                (4, 4) => Self::run_tiles::<S, 4, 4>,
+                #[cfg(target_arch = "aarch64")]
+                (5, 4) => Self::run_tiles::<S, 5, 4>,
+                #[cfg(target_arch = "aarch64")]
+                (6, 4) => Self::run_tiles::<S, 6, 4>,
+                _ => unreachable!("no tile has that shape"),
             };
             // SAFETY: the two runs together cover exactly `rows`.
             unsafe { run(&mut self, simd, count, fetch_step) };
@@ -120,16 +147,26 @@ impl Strip {
                 });
                 let mut k = start;
                 while k + UNROLL <= end {
-                    prefetch::<L2>(upcoming);
-                    prefetch::<L2>(upcoming.wrapping_add(fetch_step));
+                    // Whole panels in a row are streams that the processor fetches better itself.
+                    if VECTORS <= 2 {
+                        prefetch::<L2>(upcoming);
+                        prefetch::<L2>(upcoming.wrapping_add(fetch_step));
+                    }
                     upcoming = upcoming.wrapping_add(2 * fetch_step);
                     for step in 0..UNROLL {
-                        multiply_add(simd, &mut sums, &rows, k + step, &mut panel);
+                        multiply_add(
+                            simd,
+                            &mut sums,
+                            &rows,
+                            k + step,
+                            &mut panel,
+                            self.panel_stride,
+                        );
                     }
                     k += UNROLL;
                 }
                 for k in k..end {
-                    multiply_add(simd, &mut sums, &rows, k, &mut panel);
+                    multiply_add(simd, &mut sums, &rows, k, &mut panel, self.panel_stride);
                 }
             }
         }
@@ -145,14 +182,14 @@ impl Strip {
     ) {
         // SAFETY: each is called only with the columns of this tile, or of the bias.
         unsafe {
-            if self.columns == VECTORS * lanes(simd) {
+            if VECTORS > 2 || self.columns == VECTORS * lanes(simd) {
                 return self.finish(
                     simd,
                     sums,
                     #[inline(always)]
                     |from, column| load_unchecked(simd, from.add(column)),
                     #[inline(always)]
-                    |sum, to, column| sum.store_slice(slice_mut(to.add(column), lanes(simd))),
+                    |sum, to, column| vector::store_unchecked(sum, to.add(column)),
                 );
             }
             let len = |column: usize| lanes(simd).min(self.columns - column);
@@ -200,7 +237,11 @@ impl Strip {
             each!(|sum, offset, column| *sum += load(addend.wrapping_add(offset), column));
         }
         if let Some([low, high]) = self.clamp {
-            each!(|sum, _, _| *sum = vector::clamp(*sum, low, high));
+            // In this order, x86 keeps a NaN.
+            each!(|sum, _, _| *sum = Native::<S>::splat(simd, low).max(*sum));
+            if high != f32::INFINITY {
+                each!(|sum, _, _| *sum = Native::<S>::splat(simd, high).min(*sum));
+            }
         }
         let output = self.output;
         each!(|sum, offset, column| store(*sum, output.wrapping_add(offset), column));
@@ -218,12 +259,16 @@ unsafe fn multiply_add<S: Simd, const ROWS: usize, const VECTORS: usize>(
     rows: &[*const f32; ROWS],
     k: usize,
     panel: &mut *const f32,
+    panel_stride: usize,
 ) {
     // SAFETY: the caller vouches for element `k` of each row, and for one row of the panel.
     unsafe {
         let mut weights = [Native::<S>::splat(simd, 0.0); VECTORS];
         for (vector, weight) in weights.iter_mut().enumerate() {
-            *weight = load_unchecked(simd, panel.add(vector * lanes(simd)));
+            *weight = load_unchecked(
+                simd,
+                panel.add(vector / 2 * panel_stride + vector % 2 * lanes(simd)),
+            );
         }
         for (sums, row) in sums.iter_mut().zip(rows) {
             let value = Native::<S>::splat(simd, *row.add(k));

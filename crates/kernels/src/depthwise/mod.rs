@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+mod sliding;
+
 use fearless_simd::prelude::*;
 
 use crate::isa::vectorize;
@@ -82,6 +84,9 @@ struct Span {
 impl Row<'_> {
     #[inline(always)]
     fn compute<S: Simd>(&self, simd: S, output: &mut [f32]) {
+        if self.slide(simd, output) {
+            return;
+        }
         let Window { y, x, .. } = self.window;
         let (y_taps, mut column) = (y.taps(self.y), 0);
         while column < x.output {
