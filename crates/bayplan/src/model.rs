@@ -43,10 +43,11 @@ impl Model {
             let signature = Signature::of(&graph);
             // Each arm consumes the graph, so that a weight's last copy goes as soon as it is packed.
             let backend: Box<dyn Backend> = match options.target {
-                Target::Cpu => Box::new(
-                    CpuBackend::compile(graph, Isa::fastest(), threads)
-                        .with_banding(options.strategy.for_backend()),
-                ),
+                Target::Cpu => {
+                    let isa = Isa::from_environment().map_err(Error::argument)?;
+                    let backend = CpuBackend::compile(graph, isa, threads);
+                    Box::new(backend.with_banding(options.strategy.for_backend()))
+                }
                 Target::Reference => Box::new(ReferenceBackend::new(graph)),
             };
             Function::new(signature, backend, options)

@@ -8,6 +8,7 @@ mod dead_code;
 mod epilogues;
 mod half_floats;
 mod patterns;
+mod quantisation;
 mod rewrite;
 mod simplify;
 mod transposes;
@@ -20,6 +21,7 @@ pub use constants::{fold_constants, folded_bytes};
 pub use dead_code::remove_dead_code;
 pub use epilogues::{fuse_epilogues, fuse_product_operands};
 pub use half_floats::widen_half_floats;
+pub use quantisation::fuse_quantisation;
 pub use simplify::simplify;
 pub use transposes::{relax_transposes, sink_transposes};
 pub use weight_scales::fold_weight_scales;
@@ -39,6 +41,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("fuse_attention", fuse_attention),
     ("relax_transposes", relax_transposes),
     ("fold_constants", fold_constants),
+    ("fuse_quantisation", fuse_quantisation),
     ("fold_weight_scales", fold_weight_scales),
     ("fuse_epilogues", fuse_epilogues),
     ("move_constants_into_bodies", move_constants_into_bodies),
