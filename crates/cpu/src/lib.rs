@@ -8,8 +8,8 @@ mod execute;
 mod kernel;
 mod layout;
 mod program;
-mod views;
 mod timing;
+mod views;
 
 pub use backend::CpuBackend;
 pub use bayplan_kernels::Isa;

@@ -81,7 +81,7 @@ fn grow(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
         return Err(invalid!("large enough"));
     }
     let axis = case.rng.usize(..dims.len());
-    match case.rng.u8(..21) {
+    match case.rng.u8(..26) {
         0 | 1 => product(case, x),
         2 | 3 => convolution(case, x),
         4..=6 => arithmetic(case, x, other),
@@ -115,6 +115,11 @@ fn grow(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
         17 => padded_pool(case, x),
         18 => branch(case, x, other),
         19 => large_constant(case, x),
+        20 => rotary(case, x),
+        21 => repeated(case, x, other),
+        22 => masked(case, x, other),
+        23 => instance_norm(case, x),
+        24 => attention(case, x),
         _ => resize_axis(case, x, axis),
     }
 }
@@ -362,4 +367,78 @@ fn large_constant(case: &mut Case, x: ValueId) -> Grown {
     let sum = b.binary(Binary::Add, folded, kept)?;
     let mean = b.add(Reduce { function: Reduction::Mean, axes: vec![0] }, &[sum])?;
     b.binary(Binary::Add, x, mean)
+}
+
+/// The parts of each row change places, or a near miss with another order, source or axis.
+fn rotary(case: &mut Case, x: ValueId) -> Grown {
+    let last = case.builder.ty(x).rank() - 1;
+    let axis = case.pick(&[last, last, last, 1]);
+    let width = fixed(case, x, axis)?;
+    let (by, table) = (case.rng.usize(..=width), case.dims(x).split_off(axis));
+    let [cos, sin] = [0; 2].map(|_| case.input_or_constant(&table));
+    let (b, rng) = (&mut case.builder, &mut case.rng);
+    let straight = b.binary(Binary::Mul, x, cos)?;
+    let head =
+        b.narrow(if rng.u8(..6) == 0 { straight } else { x }, axis, Size::ZERO, by.into())?;
+    let mut parts = [b.narrow(x, axis, by.into(), (width - by).into())?, head];
+    for part in parts.iter_mut() {
+        *part = if rng.bool() { b.unary(Unary::Neg, *part)? } else { *part };
+    }
+    parts.rotate_left(usize::from(rng.u8(..6) == 0));
+    let joined = b.add(Concat { axis }, &parts)?;
+    let turned = b.binary(Binary::Mul, joined, sin)?;
+    b.binary(Binary::Add, straight, turned)
+}
+
+/// The same nodes twice, or with other attributes or constants the second time.
+fn repeated(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
+    let (first, second) = (case.rng.u64(..), case.rng.u64(..));
+    let seeds = [first, case.pick(&[first, first, second])];
+    let [a, b] = seeds.map(|seed| {
+        case.rng.seed(seed);
+        let grown = grow(case, x, other)?;
+        let high = case.pick(&[0.25, 0.5]);
+        case.builder.unary(Unary::Clip { low: -0.5, high }, grown)
+    });
+    case.rng.seed(second);
+    let (a, b) = (a?, b?);
+    if case.dims(a) == case.dims(b) { case.builder.binary(Binary::Add, a, b) } else { Ok(b) }
+}
+
+/// The condition compares an input, so that no rounding can change it.
+fn masked(case: &mut Case, x: ValueId, other: ValueId) -> Grown {
+    let dims = case.dims(x);
+    let shape: Vec<_> = dims.iter().map(|&len| case.pick(&[1, len, len, len])).collect();
+    let (noise, fill) = (case.input(&shape, 0), case.constant(&[]));
+    let mut sides = [x, if case.dims(other) == dims { other } else { fill }];
+    case.rng.shuffle(&mut sides);
+    let condition = case.builder.binary_scalar(Binary::Less, noise, 0.0)?;
+    case.builder.add(Select, &[condition, sides[0], sides[1]])
+}
+
+/// As the importer spells it, after a product that stands for a convolution.
+fn instance_norm(case: &mut Case, x: ValueId) -> Grown {
+    let rank = case.builder.ty(x).rank();
+    let weights = [fixed(case, x, rank - 1)?, case.pick(&[3, 16, 17])];
+    let (weights, center) = (case.constant(&weights), case.rng.u8(..5) > 0);
+    let b = &mut case.builder;
+    let wide = b.add(MatMul::default(), &[x, weights])?;
+    let axes: Vec<_> = [0, rank - 1].into_iter().chain(1..rank - 1).collect();
+    let first = b.transpose(wide, &axes)?;
+    let shape = b.ty(first).shape.clone();
+    let pixels = b.sizes().product(&shape[2..]);
+    let rows = b.reshape(first, vec![shape[0], shape[1], pixels])?;
+    let normal = b.add(Normalize { center, epsilon: 0.5, ..Normalize::default() }, &[rows])?;
+    b.reshape(normal, shape)
+}
+
+fn attention(case: &mut Case, x: ValueId) -> Grown {
+    let b = &mut case.builder;
+    let mut axes: Vec<_> = (0..b.ty(x).rank()).collect();
+    axes[b.ty(x).rank() - 2..].reverse();
+    let bounded = b.unary(Unary::Tanh, x)?;
+    let keys = b.transpose(bounded, &axes)?;
+    let scores = b.add(MatMul::default(), &[bounded, keys])?;
+    let weights = b.add(Softmax { log: false }, &[scores])?;
+    b.add(MatMul::default(), &[weights, x])
 }

@@ -193,7 +193,7 @@ fn gelu_is_found_in_every_grouping_but_not_with_other_constants() {
         "%p = mul %gate, %half  %y = mul %x, %p",
     ] {
         assert_eq!(spelled("1.4142135", products), ["gelu", "matmul"]);
-        assert!(spelled("1.41", products).contains(&"erf"));
+        assert!(!spelled("1.41", products).contains(&"gelu"));
     }
 }
 
@@ -253,4 +253,105 @@ fn rounding_that_a_model_can_depend_on_is_not_folded_away() {
         ),
         ["matmul", "sub"]
     );
+}
+
+#[test]
+fn a_rotary_embedding_is_one_pass_and_layers_share_their_table() {
+    let layer = |x: &str| {
+        format!(
+            "%{x}c = mul %{x}, %cos
+            %{x}1 = slice %{x} {{starts = [0, 0, 0], steps = [1, 1, 1], shape = [5, 3, 2]}}
+            %{x}2 = slice %{x} {{starts = [0, 0, 2], steps = [1, 1, 1], shape = [5, 3, 2]}}
+            %{x}n = neg %{x}2
+            %{x}r = concat %{x}n, %{x}1 {{axis = 2}}
+            %{x}s = mul %{x}r, %sin
+            %{x}t = add %{x}c, %{x}s
+            %{x}y = transpose %{x}t {{axes = [1, 0, 2]}}"
+        )
+    };
+    let inputs = "%q: f32[5, 3, 4], %k: f32[5, 3, 4], %cos: f32[5, 1, 4], %sin: f32[5, 1, 4]";
+    check(
+        passes::optimize,
+        &format!("graph({inputs}) {{ {} {} return %qy, %ky }}", layer("q"), layer("k")),
+        expect![[r#""#]],
+    );
+}
+
+#[test]
+fn element_wise_nodes_join_unless_they_are_broadcast_or_needed_outside() {
+    check(
+        passes::fuse_formulas,
+        "graph(%x: f32[n, 8], %gate: f32[1, 8]) {
+          %zero = const f32[] [0]
+          %g = sigmoid %gate
+          %a = mul %x, %g
+          %b = clip %a {low = 0, high = 6}
+          %is_low = less %a, %zero
+          %c = select %is_low, %x, %b
+          %d = exp %c
+          return %c, %d
+        }",
+        expect![[r#"
+            graph(%x: f32[n, 8], %gate: f32[1, 8]) {
+              %0 = const f32[] [0.0]
+              %1: f32[1, 8] = sigmoid %gate
+              %2: f32[n, 8] = formula %x, %1, %0 {terms = [[mul, 0, 1], [clip, 3, 0.0, 6.0], [less, 3, 2], [select, 5, 0, 4]]}
+              %3: f32[n, 8] = exp %2
+              return %2 as c, %3 as d
+            }"#]],
+    );
+}
+
+#[test]
+fn a_formula_does_not_keep_two_values_alive_for_one() {
+    let with_first = |first: &str| {
+        operators(&format!(
+            "graph(%x: f32[4, 8], %y: f32[4, 8]) {{
+              %a = softmax %x  %b = softmax %y  %c = {first}  %d = normalize %x  %e = mul %c, %d
+              return %e
+            }}"
+        ))
+    };
+    assert_eq!(with_first("sub %a, %b"), ["softmax", "softmax", "sub", "normalize", "mul"]);
+    assert_eq!(with_first("sub %a, %y"), ["softmax", "normalize", "formula"]);
+}
+
+#[test]
+fn repeats_are_shared_unless_they_are_random_or_large_and_cheap() {
+    let count = |name: &str, repeated: &str| {
+        let between: String = (0..20).map(|at| format!(" %v{} = softmax %v{at}", at + 1)).collect();
+        let text = format!(
+            "graph(%x: f64[n, 8], %row: f64[8]) {{
+              %a = {repeated}  %v0 = add %x, %a {between}  %b = {repeated}  %y = add %v20, %b
+              return %y
+            }}"
+        );
+        passes::share_repeats(parse(&text).unwrap()).to_string().matches(name).count()
+    };
+    assert_eq!(count("exp", "exp %x"), 1);
+    assert_eq!(count("const", "const f64[] [2]"), 1);
+    assert_eq!(count("neg", "neg %x"), 2);
+    assert_eq!(count("expand", "expand %row {shape = [n, 8]}"), 2);
+    assert_eq!(count("random", "random {shape = [8]}"), 2);
+}
+
+#[test]
+fn sharing_leaves_each_product_its_activation() {
+    let text = "graph(%x: f32[n, 8], %w: f32[8, 8]) {
+      %a = matmul %x, %w  %b = relu %a  %c = matmul %x, %w  %d = tanh %c  return %b, %d
+    }";
+    assert_eq!(operators(text), ["matmul", "matmul"]);
+}
+
+#[test]
+fn an_instance_norm_between_convolutions_needs_no_transpose() {
+    let text = "graph(%x: f32[n, h, w, 16]) {
+      %a = transpose %x {axes = [0, 3, 1, 2]}
+      %b = reshape %a {shape = [n, 16, h * w]}
+      %c = normalize %b {center = true}
+      %d = reshape %c {shape = [n, 16, h, w]}
+      %y = transpose %d {axes = [0, 2, 3, 1]}
+      return %y
+    }";
+    assert!(!operators(text).contains(&"transpose"));
 }

@@ -8,12 +8,16 @@ use crate::isa::vectorize;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
 use crate::vector::{WIDE, Wide, load, load_partial, max_or_nan, min_or_nan, splat, store_partial};
-use crate::{Cpu, Operand, functions};
+use crate::{Cpu, Isa, Operand, functions};
 
+/// Comparisons give 1 or 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Function {
     Add,
     Div,
+    Equal,
+    Less,
+    LessEqual,
     Max,
     Min,
     Mul,
@@ -68,18 +72,37 @@ pub fn zip(
             |offsets, output| {
                 let a = Run::new(a, offsets[0], steps[0], output.len());
                 let b = Run::new(b, offsets[1], steps[1], output.len());
-                match function {
-                    Function::Add => zip_run(a, b, output, |a, b| a + b),
-                    Function::Div => zip_run(a, b, output, |a, b| a / b),
-                    Function::Max => zip_run(a, b, output, max_or_nan),
-                    Function::Min => zip_run(a, b, output, min_or_nan),
-                    Function::Mul => zip_run(a, b, output, |a, b| a * b),
-                    Function::Pow => raise_run(simd, a, b, output),
-                    Function::Sub => zip_run(a, b, output, |a, b| a - b),
-                }
+                apply(simd, function, a, b, output);
             }
         ));
     });
+}
+
+/// One run on this thread, of operands with a step of 0 or 1.
+pub(crate) fn zip_one(
+    isa: Isa,
+    function: Function,
+    operands: [(Operand<'_>, isize); 2],
+    output: &mut [f32],
+) {
+    let [a, b] = operands.map(|(operand, step)| Run::new(operand, 0, step, output.len()));
+    vectorize!(isa, |simd| apply(simd, function, a, b, output));
+}
+
+#[inline(always)]
+fn apply<S: Simd>(simd: S, function: Function, a: Run<'_>, b: Run<'_>, output: &mut [f32]) {
+    match function {
+        Function::Add => zip_run(a, b, output, |a, b| a + b),
+        Function::Div => zip_run(a, b, output, |a, b| a / b),
+        Function::Equal => zip_run(a, b, output, |a, b| (a == b).into()),
+        Function::Less => zip_run(a, b, output, |a, b| (a < b).into()),
+        Function::LessEqual => zip_run(a, b, output, |a, b| (a <= b).into()),
+        Function::Max => zip_run(a, b, output, max_or_nan),
+        Function::Min => zip_run(a, b, output, min_or_nan),
+        Function::Mul => zip_run(a, b, output, |a, b| a * b),
+        Function::Pow => raise_run(simd, a, b, output),
+        Function::Sub => zip_run(a, b, output, |a, b| a - b),
+    }
 }
 
 /// Each case is a plain loop, which the compiler vectorises.

@@ -1,9 +1,11 @@
 //! Strided copies: transposes, slices and broadcasts.
 
-use crate::Cpu;
+use crate::isa::vectorize;
+use crate::product::Unaligned;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
 use crate::transpose::transpose;
+use crate::{Cpu, Isa};
 
 /// Fills `output`, which has `shape`, from `input` read at `start` with `strides`.
 pub fn strided<T: bytemuck::Pod + Send + Sync>(
@@ -28,12 +30,12 @@ pub fn strided<T: bytemuck::Pod + Send + Sync>(
                 let (plane, after) = rest.split_at_mut(rows * inner.len);
                 let from =
                     (bytemuck::cast_slice(&input[at(runs.offsets(position))..]), step as usize);
-                transpose(
-                    cpu.isa,
-                    [rows, inner.len],
-                    from,
-                    (bytemuck::cast_slice_mut(plane), inner.len),
-                );
+                let to = bytemuck::cast_slice_mut(plane);
+                match inner.len {
+                    2 => interleave::<2>(cpu.isa, from, to),
+                    3 => interleave::<3>(cpu.isa, from, to),
+                    _ => transpose(cpu.isa, [rows, inner.len], from, (to, inner.len)),
+                }
                 (position, rest) = (position + rows * inner.len, after);
             }
         });
@@ -48,5 +50,20 @@ pub fn strided<T: bytemuck::Pod + Send + Sync>(
                 }
             }
         });
+    });
+}
+
+/// Transposes fewer lines than a square has, such as an image's colours.
+fn interleave<const LINES: usize>(
+    isa: Isa,
+    (input, stride): (&[Unaligned], usize),
+    output: &mut [Unaligned],
+) {
+    let (rows, _) = output.as_chunks_mut::<LINES>();
+    let lines: [_; LINES] = std::array::from_fn(|line| &input[line * stride..][..rows.len()]);
+    vectorize!(isa, |_simd| {
+        for (index, row) in rows.iter_mut().enumerate() {
+            row.iter_mut().zip(lines).for_each(|(word, line)| *word = line[index]);
+        }
     });
 }

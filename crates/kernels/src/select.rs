@@ -2,10 +2,10 @@
 //!
 //! Strides are as in [`binary`](crate::binary), and count elements.
 
-use crate::Cpu;
 use crate::isa::vectorize;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
+use crate::{Cpu, Isa};
 
 /// Takes `yes` where the condition is not 0, and `no` elsewhere. Their elements have `width` bytes,
 /// and are aligned to that.
@@ -48,17 +48,30 @@ fn select_as<T: bytemuck::Pod + Send + Sync>(
     });
 }
 
+/// One run on this thread, of operands with a step of 0 or 1.
+pub(crate) fn select_one(isa: Isa, operands: [(&[f32], isize); 3], output: &mut [f32]) {
+    let ([flags, yes, no], steps) = (operands.map(|it| it.0), operands.map(|it| it.1));
+    vectorize!(isa, |_simd| select_run(steps, flags, yes, no, output));
+}
+
 /// Each case is a plain loop, which the compiler vectorises.
 #[inline(always)]
-fn select_run<T: Copy>(steps: [isize; 3], flags: &[u8], yes: &[T], no: &[T], output: &mut [T]) {
+fn select_run<F: Default + PartialEq, T: Copy>(
+    steps: [isize; 3],
+    flags: &[F],
+    yes: &[T],
+    no: &[T],
+    output: &mut [T],
+) {
     if steps[0] == 0 {
-        return match if flags[0] != 0 { (yes, steps[1]) } else { (no, steps[2]) } {
+        return match if flags[0] != F::default() { (yes, steps[1]) } else { (no, steps[2]) } {
             (chosen, 0) => output.fill(chosen[0]),
             (chosen, _) => output.copy_from_slice(&chosen[..output.len()]),
         };
     }
     let (flagged, first_yes, first_no) = (output.iter_mut().zip(flags), yes[0], no[0]);
-    let pick = |flag: &u8, yes: T, no: T| std::hint::select_unpredictable(*flag != 0, yes, no);
+    let pick =
+        |flag: &F, yes: T, no: T| std::hint::select_unpredictable(*flag != F::default(), yes, no);
     match steps {
         [_, 0, 0] => flagged.for_each(|(y, flag)| *y = pick(flag, first_yes, first_no)),
         [_, 0, _] => flagged.zip(no).for_each(|((y, flag), &b)| *y = pick(flag, first_yes, b)),

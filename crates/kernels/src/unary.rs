@@ -37,8 +37,13 @@ pub enum Function {
 
 pub fn map(cpu: &Cpu, function: Function, input: Operand<'_>, output: &mut [f32]) {
     cpu.threads.for_each_chunk(output, CHUNK, |start, chunk| {
-        map_pieces(cpu.isa, function, std::iter::once((input.part(start, chunk.len()), chunk)));
+        map_one(cpu.isa, function, input.part(start, chunk.len()), chunk);
     });
+}
+
+/// Maps one piece on this thread.
+pub(crate) fn map_one(isa: Isa, function: Function, input: Operand<'_>, output: &mut [f32]) {
+    map_pieces(isa, function, std::iter::once((input, output)));
 }
 
 /// Maps each piece on this thread, choosing the function only once.

@@ -1,8 +1,8 @@
-//! Transposes, slices and broadcasts, of any element type.
+//! Transposes, slices, broadcasts and joins, of any element type.
 
-use bayplan_graph::ops::Source;
+use bayplan_graph::ops::{Concat, Source};
 use bayplan_graph::{Invalid, Op};
-use bayplan_kernels::copy;
+use bayplan_kernels::{concat, copy};
 use bayplan_tensor::TensorViewMut;
 
 use super::{Inputs, Kernel};
@@ -46,6 +46,24 @@ impl Kernel for StridedCopy {
             32 => copy_as!(u32),
             _ => copy_as!(u64),
         }
+        Ok(())
+    }
+}
+
+impl Kernel for Concat {
+    fn describe(&self) -> String {
+        "concat".to_owned()
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        _: &mut [u8],
+        mut result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let rows = result.shape()[..self.axis].iter().product();
+        let parts = inputs.views.iter().map(|part| part.as_bytes());
+        concat::concat(inputs.cpu, parts, rows, result.as_mut_bytes());
         Ok(())
     }
 }

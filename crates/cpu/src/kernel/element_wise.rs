@@ -45,17 +45,23 @@ pub(super) fn select_unary(function: Unary) -> Option<Box<dyn Kernel>> {
 }
 
 pub(super) fn select_binary(op: Binary) -> Option<Box<dyn Kernel>> {
-    let function = match op {
+    Some(Box::new(Zip { name: op.into(), function: vectorised_pair(op)? }))
+}
+
+pub(super) fn vectorised_pair(function: Binary) -> Option<binary::Function> {
+    Some(match function {
         Binary::Add => binary::Function::Add,
         Binary::Div => binary::Function::Div,
+        Binary::Equal => binary::Function::Equal,
+        Binary::Less => binary::Function::Less,
+        Binary::LessEqual => binary::Function::LessEqual,
         Binary::Max => binary::Function::Max,
         Binary::Min => binary::Function::Min,
         Binary::Mul => binary::Function::Mul,
         Binary::Pow => binary::Function::Pow,
         Binary::Sub => binary::Function::Sub,
         _ => return None,
-    };
-    Some(Box::new(Zip { name: op.into(), function }))
+    })
 }
 
 struct Map {

@@ -11,6 +11,7 @@ mod double_matmul;
 mod element_wise;
 mod epilogue;
 mod exact;
+mod formula;
 mod gather;
 mod matmul;
 mod pool;
@@ -79,6 +80,8 @@ pub(crate) fn select(
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
         Op::Attention(op) if is_f32(result) => Some(attention::select(graph, *op, operands)),
+        Op::Concat(concat) => Some(Box::new(*concat) as _),
+        Op::Formula(formula) => formula::select(graph, formula, operands),
         Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),
         Op::Select(select) => Some(Box::new(*select) as _),
         Op::Iota(iota) => Some(Box::new(*iota) as _),

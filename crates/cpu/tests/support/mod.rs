@@ -84,9 +84,15 @@ impl Case {
 
     /// Runs the graph on the reference, and `prepare` of it on every instruction set and on one and
     /// three threads. Debug assertions have each memory plan replayed by the checker.
-    pub fn check(self, outputs: &[ValueId], prepare: impl Fn(Graph) -> Graph) {
+    pub fn check(mut self, outputs: &[ValueId], prepare: impl Fn(Graph) -> Graph) {
         let named = outputs.iter().enumerate().map(|(index, &value)| (format!("y{index}"), value));
-        let (seed, graph) = (self.seed, self.builder.finish(named.collect()));
+        let graph = std::mem::take(&mut self.builder).finish(named.collect());
+        self.check_graph(graph, prepare);
+    }
+
+    /// The same for a graph with this case's inputs.
+    pub fn check_graph(self, graph: Graph, prepare: impl Fn(Graph) -> Graph) {
+        let seed = self.seed;
         let expected =
             run(ReferenceBackend::new(graph.clone()), &Signature::of(&graph), &self.inputs);
         let prepared = prepare(graph.clone());

@@ -13,6 +13,7 @@ mod conv;
 mod cum_sum;
 mod eliminate;
 mod epilogue;
+mod formula;
 mod fourier;
 mod gather;
 mod generators;
@@ -28,6 +29,7 @@ mod ravel;
 mod read_sizes;
 mod reduce;
 mod roi_align;
+mod rotate;
 mod sample;
 mod scatter;
 mod select;
@@ -35,6 +37,7 @@ mod softmax;
 mod sort;
 mod strided;
 mod suppress;
+mod term;
 mod typing;
 mod unary;
 mod window;
@@ -51,6 +54,7 @@ pub use conv::Conv;
 pub use cum_sum::{Accumulation, CumSum};
 pub use eliminate::Eliminate;
 pub use epilogue::Epilogue;
+pub use formula::{Formula, Reading};
 pub use fourier::Fourier;
 pub use gather::Gather;
 pub use generators::{Iota, SizeList};
@@ -67,6 +71,7 @@ pub use ravel::{Ravel, RavelAlong};
 pub use read_sizes::ReadSizes;
 pub use reduce::{Reduce, Reduction};
 pub use roi_align::RoiAlign;
+pub use rotate::Rotate;
 pub use sample::{Border, Interpolation, Sample};
 pub use scatter::{Scatter, Update};
 pub use select::Select;
@@ -74,6 +79,7 @@ pub use softmax::Softmax;
 pub use sort::{ArgSort, Search};
 pub use strided::{Expand, Reshape, Slice, Source, Transpose};
 pub use suppress::Suppress;
+pub use term::Term;
 pub(crate) use typing::Typing;
 pub use unary::Unary;
 pub use window::Window;
@@ -168,6 +174,7 @@ primitives! {
         CumSum: "cum_sum",
         Eliminate: "eliminate",
         Expand: "expand",
+        Formula: "formula",
         Fourier: "fourier",
         Gather: "gather",
         IntegerMatMul: "integer_matmul",
@@ -186,6 +193,7 @@ primitives! {
         Reshape: "reshape",
         ResultOf: "result_of",
         RoiAlign: "roi_align",
+        Rotate: "rotate",
         Sample: "sample",
         Scatter: "scatter",
         Search: "search",
@@ -248,10 +256,14 @@ impl Op {
         if let Self::Control(control) = self { &control.bodies } else { &[] }
     }
 
+    /// Whether the same operands and sizes always give the same result, and nothing else happens.
+    pub(crate) fn is_pure(&self) -> bool {
+        !matches!(self, Self::Control(_) | Self::Random(_) | Self::ReadSizes(_) | Self::ResultOf(_))
+    }
+
     /// Whether the operands are all that the result depends on, so that it can be folded.
     pub(crate) fn is_foldable(&self) -> bool {
-        !matches!(self, Self::Control(_) | Self::Random(_) | Self::ReadSizes(_) | Self::ResultOf(_))
-            && self.free_sizes().is_empty()
+        self.is_pure() && self.free_sizes().is_empty()
     }
 
     /// The sizes among the attributes that only a run can evaluate.

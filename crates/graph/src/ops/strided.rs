@@ -132,9 +132,14 @@ impl Slice {
     }
 
     fn source(&self, from: &[usize], to: &[usize], sizes: &SizeValues) -> Source {
-        let mut source = Source { start: 0, strides: shape::strides(from) };
+        self.within(Source { start: 0, strides: shape::strides(from) }, to, sizes)
+    }
+
+    /// The slice, of shape `to`, of what `source` reads.
+    pub(super) fn within(&self, mut source: Source, to: &[usize], sizes: &SizeValues) -> Source {
         for (axis, stride) in source.strides.iter_mut().enumerate() {
-            source.start += sizes.get(self.starts[axis]) as usize * *stride as usize;
+            let skipped = sizes.get(self.starts[axis]) as isize * *stride;
+            source.start = source.start.wrapping_add_signed(skipped);
             // A step that is never taken may be large enough to overflow.
             *stride *= if to[axis] > 1 { self.steps[axis] as isize } else { 0 };
         }

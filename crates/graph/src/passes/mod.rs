@@ -2,13 +2,17 @@
 
 mod attention;
 mod bodies;
+mod channels_last;
 mod compound;
 mod constants;
 mod dead_code;
 mod epilogues;
+mod formulas;
 mod half_floats;
 mod patterns;
+mod repeats;
 mod rewrite;
+mod rotations;
 mod simplify;
 mod transposes;
 mod weight_scales;
@@ -19,7 +23,10 @@ pub use compound::recognise_compounds;
 pub use constants::{fold_constants, folded_bytes};
 pub use dead_code::remove_dead_code;
 pub use epilogues::{fuse_epilogues, fuse_product_operands};
+pub use formulas::fuse_formulas;
 pub use half_floats::widen_half_floats;
+pub use repeats::share_repeats;
+pub use rotations::recognise_rotations;
 pub use simplify::simplify;
 pub use transposes::{relax_transposes, sink_transposes};
 pub use weight_scales::fold_weight_scales;
@@ -38,9 +45,13 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("fuse_product_operands", fuse_product_operands),
     ("fuse_attention", fuse_attention),
     ("relax_transposes", relax_transposes),
+    ("recognise_rotations", recognise_rotations),
     ("fold_constants", fold_constants),
     ("fold_weight_scales", fold_weight_scales),
     ("fuse_epilogues", fuse_epilogues),
+    // Late, since the passes above leave a value alone if it has a second reader.
+    ("share_repeats", share_repeats),
+    ("fuse_formulas", fuse_formulas),
     ("move_constants_into_bodies", move_constants_into_bodies),
 ];
 

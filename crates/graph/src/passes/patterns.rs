@@ -67,3 +67,17 @@ impl Builder {
         is_row.then(|| self.reshape(value, vec![len]).ok())?
     }
 }
+
+/// Whether `op` is element-wise, and takes less time than reading its operands from memory.
+pub(super) fn is_cheap(op: &Op) -> bool {
+    use Binary::{Mod, Pow, Rem};
+    use Unary::{Abs, Ceil, Clip, Floor, LeakyRelu, Neg, Not, Relu, Round, Sign};
+    match op {
+        Op::Unary(function) => matches!(
+            function,
+            Abs | Ceil | Clip { .. } | Floor | LeakyRelu { .. } | Neg | Not | Relu | Round | Sign
+        ),
+        Op::Binary(function) => !matches!(function, Mod | Pow | Rem),
+        _ => op.is_element_wise(),
+    }
+}

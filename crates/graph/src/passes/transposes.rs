@@ -5,6 +5,7 @@
 
 use bayplan_tensor::shape::permute;
 
+use super::channels_last::{normalize_pixels, reshape_pixels};
 use super::rewrite::{Candidate, Rewriter, rewrite};
 use crate::ops::{Concat, Pad, Reduce, Slice, Transpose};
 use crate::{Graph, Op, Size, ValueId};
@@ -13,6 +14,8 @@ use crate::{Graph, Op, Size, ValueId};
 pub fn sink_transposes(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| match (node.op, node.operands) {
         (Op::Transpose(transpose), &[x]) => cx.transpose(x, &transpose.axes).ok(),
+        (Op::Reshape(reshape), &[x]) => reshape_pixels(cx, x, &reshape.shape),
+        (Op::Normalize(norm), &[x]) => normalize_pixels(cx, *norm, x),
         _ => {
             let axes = node.operands.iter().find_map(|&operand| {
                 let (Op::Transpose(Transpose { axes }), _) = cx.producer(operand)? else {

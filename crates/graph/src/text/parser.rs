@@ -198,8 +198,7 @@ impl Parser {
     fn attribute(&mut self) -> Result<Attribute, Invalid> {
         let attribute = match self.peek() {
             Some(Token::Mark('[')) => {
-                let sizes = self.list('[', ']', Self::size)?;
-                return Ok(sizes.get());
+                return self.list('[', ']', Self::attribute).map(Attribute::List);
             }
             Some(Token::Float(value)) => Attribute::Float(*value),
             Some(Token::Word(word)) if !self.sizes.contains_key(word) => {

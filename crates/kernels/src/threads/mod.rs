@@ -55,6 +55,22 @@ impl Threads {
         // SAFETY: the pool runs each index once.
         self.0.run(count, &|index, _| task(index * len, unsafe { chunks.get(index) }));
     }
+
+    /// The same, where each thread has an equal part of `scratch` to itself.
+    pub(crate) fn for_each_chunk_with<T: Send>(
+        &self,
+        output: &mut [T],
+        len: usize,
+        scratch: &mut [u8],
+        task: impl Fn(usize, &mut [T], &mut [u8]) + Sync,
+    ) {
+        let len = len.max(1);
+        let (count, chunks) = (output.len().div_ceil(len), Pieces::new(output, len));
+        self.for_each_task(count, scratch, |index, scratch| {
+            // SAFETY: the pool runs each index once.
+            task(index * len, unsafe { chunks.get(index) }, scratch);
+        });
+    }
 }
 
 /// A slice cut into pieces of one length, which threads take by index.

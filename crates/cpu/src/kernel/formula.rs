@@ -1,0 +1,92 @@
+//! Formulas, as lists of vector instructions.
+
+use bayplan_graph::ops::{Formula, Reading};
+use bayplan_graph::{Graph, Invalid, Op, ValueId};
+use bayplan_kernels::Cpu;
+use bayplan_kernels::formula::{self, Data, Instruction, MAX_READS, Read};
+use bayplan_tensor::{ElementType, TensorViewMut};
+
+use super::element_wise::{vectorised, vectorised_pair};
+use super::{Inputs, Kernel, Shapes};
+
+pub(super) fn select(graph: &Graph, op: &Formula, operands: &[ValueId]) -> Option<Box<dyn Kernel>> {
+    let terms = (operands.len()..).zip(&op.terms);
+    let (views, arithmetic): (Vec<_>, Vec<_>) = terms.partition(|(_, it)| Formula::is_view(&it.op));
+    let stored = (0..operands.len()).chain(views.iter().map(|&(value, _)| value));
+    let is_read = |value: &usize| arithmetic.iter().any(|(_, term)| term.values.contains(value));
+    let reads: Vec<usize> = stored.filter(is_read).collect();
+
+    let in_order = || reads.iter().chain(arithmetic.iter().map(|(value, _)| value));
+    let instructions = arithmetic.iter().map(|(_, term)| {
+        let value = |at: usize| in_order().position(|&value| value == term.values[at]);
+        Some(match term.op {
+            Op::Unary(function) => Instruction::Unary(vectorised(function)?, value(0)?),
+            Op::Binary(function) => {
+                Instruction::Binary(vectorised_pair(function)?, [value(0)?, value(1)?])
+            }
+            _ => Instruction::Select([value(0)?, value(1)?, value(2)?]),
+        })
+    });
+    let instructions = instructions.collect::<Option<_>>().filter(|_| reads.len() <= MAX_READS)?;
+
+    let last_select = op.terms.last().filter(|last| matches!(last.op, Op::Select(_)));
+    let overwritable = operands.iter().enumerate().map(|(at, &operand)| {
+        let mut in_the_way = views.iter().map(|&(_, view)| view).chain(last_select);
+        op.axes.is_empty()
+            && graph.ty(operand).element == ElementType::F32
+            && !in_the_way.any(|term| term.values.contains(&at))
+    });
+    let (overwritable, program) =
+        (overwritable.collect(), formula::Formula::new(reads.len(), instructions));
+    Some(Box::new(Fused { op: op.clone(), program, reads, overwritable }))
+}
+
+struct Fused {
+    op: Formula,
+    program: formula::Formula,
+    /// The operands and views that arithmetic reads.
+    reads: Vec<usize>,
+    overwritable: Vec<bool>,
+}
+
+impl Kernel for Fused {
+    fn describe(&self) -> String {
+        let terms = self.op.terms.iter().map(|term| term.op.name());
+        let last = (!self.op.axes.is_empty()).then_some("transpose");
+        ["formula"].into_iter().chain(terms).chain(last).collect::<Vec<_>>().join(" + ")
+    }
+
+    fn can_overwrite(&self, operand: usize) -> bool {
+        self.overwritable[operand]
+    }
+
+    fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
+        self.program.scratch_bytes(cpu, &shapes.result())
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        scratch: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        let (shape, shape_of) = (inputs.shapes.result(), |at| inputs.shapes.operand(at));
+        let read = |at: usize| {
+            let Reading { operand, source, rotation } = self.op.reading(
+                self.reads[at],
+                (inputs.views.len(), &shape_of),
+                shape.len(),
+                inputs.shapes.sizes,
+            );
+            let view = inputs.views[operand];
+            let data = match view.element_type() {
+                _ if inputs.in_output == Some(operand) => Data::Output,
+                ElementType::F32 => Data::Floats(bytemuck::cast_slice(view.as_bytes())),
+                _ => Data::Flags(view.as_bytes()),
+            };
+            Read { data, start: source.start, strides: source.strides, rotation }
+        };
+        self.program.run(inputs.cpu, read, &shape, scratch, result.into_slice()?);
+        Ok(())
+    }
+}
