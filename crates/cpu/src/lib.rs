@@ -3,6 +3,7 @@
 //! This crate is internal to bayplan, and its API may change in any release.
 
 mod backend;
+mod bands;
 mod constants;
 mod execute;
 mod kernel;
@@ -12,4 +13,5 @@ mod timing;
 mod views;
 
 pub use backend::CpuBackend;
+pub use bands::Banding;
 pub use bayplan_kernels::Isa;

@@ -47,8 +47,7 @@ impl Formula {
         matches!(op, Op::Slice(_) | Op::Transpose(_) | Op::Rotate(_))
     }
 
-    /// Whether each element of the result depends only on the same position of each operand.
-    pub fn is_element_wise(&self) -> bool {
+    pub(super) fn is_element_wise(&self) -> bool {
         self.axes.is_empty() && !self.terms.iter().any(|term| Self::is_view(&term.op))
     }
 

@@ -56,7 +56,7 @@ pub use eliminate::Eliminate;
 pub use epilogue::Epilogue;
 pub use formula::{Formula, Reading};
 pub use fourier::Fourier;
-pub use gather::Gather;
+pub use gather::{Gather, resolve_index};
 pub use generators::{Iota, SizeList};
 pub use integer_matmul::IntegerMatMul;
 pub use matmul::MatMul;
@@ -209,7 +209,10 @@ primitives! {
 impl Op {
     /// Whether each element of the result depends only on the same position of each operand.
     pub fn is_element_wise(&self) -> bool {
-        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select(_) | Self::Cast(_))
+        match self {
+            Self::Formula(formula) => formula.is_element_wise(),
+            _ => matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select(_) | Self::Cast(_)),
+        }
     }
 
     /// What a product does to its sums before it stores them.

@@ -78,6 +78,6 @@ pub(super) fn is_cheap(op: &Op) -> bool {
             Abs | Ceil | Clip { .. } | Floor | LeakyRelu { .. } | Neg | Not | Relu | Round | Sign
         ),
         Op::Binary(function) => !matches!(function, Mod | Pow | Rem),
-        _ => op.is_element_wise(),
+        _ => matches!(op, Op::Cast(_) | Op::Select(_)),
     }
 }
