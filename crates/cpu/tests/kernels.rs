@@ -446,3 +446,14 @@ fn positions_of_extremes() {
         case.builder.add(ArgExtreme { axis: 1, least, last }, &[x]).ok()
     });
 }
+
+#[test]
+fn arithmetic_in_f64() {
+    for (seed, function) in (0..).zip([Binary::Add, Binary::Div, Binary::Mul, Binary::Sub]) {
+        let mut case = Case::new(seed);
+        let [a, b] =
+            [[3, 37], [3, 1]].map(|shape| values(&mut case, ElementType::F64, &shape, 9.0));
+        let result = case.builder.binary(function, a, b).unwrap();
+        case.check(&[result], identity);
+    }
+}

@@ -86,9 +86,15 @@ impl Case {
     /// three threads, and in tiny bands. Debug assertions have each memory plan replayed by the
     /// checker. Returns how many steps ran in groups.
     pub fn check(mut self, outputs: &[ValueId], prepare: impl Fn(Graph) -> Graph) -> usize {
-        let bands = Banding { least_bytes: 1, band_bytes: self.pick(&[1, 1, 300, 2000]) };
         let named = outputs.iter().enumerate().map(|(index, &value)| (format!("y{index}"), value));
-        let (seed, graph) = (self.seed, self.builder.finish(named.collect()));
+        let graph = std::mem::take(&mut self.builder).finish(named.collect());
+        self.check_graph(graph, prepare)
+    }
+
+    /// The same for a graph with this case's inputs.
+    pub fn check_graph(mut self, graph: Graph, prepare: impl Fn(Graph) -> Graph) -> usize {
+        let bands = Banding { least_bytes: 1, band_bytes: self.pick(&[1, 1, 300, 2000]) };
+        let seed = self.seed;
         let expected =
             run(ReferenceBackend::new(graph.clone()), &Signature::of(&graph), &self.inputs);
         let prepared = prepare(graph.clone());
