@@ -4,21 +4,24 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use bayplan_graph::backend::{Backend, MemoryReport, Runner};
+use bayplan_graph::backend::{Backend, MemoryReport, Runner, Strategy};
 use bayplan_graph::size::SizeValues;
-use bayplan_graph::{Graph, RunError};
+use bayplan_graph::{Graph, RunError, trace};
 use bayplan_kernels::{Cpu, Isa, Threads};
 use bayplan_memory::{Block, Planner};
 
+use crate::bands::Banding;
 use crate::constants::Constants;
 use crate::execute::Executor;
 use crate::layout::Layout;
 use crate::program::Program;
+use crate::timing::shared_phase;
 
 pub struct CpuBackend {
     program: Arc<Program>,
     threads: NonZeroUsize,
     isa: Isa,
+    banding: Banding,
     /// The constants as the graph has them, until they are packed.
     unpacked: Constants,
     constants_bytes: usize,
@@ -28,15 +31,21 @@ pub struct CpuBackend {
 /// What `setup_runs` takes from the system.
 pub(crate) struct Resources {
     pub cpu: Cpu,
+    pub banding: Banding,
     pub constants: Block,
 }
 
 impl CpuBackend {
     pub fn compile(graph: Graph, isa: Isa, threads: NonZeroUsize) -> Self {
         let mut unpacked = Constants::default();
-        let program = Program::lower(&graph, isa, &mut unpacked);
+        let program = trace::phase("lower", || Program::lower(&graph, isa, &mut unpacked));
         let constants_bytes = unpacked.total_bytes();
-        Self { program: Arc::new(program), threads, isa, unpacked, constants_bytes, ready: None }
+        let (program, banding) = (Arc::new(program), Strategy::Auto.into());
+        Self { program, threads, isa, banding, unpacked, constants_bytes, ready: None }
+    }
+
+    pub fn with_banding(self, banding: impl Into<Banding>) -> Self {
+        Self { banding: banding.into(), ..self }
     }
 
     fn start_cpu(&self) -> Result<Cpu, RunError> {
@@ -54,9 +63,10 @@ impl Backend for CpuBackend {
 
     fn setup_runs(&mut self) -> Result<(), RunError> {
         let cpu = self.start_cpu()?;
+        let unpacked = std::mem::take(&mut self.unpacked);
         let constants =
-            std::mem::take(&mut self.unpacked).pack(&cpu).map_err(RunError::resources)?;
-        self.ready = Some(Arc::new(Resources { cpu, constants }));
+            shared_phase("pack", || unpacked.pack(&cpu)).map_err(RunError::resources)?;
+        self.ready = Some(Arc::new(Resources { cpu, banding: self.banding, constants }));
         Ok(())
     }
 
@@ -75,7 +85,7 @@ impl Backend for CpuBackend {
             Some(resources) => &resources.cpu,
             None => &self.start_cpu()?,
         };
-        layout.reach(0, &self.program, cpu, sizes, &mut Planner::default())?;
+        layout.reach(0, &self.program, (cpu, self.banding), sizes, &mut Planner::default())?;
         Ok(Some(layout.report(&self.program, sizes, self.constants_bytes)))
     }
 }

@@ -5,13 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bayplan_graph::ops::{ReadSizes, Reshape};
-use bayplan_graph::{ControlSignature, Definition, Graph, Op, Origin, TensorType, ValueId};
+use bayplan_graph::size::SizeValues;
+use bayplan_graph::{
+    ControlSignature, Definition, Graph, MultiplyAdds, Op, Origin, TensorType, ValueId,
+};
 use bayplan_kernels::Isa;
 use bayplan_memory::{BufferId, Schedule};
 use bayplan_tensor::ElementType;
+use bayplan_tensor::shape::element_bytes;
 
+use crate::bands::Bandable;
 use crate::constants::{Constants, Packing};
-use crate::kernel::{self, Kernel};
+use crate::kernel::{self, Kernel, tied_table};
 
 #[derive(Clone, Debug)]
 pub(crate) enum Place {
@@ -28,11 +33,21 @@ pub(crate) enum Place {
 pub(crate) struct Slot {
     pub place: Place,
     pub ty: TensorType,
+    /// The step that computes it.
+    pub writer: Option<usize>,
 }
 
 impl Slot {
+    pub fn element_bytes(&self) -> usize {
+        element_bytes(self.ty.element)
+    }
+
     pub fn buffer(&self) -> Option<BufferId> {
         if let Place::Arena(buffer) = self.place { Some(buffer) } else { None }
+    }
+
+    pub fn describe(&self, sizes: &SizeValues) -> String {
+        format!("{}{:?}", self.ty.element, &sizes.dims(&self.ty.shape)[..])
     }
 }
 
@@ -50,6 +65,15 @@ impl Action {
     pub fn kernel(&self) -> Option<&dyn Kernel> {
         if let Self::Kernel(kernel) = self { Some(&**kernel) } else { None }
     }
+
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Kernel(kernel) => kernel.describe(),
+            Self::ReadSizes(_) => "read sizes".to_owned(),
+            Self::Control(_) => "run a body".to_owned(),
+            Self::ResultOf(_) => "copy a body's result".to_owned(),
+        }
+    }
 }
 
 pub(crate) struct Step {
@@ -58,6 +82,8 @@ pub(crate) struct Step {
     pub result: Slot,
     pub scratch: BufferId,
     pub origin: Origin,
+    pub multiply_adds: MultiplyAdds,
+    pub bandable: Option<Bandable>,
 }
 
 /// A branch or a loop.
@@ -85,16 +111,20 @@ impl Program {
             isa,
             program: Self::default(),
             constants,
+            weights: tied_table::Weights::of(graph),
             sources: view_sources(graph),
             places: vec![None; graph.nodes().len()],
+            writers: vec![None; graph.nodes().len()],
         };
         lowering.place_outputs();
+        let seen_through = seen_through(graph);
         for (value, node) in graph.nodes() {
             match &node.definition {
                 Definition::Input(position) => {
                     lowering.places[value.index()] = Some(Place::Input(*position))
                 }
                 Definition::Constant(_) | Definition::Op(Op::Reshape(_), _) => {}
+                Definition::Op(..) if seen_through[value.index()] => {}
                 Definition::Op(op, operands) => lowering.compute(value, op, operands),
             }
         }
@@ -115,7 +145,15 @@ impl Program {
         start..self.later_stages.get(stage).copied().unwrap_or(self.schedule.steps().len())
     }
 
-    fn push(&mut self, action: Action, operands: Vec<Slot>, result: Slot, origin: Origin) {
+    /// Returns the step, so that more can be said of it.
+    fn push(
+        &mut self,
+        action: Action,
+        operands: Vec<Slot>,
+        (place, ty): (Place, TensorType),
+        origin: Origin,
+    ) -> &mut Step {
+        let result = Slot { place, ty, writer: Some(self.steps.len()) };
         let scratch = self.schedule.new_buffer();
         let can_overwrite = |at| action.kernel().is_some_and(|kernel| kernel.can_overwrite(at));
         let overwritable = operands.iter().enumerate().filter(|(at, _)| can_overwrite(*at));
@@ -128,7 +166,16 @@ impl Program {
         if let Action::ReadSizes(_) = action {
             self.later_stages.push(self.steps.len() + 1);
         }
-        self.steps.push(Step { action, operands, result, scratch, origin });
+        let (multiply_adds, bandable) = (MultiplyAdds::default(), None);
+        self.steps.push_mut(Step {
+            action,
+            operands,
+            result,
+            scratch,
+            origin,
+            multiply_adds,
+            bandable,
+        })
     }
 }
 
@@ -144,13 +191,31 @@ fn view_sources(graph: &Graph) -> Vec<ValueId> {
     sources
 }
 
+/// For each value, whether it is a view that all its readers see through.
+fn seen_through(graph: &Graph) -> Vec<bool> {
+    let is_view = |value| {
+        let op = graph.producer(value).map(|(op, _)| op);
+        matches!(op, Some(Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_)))
+    };
+    let mut unread: Vec<_> = graph.nodes().map(|(value, _)| is_view(value)).collect();
+    graph.outputs().iter().for_each(|(_, value)| unread[value.index()] = false);
+    for (value, _) in graph.nodes().rev() {
+        if !unread[value.index()] {
+            kernel::reads(graph, value).iter().for_each(|read| unread[read.index()] = false);
+        }
+    }
+    unread
+}
+
 struct Lowering<'a> {
     graph: &'a Graph,
     isa: Isa,
     program: Program,
     constants: &'a mut Constants,
+    weights: tied_table::Weights,
     sources: Vec<ValueId>,
     places: Vec<Option<Place>>,
+    writers: Vec<Option<usize>>,
 }
 
 impl Lowering<'_> {
@@ -166,8 +231,12 @@ impl Lowering<'_> {
     }
 
     fn compute(&mut self, value: ValueId, op: &Op, operands: &[ValueId]) {
-        let node = self.graph.node(value);
+        let (node, mut reads) = (self.graph.node(value), kernel::reads(self.graph, value));
         let action = match op {
+            _ if let Some((kernel, tied)) = self.weights.select(self.graph, value) => {
+                reads = tied;
+                Action::Kernel(kernel)
+            }
             Op::ReadSizes(read) => Action::ReadSizes(read.clone()),
             Op::Control(control) => {
                 let bodies = (control.bodies.iter())
@@ -181,11 +250,15 @@ impl Lowering<'_> {
             _ => Action::Kernel(kernel::select(self.graph, op, operands, &node.ty)),
         };
         let packing = |at| action.kernel().map_or(Packing::Plain, |kernel| kernel.packing(at));
-        let slots = (0..operands.len()).map(|at| self.slot(operands[at], packing(at))).collect();
+        let reads = reads.into_iter().enumerate();
+        let slots = reads.map(|(at, read)| self.slot(read, packing(at))).collect();
         let place = self.places[value.index()]
             .get_or_insert_with(|| Place::Arena(self.program.schedule.new_buffer()));
-        let result = Slot { place: place.clone(), ty: node.ty.clone() };
-        self.program.push(action, slots, result, node.origin.clone());
+        let result = (place.clone(), node.ty.clone());
+        let step = self.program.push(action, slots, result, node.origin.clone());
+        step.multiply_adds = MultiplyAdds::of(self.graph, value);
+        step.bandable = step.action.kernel().and_then(|it| Bandable::of(self.graph, value, it));
+        self.writers[value.index()] = step.result.writer;
     }
 
     /// Copies the output if it is not where it belongs, and returns its buffer if it is late.
@@ -198,12 +271,11 @@ impl Lowering<'_> {
             (_, false) => Place::Output(position),
             (_, true) => Place::Arena(self.program.schedule.new_buffer()),
         };
-        let result = Slot { place, ty: source.ty.clone() };
-        let copy = Op::Reshape(Reshape { shape: source.ty.shape.clone() });
-        let action = Action::Kernel(kernel::select(self.graph, &copy, &[*value], &result.ty));
-        let buffer = result.buffer();
-        self.program.push(action, vec![source], result, format!("output `{name}`").into());
-        buffer
+        let ty = source.ty.clone();
+        let copy = Op::Reshape(Reshape { shape: ty.shape.clone() });
+        let action = Action::Kernel(kernel::select(self.graph, &copy, &[*value], &ty));
+        let origin = format!("output `{name}`").into();
+        self.program.push(action, vec![source], (place, ty), origin).result.buffer()
     }
 
     fn slot(&mut self, value: ValueId, packing: Packing) -> Slot {
@@ -212,12 +284,13 @@ impl Lowering<'_> {
             return Slot {
                 place: self.places[source.index()].clone().expect("operands come first"),
                 ty,
+                writer: self.writers[source.index()],
             };
         };
         let bytes = self.constants.place(constant, packing, self.isa);
         if packing != Packing::Plain {
             ty = TensorType::fixed(ElementType::F32, &[bytes.len() / size_of::<f32>()]);
         }
-        Slot { place: Place::Constant(bytes), ty }
+        Slot { place: Place::Constant(bytes), ty, writer: None }
     }
 }

@@ -7,19 +7,23 @@
 //! This crate is internal to bayplan, and its API may change in any release.
 
 pub mod arg_extreme;
+pub mod attention;
 pub mod binary;
 pub mod cast;
+pub mod concat;
 pub mod conv;
 pub mod copy;
 pub mod depthwise;
 pub mod double_matmul;
 pub mod exact;
+pub mod formula;
 mod functions;
 pub mod gather;
 pub mod integer_matmul;
 mod isa;
 pub mod matmul;
 pub mod packed_matmul;
+pub mod planes;
 pub mod pool;
 pub mod product;
 mod quantised_tile;
@@ -36,7 +40,7 @@ mod window;
 pub mod winograd;
 
 pub use isa::{Isa, UnavailableIsa};
-pub use threads::Threads;
+pub use threads::{Threads, watch_helpers};
 pub use window::{Axis, Window};
 
 /// The most axes that a kernel handles.

@@ -3,6 +3,7 @@
 //! A primitive or element type with no tuned kernel runs its reference, still in planned memory.
 
 mod arg_extreme;
+mod attention;
 mod cast;
 mod conv;
 mod copy;
@@ -10,23 +11,26 @@ mod double_matmul;
 mod element_wise;
 mod epilogue;
 mod exact;
+mod formula;
 mod gather;
 mod matmul;
 mod pool;
 mod quantised;
 mod reduce;
 mod rows;
+mod shapes;
+pub(crate) mod tied_table;
 mod winograd;
 
 use bayplan_graph::ops::Unary;
-use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
 use bayplan_kernels::{Cpu, Operand};
-use bayplan_tensor::shape::Dims;
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
+pub(crate) use self::shapes::Shapes;
+use crate::bands::Grain;
 use crate::constants::Packing;
-use crate::program::Step;
+use crate::views::Chain;
 
 const _: () = assert!(bayplan_kernels::MAX_RANK >= bayplan_tensor::shape::MAX_RANK);
 
@@ -44,6 +48,11 @@ pub(crate) trait Kernel: Send + Sync {
         false
     }
 
+    /// For a product or a pool, what it asks of bands, if it can run in them.
+    fn grain(&self) -> Option<Grain> {
+        None
+    }
+
     fn scratch_bytes(&self, _cpu: &Cpu, _shapes: Shapes<'_>) -> usize {
         0
     }
@@ -57,6 +66,16 @@ pub(crate) trait Kernel: Send + Sync {
     ) -> Result<(), Invalid>;
 }
 
+/// The values that the kernel for `value` reads. They are its operands, unless it sees through views.
+pub(crate) fn reads(graph: &Graph, value: ValueId) -> Vec<ValueId> {
+    let Some((op, operands)) = graph.producer(value) else { return Vec::new() };
+    if matches!(op, Op::Attention(_)) && graph.ty(value).element == ElementType::F32 {
+        operands.iter().map(|&operand| Chain::behind(graph, operand).0).collect()
+    } else {
+        operands.to_vec()
+    }
+}
+
 pub(crate) fn select(
     graph: &Graph,
     op: &Op,
@@ -66,6 +85,9 @@ pub(crate) fn select(
     let is_f32 = |ty: &TensorType| ty.element == ElementType::F32;
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
+        Op::Attention(op) if is_f32(result) => Some(attention::select(graph, *op, operands)),
+        Op::Concat(concat) => Some(Box::new(*concat) as _),
+        Op::Formula(formula) => formula::select(graph, formula, operands),
         Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),
         Op::Select(select) => Some(Box::new(*select) as _),
         Op::Iota(iota) => Some(Box::new(*iota) as _),
@@ -111,27 +133,6 @@ impl Kernel for Reference {
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
         self.0.reference(inputs.views, result, inputs.shapes.sizes)
-    }
-}
-
-/// One step's shapes in one run.
-#[derive(Clone, Copy)]
-pub(crate) struct Shapes<'a> {
-    step: &'a Step,
-    sizes: &'a SizeValues,
-}
-
-impl<'a> Shapes<'a> {
-    pub fn of(step: &'a Step, sizes: &'a SizeValues) -> Self {
-        Self { step, sizes }
-    }
-
-    pub fn operand(&self, position: usize) -> Dims {
-        self.sizes.dims(&self.step.operands[position].ty.shape)
-    }
-
-    pub fn result(&self) -> Dims {
-        self.sizes.dims(&self.step.result.ty.shape)
     }
 }
 

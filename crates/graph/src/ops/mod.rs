@@ -3,6 +3,7 @@
 //! To add one, implement `Operator` in a file of its own and add a line to the list below.
 
 mod arg_extreme;
+mod attention;
 mod attributes;
 mod binary;
 mod cast;
@@ -12,6 +13,7 @@ mod conv;
 mod cum_sum;
 mod eliminate;
 mod epilogue;
+mod formula;
 mod fourier;
 mod gather;
 mod generators;
@@ -28,6 +30,7 @@ mod ravel;
 mod read_sizes;
 mod reduce;
 mod roi_align;
+mod rotate;
 mod sample;
 mod scaled_matmul;
 mod scatter;
@@ -36,11 +39,13 @@ mod softmax;
 mod sort;
 mod strided;
 mod suppress;
+mod term;
 mod typing;
 mod unary;
 mod window;
 
 pub use arg_extreme::ArgExtreme;
+pub use attention::Attention;
 pub(crate) use attributes::{Attribute, Field, Visitor};
 use bayplan_tensor::{TensorView, TensorViewMut};
 pub use binary::Binary;
@@ -51,8 +56,9 @@ pub use conv::Conv;
 pub use cum_sum::{Accumulation, CumSum};
 pub use eliminate::Eliminate;
 pub use epilogue::Epilogue;
+pub use formula::{Formula, Reading};
 pub use fourier::Fourier;
-pub use gather::Gather;
+pub use gather::{Gather, resolve_index};
 pub use generators::{Iota, SizeList};
 pub use integer_matmul::IntegerMatMul;
 pub use matmul::MatMul;
@@ -68,6 +74,7 @@ pub use ravel::{Ravel, RavelAlong};
 pub use read_sizes::ReadSizes;
 pub use reduce::{Reduce, Reduction};
 pub use roi_align::RoiAlign;
+pub use rotate::Rotate;
 pub use sample::{Border, Interpolation, Sample};
 pub use scaled_matmul::ScaledMatMul;
 pub use scatter::{Scatter, Update};
@@ -76,6 +83,7 @@ pub use softmax::Softmax;
 pub use sort::{ArgSort, Search};
 pub use strided::{Expand, Reshape, Slice, Source, Transpose};
 pub use suppress::Suppress;
+pub use term::Term;
 pub(crate) use typing::Typing;
 pub use unary::Unary;
 pub use window::Window;
@@ -161,6 +169,7 @@ primitives! {
         ArgExtreme: "arg_extreme",
         ArgPool: "arg_pool",
         ArgSort: "arg_sort",
+        Attention: "attention",
         BitCast: "bit_cast",
         Cast: "cast",
         Concat: "concat",
@@ -170,6 +179,7 @@ primitives! {
         Eliminate: "eliminate",
         Expand: "expand",
         Extremes: "extremes",
+        Formula: "formula",
         Fourier: "fourier",
         Gather: "gather",
         IntegerMatMul: "integer_matmul",
@@ -189,6 +199,7 @@ primitives! {
         Reshape: "reshape",
         ResultOf: "result_of",
         RoiAlign: "roi_align",
+        Rotate: "rotate",
         Sample: "sample",
         ScaledMatMul: "scaled_matmul",
         Scatter: "scatter",
@@ -205,7 +216,10 @@ primitives! {
 impl Op {
     /// Whether each element of the result depends only on the same position of each operand.
     pub fn is_element_wise(&self) -> bool {
-        matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select(_) | Self::Cast(_))
+        match self {
+            Self::Formula(formula) => formula.is_element_wise(),
+            _ => matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select(_) | Self::Cast(_)),
+        }
     }
 
     /// What a product does to its sums before it stores them.
@@ -252,10 +266,14 @@ impl Op {
         if let Self::Control(control) = self { &control.bodies } else { &[] }
     }
 
+    /// Whether the same operands and sizes always give the same result, and nothing else happens.
+    pub(crate) fn is_pure(&self) -> bool {
+        !matches!(self, Self::Control(_) | Self::Random(_) | Self::ReadSizes(_) | Self::ResultOf(_))
+    }
+
     /// Whether the operands are all that the result depends on, so that it can be folded.
     pub(crate) fn is_foldable(&self) -> bool {
-        !matches!(self, Self::Control(_) | Self::Random(_) | Self::ReadSizes(_) | Self::ResultOf(_))
-            && self.free_sizes().is_empty()
+        self.is_pure() && self.free_sizes().is_empty()
     }
 
     /// The sizes among the attributes that only a run can evaluate.
