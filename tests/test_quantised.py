@@ -99,6 +99,15 @@ def test_dynamically_quantised_layers(net):
     return [net.pick(net.Identity, net.Relu, net.Tanh)(y)]
 
 
+@recipe(30, [1, 3, 20])
+def test_products_with_large_dequantised_weights(net):
+    dtype, depth, transposed = net.pick(np.uint8, np.int8), net.pick(256, 272, 264), net.pick(0, 1)
+    shape, axis = [depth, 256][:: -1 if transposed else 1], net.pick(0, 1)
+    scale, zero = grid(net, dtype, 0.002, *net.pick([], [shape[axis]]))
+    real = net.DequantizeLinear(codes(net, dtype, *shape), scale, net.pick("", zero), axis=axis)
+    return [net.Gemm(net.input("rows", depth), real, net.random(256), transB=transposed)]
+
+
 @recipe(30, peak_tol=1e-6)
 def test_gemm(net):
     left, right = factor_types(net)

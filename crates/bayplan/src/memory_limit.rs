@@ -19,7 +19,8 @@ pub(crate) fn check_before_folding(graph: &Graph, budget: &Budget) -> Result<()>
     if budget.byte_limit == usize::MAX {
         return Ok(());
     }
-    match passes::folded_bytes(&passes::leave_unoptimized(graph.clone())) {
+    let graph = passes::keep_weights_quantised(passes::leave_unoptimized(graph.clone()));
+    match passes::folded_bytes(&graph) {
         bytes if bytes > budget.byte_limit.max(SMALL_BYTES) => {
             Err(Error::over_limit(bytes, budget.byte_limit, FOR_WEIGHTS))
         }

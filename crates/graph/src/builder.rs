@@ -169,7 +169,7 @@ impl Builder {
             return constants[0].reshaped(shape).map(Some);
         }
         let terms_each: usize = match op {
-            Op::MatMul(_) | Op::IntegerMatMul(_) | Op::PackedMatMul(_) => {
+            Op::MatMul(_) | Op::IntegerMatMul(_) | Op::PackedMatMul(_) | Op::ScaledMatMul(_) => {
                 constants[0].shape().last().copied().unwrap_or(0)
             }
             Op::Conv(_) => constants[1].shape()[1..].iter().product(),

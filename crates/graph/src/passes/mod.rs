@@ -11,6 +11,7 @@ mod formulas;
 mod half_floats;
 mod patterns;
 mod quantisation;
+mod quantised_weights;
 mod repeats;
 mod rewrite;
 mod rotations;
@@ -27,6 +28,7 @@ pub use epilogues::{fuse_epilogues, fuse_product_operands};
 pub use formulas::fuse_formulas;
 pub use half_floats::widen_half_floats;
 pub use quantisation::fuse_quantisation;
+pub use quantised_weights::keep_weights_quantised;
 pub use repeats::share_repeats;
 pub use rotations::recognise_rotations;
 pub use simplify::simplify;
@@ -41,6 +43,7 @@ pub type Pass = fn(Graph) -> Graph;
 pub const PIPELINE: &[(&str, Pass)] = &[
     ("widen_half_floats", widen_half_floats),
     ("simplify", simplify),
+    ("keep_weights_quantised", keep_weights_quantised),
     ("sink_transposes", sink_transposes),
     ("recognise_compounds", recognise_compounds),
     // Before folding, so that a transposed weight is read through its strides and never copied.

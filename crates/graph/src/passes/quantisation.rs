@@ -34,14 +34,14 @@ pub fn fuse_quantisation(graph: Graph) -> Graph {
 /// Matches `clip(round(x / scale) + zero)`, where the division and the addition may be missing.
 fn quantize(cx: &mut Rewriter, clipped: ValueId, op: Quantize) -> Option<ValueId> {
     let [low, high] = op.range();
-    let [code] = sole_operands(cx, clipped, Unary::Clip { low, high })?;
+    let [code] = cx.sole_operands(clipped, Unary::Clip { low, high })?;
     let is_single = |value| cx.ty(value).fixed_len() == Some(1);
-    let (steps, zero) = match sole_operands(cx, code, Binary::Add) {
+    let (steps, zero) = match cx.sole_operands(code, Binary::Add) {
         Some([whole, zero]) if is_single(zero) => (whole, Some(zero)),
         _ => (code, None),
     };
-    let [steps] = sole_operands(cx, steps, Unary::Round)?;
-    let (x, scale) = match sole_operands(cx, steps, Binary::Div) {
+    let [steps] = cx.sole_operands(steps, Unary::Round)?;
+    let (x, scale) = match cx.sole_operands(steps, Binary::Div) {
         Some([x, scale]) if is_single(scale) => (x, Some(scale)),
         _ => (steps, None),
     };
@@ -55,22 +55,11 @@ fn quantize(cx: &mut Rewriter, clipped: ValueId, op: Quantize) -> Option<ValueId
 
 /// Matches an integer product that is cast to `f32`, and whose `units` vary only by column.
 fn scaled_product(cx: &mut Rewriter, floats: ValueId, units: ValueId) -> Option<ValueId> {
-    let [sums] = sole_operands(cx, floats, Cast { to: F32 })?;
+    let [sums] = cx.sole_operands(floats, Cast { to: F32 })?;
     let (Op::IntegerMatMul(_), mut operands) = cx.sole_producer(sums)? else { return None };
     operands.push(match cx.ty(units).fixed_len() {
         Some(1) => cx.reshape(units, vec![Size::ONE]).ok()?,
         _ => cx.as_row_of(units, sums)?,
     });
     cx.add_in_place_of(sums, ScaledMatMul::default(), &operands)
-}
-
-/// The operands of `value`, if `op` makes it and nothing else reads it.
-fn sole_operands<const N: usize>(
-    cx: &Rewriter,
-    value: ValueId,
-    op: impl Into<Op>,
-) -> Option<[ValueId; N]> {
-    // Looking first spares cloning an operator of any size.
-    cx.producer(value).filter(|(found, _)| **found == op.into())?;
-    cx.sole_producer(value)?.1.try_into().ok()
 }

@@ -36,6 +36,17 @@ impl Rewriter {
         Some((op.clone(), operands.to_vec()))
     }
 
+    /// The operands of `value`, if `op` makes it and nothing else reads it.
+    pub fn sole_operands<const N: usize>(
+        &self,
+        value: ValueId,
+        op: impl Into<Op>,
+    ) -> Option<[ValueId; N]> {
+        // Looking first spares cloning an operator of any size.
+        self.producer(value).filter(|(found, _)| **found == op.into())?;
+        self.sole_producer(value)?.1.try_into().ok()
+    }
+
     /// Frees what a node holds, once nothing can read it any more.
     pub fn discard(&mut self, value: ValueId) {
         self.builder.graph.nodes[value.0].definition =
