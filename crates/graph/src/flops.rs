@@ -18,7 +18,9 @@ impl MultiplyAdds {
                 Some(&axis) => for_each_element(&[shape(0)[axis]]),
                 None => for_each_element(last_axis(0)),
             }],
-            Op::IntegerMatMul(_) | Op::PackedMatMul(_) => vec![for_each_element(last_axis(0))],
+            Op::IntegerMatMul(_) | Op::PackedMatMul(_) | Op::ScaledMatMul(_) => {
+                vec![for_each_element(last_axis(0))]
+            }
             Op::Attention(_) => {
                 let mut scores = graph.ty(value).shape.clone();
                 let width = std::mem::replace(

@@ -102,40 +102,62 @@ impl Groups {
             {
                 (members[count], count) = (member, count + 1);
             }
-            self.try_group(setting, first, &mut members[..count], bytes);
-            first += count.max(1);
+            first += self.try_group(setting, first, &mut members[..count], bytes).max(1);
         }
     }
 
-    /// Makes a group of the steps from `first` on, if that shrinks any of their values by half.
+    /// Makes a group of steps from `first` on, if that shrinks any of their values by half. Returns
+    /// how many of them are dealt with.
     fn try_group(
         &mut self,
         setting: Setting<'_>,
         first: usize,
         members: &mut [Member],
         bytes: &mut [usize],
-    ) {
+    ) -> usize {
         let (steps, start) = (first..first + members.len(), self.turns.len());
         let own = &setting.program.steps[steps.clone()];
-        for ((member, step), index) in members.iter_mut().zip(own).zip(steps.clone()) {
+        for ((member, step), index) in members.iter_mut().zip(own).zip(0..) {
             let last_use = step.result.buffer().map(|it| setting.program.schedule.last_use(it));
-            member.is_window = last_use.is_some_and(|last| last > index && last < steps.end);
+            let last_reader = last_use.filter(|&last| last < steps.end).map(|last| last - first);
+            member.restart(last_reader.filter(|&last| last > index));
         }
-        if !members.iter().any(|member| member.is_window) {
-            return;
+        if !members.iter().any(Member::is_window) {
+            return members.len();
         }
         turns::take_turns(setting, first, members, &mut self.turns);
+        if let Some(count) = (2..members.len()).find(|&count| is_better_cut(&members[..count])) {
+            self.turns.truncate(start);
+            return self.try_group(setting, first, &mut members[..count], bytes);
+        }
+
         let windows = || {
-            let windows = members.iter().zip(own).filter(|(member, _)| member.is_window);
+            let windows = members.iter().zip(own).filter(|(member, _)| member.is_window());
             windows.filter_map(|(member, step)| Some((step.result.buffer()?, member.room())))
         };
         if !windows().any(|(buffer, room)| 2 * room <= bytes[buffer.0]) {
-            return self.turns.truncate(start);
+            self.turns.truncate(start);
+            return members.len();
         }
         windows().for_each(|(buffer, room)| bytes[buffer.0] = room);
         let images = Shapes::of(&own[0], setting.sizes).result()[0];
         self.groups.push(Group { steps, images, turns: start..self.turns.len() });
+        members.len()
     }
+}
+
+/// Whether a group should end after these steps. All its windows are live together, so once they
+/// take much more than what would then be stored whole, a new group saves memory and cache.
+fn is_better_cut(members: &[Member]) -> bool {
+    let (mut windows, mut stored) = (0, 0);
+    for member in members {
+        match member.last_reader {
+            Some(reader) if reader < members.len() => windows += member.room(),
+            Some(_) => stored += member.image_bytes(),
+            None => {}
+        }
+    }
+    2 * windows > 3 * stored
 }
 
 impl Setting<'_> {

@@ -22,7 +22,8 @@ pub(crate) struct Turn {
 /// A step of a group.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Member {
-    pub is_window: bool,
+    /// If only the group reads its result, the last member that does.
+    pub last_reader: Option<usize>,
     rows: usize,
     row_bytes: usize,
     /// The height of a band: the least, the usual, and what it must be a multiple of.
@@ -40,10 +41,22 @@ impl Member {
         Self { rows, row_bytes, least, usual, grain, ..Self::default() }
     }
 
+    pub fn restart(&mut self, last_reader: Option<usize>) {
+        *self = Self { last_reader, done: 0, most_live: 0, most_kept: 0, ..*self };
+    }
+
+    pub fn is_window(&self) -> bool {
+        self.last_reader.is_some()
+    }
+
+    pub fn image_bytes(&self) -> usize {
+        self.rows * self.row_bytes
+    }
+
     /// The bytes of its window. When that is full, what is kept moves to its start, so there is
     /// room to spare for those moves to cost less than writing the value does.
     pub fn room(&self) -> usize {
-        (self.most_live + self.most_kept).min(self.rows * self.row_bytes)
+        (self.most_live + self.most_kept).min(self.image_bytes())
     }
 
     /// Where the next band ends, on the way to row `goal`.
@@ -78,14 +91,14 @@ struct Rehearsal<'a> {
 impl Rehearsal<'_> {
     fn furthest_behind(&self) -> Option<usize> {
         let members = self.members.iter().enumerate().rev();
-        let open = members.filter(|(_, it)| !it.is_window && it.done < it.rows);
+        let open = members.filter(|(_, it)| !it.is_window() && it.done < it.rows);
         let progress = |member: &Member| member.done as f64 / member.rows as f64;
         open.min_by(|(_, a), (_, b)| progress(a).total_cmp(&progress(b))).map(|(index, _)| index)
     }
 
     /// Gives a member one turn.
     fn advance(&mut self, index: usize, goal: usize) {
-        let Member { done, row_bytes, is_window, .. } = self.members[index];
+        let Member { done, row_bytes, last_reader, .. } = self.members[index];
         let rows = [done, self.members[index].next_end(goal)];
         let step = &self.setting.program.steps[self.first + index];
         for (position, operand) in step.operands.iter().enumerate() {
@@ -100,7 +113,7 @@ impl Rehearsal<'_> {
         }
 
         let kept =
-            is_window.then(|| self.first_needed(index).min(done * row_bytes)..done * row_bytes);
+            last_reader.map(|_| self.first_needed(index).min(done * row_bytes)..done * row_bytes);
         let member = &mut self.members[index];
         if let Some(kept) = &kept {
             member.most_live = member.most_live.max(rows[1] * row_bytes - kept.start);

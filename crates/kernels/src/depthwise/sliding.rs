@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::Row;
 use crate::vector::{self, Native, lanes, load_unchecked};
-use crate::{Axis, Operand};
+use crate::{Axis, Operand, Window};
 
 /// Their sums, seven weights and an input fill sixteen registers.
 const PIXELS: usize = 8;
@@ -65,8 +65,7 @@ impl Row<'_> {
         inside: u32,
         output: &mut [f32],
     ) {
-        let (Self { channels, scale, clamp: [low, high], .. }, y, x) =
-            (*self, self.window.y, self.window.x);
+        let Self { window: &Window { y, x, .. }, channels, scale, clamp: [low, high], .. } = *self;
         let (y_taps, zero) = (y.taps(self.y), Native::<S>::splat(simd, 0.0));
         let top = if y_taps.is_empty() { 0 } else { y.source(self.y, y_taps.start) };
         let corner =
