@@ -21,7 +21,11 @@ pub(super) fn select_product(
     // A constant is packed ahead if it is one matrix, which the whole batch shares.
     let packed = graph.as_constant(operands[1]).and_then(|weights| {
         let (batch, &[depth, columns]) = weights.shape().split_last_chunk()?;
-        is_single(batch).then_some(Weights { depth, columns, is_signed: is_signed[1] })
+        (is_single(batch) && depth > 0).then_some(Weights {
+            depth,
+            columns,
+            is_signed: is_signed[1],
+        })
     });
     let (zeros, finish) = match scaled {
         Some(op) => (op.zeros_position(), Some(Finish::new(op.epilogue)?)),
