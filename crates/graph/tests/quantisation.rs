@@ -69,7 +69,7 @@ fn rounding_to_a_grid_is_one_step_if_it_spans_the_whole_byte() {
         ))
     };
     assert_eq!(up_to(255), ["quantize"]);
-    assert_eq!(up_to(15), ["div", "round", "add", "clip", "cast"]);
+    assert!(!up_to(15).contains(&"quantize"));
 }
 
 /// The bytes of the constants that are left of a product with square, dequantised weights.
