@@ -57,6 +57,19 @@ def test_nearest_pixels_at_ties(net):
     ]
 
 
+@recipe(40, range(1, 12))
+def test_nearest_pixels_by_whole_factors(net):
+    x = net.input("n", 3, net.pick("h", 5), "w")
+    scales = [1.0, net.pick(1.0, 1.0, 2.0), *net.picks(2, 1.0, 2.0, 3.0, 7.0)]
+    scales[-1] += 1
+    mappings = ("asymmetric", "half_pixel", "pytorch_half_pixel")
+    return [
+        net.Resize(x, "", scales, coordinate_transformation_mode=mapping, nearest_mode=mode)
+        for mapping in mappings
+        for mode in ("round_prefer_floor", "round_prefer_ceil", "floor")
+    ]
+
+
 @recipe(40, range(5, 30))
 def test_resize_with_antialiasing(net):
     x = net.input("n", 2, "h", "w")

@@ -7,7 +7,7 @@ mod support;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
-use bayplan::{Function, Model, Options, Tensor, TensorViewMut};
+use bayplan::{Function, Model, Options, Strategy, Tensor, TensorViewMut};
 use support::*;
 
 thread_local! {
@@ -69,6 +69,18 @@ fn warm_runs_into_the_callers_outputs_allocate_nothing() {
             &[(1, 5), (3, 70)].map(|(batch, tokens)| attention_inputs(0, batch, tokens).into()),
         );
     }
+}
+
+#[test]
+fn runs_in_bands_and_fused_attention_allocate_nothing() {
+    let model = Onnx::new().input("x", F32, "heads tokens 24").node("k Transpose x");
+    let model = model.ints("perm", &[0, 2, 1]).node("s MatMul x k").node("w Softmax s");
+    let function = model.node("y MatMul w x").output("y").compile(&Options::new().threads(1));
+    check_warm_runs(&function.unwrap(), &[1, 90].map(|len| vec![random_tensor(0, &[3, len, 24])]));
+
+    let options = Options::new().threads(1).strategy(Strategy::LocalVars);
+    let images = [[1, 3, 200, 211], [2, 3, 150, 300]].map(|shape| vec![random_tensor(0, &shape)]);
+    check_warm_runs(&image_model().compile(&options).unwrap(), &images);
 }
 
 #[test]

@@ -106,6 +106,24 @@ fn random_programs_get_sound_and_tight_plans() {
 }
 
 #[test]
+fn steps_that_take_turns_keep_all_their_values_apart() {
+    let mut caught = 0;
+    for seed in 0..200 {
+        let mut rng = Rng::with_seed(seed);
+        let program = Program::random(&mut rng, 40, 4);
+        let interleaved =
+            [0, 10, 20, 30].map(|start| start + rng.usize(..3)..start + rng.usize(5..=10));
+        let mut plan = Plan { interleaved: interleaved.to_vec(), ..Plan::default() };
+        Planner::default().plan(&program.schedule, &program.sizes, &mut plan);
+        assert_eq!(program.check(&plan), Ok(()), "seed {seed}");
+
+        let one_by_one = Plan { interleaved: plan.interleaved, ..program.plan() };
+        caught += usize::from(program.check(&one_by_one).is_err());
+    }
+    assert!(caught > 190, "the checker passed all but {caught} plans that ignore the turns");
+}
+
+#[test]
 fn thousands_of_values_live_at_once_still_share_memory() {
     let program = Program::random(&mut Rng::with_seed(1), 20_000, 2_000);
     let plan = program.plan();

@@ -163,6 +163,15 @@ pub fn attention_model() -> Onnx {
         .output("weights")
 }
 
+/// Two convolutions with a residual, and then a pool.
+pub fn image_model() -> Onnx {
+    let model = Onnx::new().input("x", F32, "n 3 h w");
+    let model = model.weight("first", &[16, 3, 3, 3]).weight("second", &[16, 16, 3, 3]);
+    let model = model.node("a Conv x first").node("b Relu a").node("c Conv b second");
+    let model = model.ints("pads", &[1; 4]).node("d Add b c").node("y MaxPool d");
+    model.ints("kernel_shape", &[2, 2]).ints("strides", &[2, 2]).output("y")
+}
+
 pub fn attention_inputs(seed: u64, batch: usize, tokens: usize) -> [Tensor; 2] {
     let mut rng = fastrand::Rng::with_seed(seed);
     let ids: Vec<i64> = (0..batch * tokens).map(|_| rng.i64(0..50)).collect();
