@@ -3,7 +3,7 @@
 #[allow(dead_code, reason = "each test file uses part of it")]
 mod support;
 
-use bayplan_graph::ops::{Binary, Expand, MatMul, Select, Softmax};
+use bayplan_graph::ops::{Binary, Expand, MatMul, Select, Softmax, Unary};
 use bayplan_graph::passes::optimize;
 use bayplan_graph::{Graph, Size, ValueId};
 use bayplan_tensor::ElementType;
@@ -106,7 +106,13 @@ fn every_spelling_is_fused_and_right() {
             && case.builder.ty(scores).fixed_len().is_some();
         let [scores, value] =
             [scores, value].map(|x| if is_flat { flatten(&mut case, x) } else { x });
-        let weights = case.builder.add(Softmax { log: false }, &[scores]).unwrap();
+        let mut weights = case.builder.add(Softmax { log: false }, &[scores]).unwrap();
+        if case.rng.bool() {
+            let is_number = case.builder.binary(Binary::Equal, weights, weights).unwrap();
+            let is_nan = case.builder.unary(Unary::Not, is_number).unwrap();
+            let zero = case.builder.scalar(ElementType::F32, 0.0).unwrap();
+            weights = case.builder.add(Select, &[is_nan, zero, weights]).unwrap();
+        }
         let mut y = case.builder.add(MatMul::default(), &[weights, value]).unwrap();
         if !is_flat && case.rng.bool() {
             y = case.builder.transpose(y, &[0, 2, 1, 3]).unwrap();

@@ -35,7 +35,10 @@ impl Fused {
         self.op.reorder(&mut result);
         let (queries, scale, fill) = (result[result.len() - 2], self.op.scale, self.op.fill);
         let (scale, fill) = (scale as f32, fill as f32);
-        (Attention { queries, keys, depth, width, abreast, scale, fill }, copied)
+        (
+            Attention { queries, keys, depth, width, abreast, scale, fill, clears: self.op.clears },
+            copied,
+        )
     }
 }
 

@@ -19,13 +19,22 @@ pub struct Attention {
     pub fill: f64,
     /// Whether a last operand is added to the scores.
     pub mask: bool,
+    /// Whether a query whose softmax is NaN, as it is when all keys are masked, gives zeros.
+    pub clears: bool,
     /// Whether the result's axis of queries changes places with the one before it.
     pub tokens_first: bool,
 }
 
 impl Default for Attention {
     fn default() -> Self {
-        Self { scale: 1.0, hides: false, fill: 0.0, mask: false, tokens_first: false }
+        Self {
+            scale: 1.0,
+            hides: false,
+            fill: 0.0,
+            mask: false,
+            clears: false,
+            tokens_first: false,
+        }
     }
 }
 
@@ -52,6 +61,7 @@ impl Operator for Attention {
         visit("hides", &mut self.hides);
         visit("fill", &mut self.fill);
         visit("mask", &mut self.mask);
+        visit("clears", &mut self.clears);
         visit("tokens_first", &mut self.tokens_first);
     }
 
@@ -104,7 +114,8 @@ impl Operator for Attention {
             let weights = (0..keys).map(|key| (score(key) - max).exp());
             let total: f64 = weights.clone().sum();
             let terms = weights.enumerate().map(|(key, it)| it / total * get(2, key, column));
-            output.set(index, terms.fold(0.0, |sum, term| sum + term).into());
+            let sum = terms.fold(0.0, |sum, term| sum + term);
+            output.set(index, if self.clears && total.is_nan() { 0.0 } else { sum }.into());
         }
         Ok(())
     }

@@ -43,22 +43,33 @@ struct Scores {
 fn fuse(cx: &mut Rewriter, product: &MatMul, node: &Candidate<'_>) -> Option<ValueId> {
     let is_plain = product.lhs_axes.is_empty() && product.epilogue == Epilogue::default();
     let &[weights, values] = node.operands else { return None };
-    let softmax = match cx.sole_producer(weights).filter(|_| is_plain)? {
+    let cleared = match cx.sole_producer(weights).filter(|_| is_plain)? {
         (Op::Reshape(_), operands) if is_regrouping(cx, operands[0], weights) => operands[0],
         _ => weights,
     };
-    let (Op::Softmax(Softmax { log: false }), operands) = cx.sole_producer(softmax)? else {
+    let softmax = with_nans(cx, cleared).unwrap_or(cleared);
+    let (Op::Softmax(Softmax { log: false }), &[logits]) = cx.producer(softmax)? else {
         return None;
     };
-    let Scores { attention, queries, keys, masks } = scores(cx, operands[0], MAX_STEPS)?;
+    (cx.readers(cleared) <= 1).then_some(())?;
+    let Scores { mut attention, queries, keys, masks } = scores(cx, logits, MAX_STEPS)?;
+    attention.clears = softmax != cleared;
     let mut values = transposed(cx, values, &product.rhs_axes)?;
-    if softmax != weights {
+    if cleared != weights {
         (batch(&cx.ty(weights).shape) == batch(&node.ty.shape)).then_some(())?;
         values = regroup(cx, values, weights, softmax)?;
     }
     let operands = [&[queries, keys, values], &masks[..]].concat();
     let result = cx.add_in_place_of(softmax, attention, &operands)?;
     cx.reshape(result, node.ty.shape.clone()).ok()
+}
+
+/// `x`, if `value` is that with zeros for its NaNs and nothing else reads it.
+fn with_nans(cx: &Rewriter, value: ValueId) -> Option<ValueId> {
+    let (Op::Select(_), &[is_nan, zero, x]) = cx.producer(value)? else { return None };
+    let compared = cx.binary_operands(cx.unary_operand(is_nan, Unary::Not)?, Binary::Equal)?;
+    let is_guard = compared == [x, x] && cx.number(zero)? == 0.0 && cx.ty(x) == cx.ty(value);
+    (is_guard && cx.readers(x) == 3).then_some(x)
 }
 
 fn scores(cx: &mut Rewriter, value: ValueId, steps: usize) -> Option<Scores> {

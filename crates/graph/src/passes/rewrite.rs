@@ -31,9 +31,13 @@ pub(super) struct Candidate<'a> {
 impl Rewriter {
     /// The producer of `value`, if nothing else reads it: merging it in would not repeat its work.
     pub fn sole_producer(&self, value: ValueId) -> Option<(Op, Vec<ValueId>)> {
-        let is_shared = self.readers.get(value.0).is_some_and(|&readers| readers > 1);
-        let (op, operands) = self.producer(value).filter(|_| !is_shared)?;
+        let (op, operands) = self.producer(value).filter(|_| self.readers(value) <= 1)?;
         Some((op.clone(), operands.to_vec()))
+    }
+
+    /// How many operands and outputs of the old graph refer to `value`.
+    pub fn readers(&self, value: ValueId) -> usize {
+        self.readers.get(value.0).copied().unwrap_or(0)
     }
 
     /// Frees what a node holds, once nothing can read it any more.

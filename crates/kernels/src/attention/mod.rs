@@ -64,6 +64,8 @@ pub struct Attention {
     pub abreast: usize,
     pub scale: f32,
     pub fill: f32,
+    /// Whether a query whose softmax is NaN gives zeros.
+    pub clears: bool,
 }
 
 impl Attention {

@@ -130,7 +130,9 @@ impl Attention {
         }
         let share = splat(simd, 1.0) / total;
         for row in &mut *panel.sums {
-            *row = *(Wide::load_array(simd, *row) * share);
+            let mean = Wide::load_array(simd, *row) * share;
+            *row =
+                *if self.clears { total.simd_gt(0.0).select(mean, splat(simd, 0.0)) } else { mean };
         }
     }
 

@@ -39,6 +39,9 @@ impl Attention {
             |weight| weight,
         );
 
+        if self.clears && total.is_nan() {
+            return output.fill(0.0);
+        }
         let share = total.recip() as f32;
         let done = weigh::<S, 4>(simd, head, scores, share, 0, output);
         let done = weigh::<S, 1>(simd, head, scores, share, done, output);
