@@ -24,7 +24,7 @@ use crate::program::{Program, Step};
 const BAND_BYTES: usize = 96 << 10;
 
 /// Smaller values stay in the last-level cache anyway.
-const UNCACHED_BYTES: usize = 2 << 20;
+const UNCACHED_BYTES: usize = 8 << 20;
 
 /// When values are computed in bands, and how large those are.
 #[derive(Clone, Copy, Debug)]
