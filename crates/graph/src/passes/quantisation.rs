@@ -16,7 +16,11 @@ pub fn fuse_quantisation(graph: Graph) -> Graph {
         (
             Op::Reduce(Reduce { function: function @ (Reduction::Min | Reduction::Max), axes }),
             &[x],
-        ) if *axes == [0] && cx.ty(x).rank() == 1 && node.ty.element == F32 => {
+        ) if *axes == [0]
+            && cx.ty(x).rank() == 1
+            && node.ty.element == F32
+            && cx.readers(x) > 1 =>
+        {
             let both = extremes.get(&x).copied().or_else(|| cx.add(Extremes, &[x]).ok())?;
             extremes.insert(x, both);
             cx.narrow(both, 0, usize::from(*function == Reduction::Max).into(), Size::ONE).ok()
