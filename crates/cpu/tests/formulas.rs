@@ -52,6 +52,8 @@ fn random_formula(seed: u64) -> (Case, ValueId) {
         &[40, 2, 2],
         &[9, 5, 64],
         &[3, 1100],
+        &[2, 2100],
+        &[2, 9001],
         &[3, 61, 96],
     ]);
     let mut values = vec![operand(&mut case, shape)];

@@ -8,7 +8,7 @@ use crate::isa::vectorize;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
 use crate::vector::{WIDE, Wide, load, load_partial, max_or_nan, min_or_nan, splat, store_partial};
-use crate::{Cpu, Isa, Operand, functions};
+use crate::{Cpu, Operand, functions};
 
 /// Comparisons give 1 or 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub enum Function {
 
 /// One operand's elements along a run of the output.
 #[derive(Clone, Copy)]
-enum Run<'a> {
+pub(crate) enum Run<'a> {
     Each(&'a [f32]),
     Same(f32),
     Output,
@@ -35,7 +35,7 @@ enum Run<'a> {
 
 impl<'a> Run<'a> {
     #[inline(always)]
-    fn new(operand: Operand<'a>, offset: isize, stride: isize, len: usize) -> Self {
+    pub fn new(operand: Operand<'a>, offset: isize, stride: isize, len: usize) -> Self {
         match operand {
             Operand::Slice(values) if stride == 0 => Self::Same(values[offset as usize]),
             Operand::Slice(values) => Self::Each(&values[offset as usize..][..len]),
@@ -78,19 +78,14 @@ pub fn zip(
     });
 }
 
-/// One run on this thread, of operands with a step of 0 or 1.
-pub(crate) fn zip_one(
-    isa: Isa,
+#[inline(always)]
+pub(crate) fn apply<S: Simd>(
+    simd: S,
     function: Function,
-    operands: [(Operand<'_>, isize); 2],
+    a: Run<'_>,
+    b: Run<'_>,
     output: &mut [f32],
 ) {
-    let [a, b] = operands.map(|(operand, step)| Run::new(operand, 0, step, output.len()));
-    vectorize!(isa, |simd| apply(simd, function, a, b, output));
-}
-
-#[inline(always)]
-fn apply<S: Simd>(simd: S, function: Function, a: Run<'_>, b: Run<'_>, output: &mut [f32]) {
     match function {
         Function::Add => zip_run(a, b, output, |a, b| a + b),
         Function::Div => zip_run(a, b, output, |a, b| a / b),

@@ -18,7 +18,6 @@ impl<const N: usize> Default for Axis<N> {
 }
 
 /// The output's axes, innermost first, with neighbours merged wherever every operand allows it.
-#[derive(Default)]
 pub(crate) struct Runs<const N: usize>(ArrayVec<[Axis<N>; MAX_RANK]>);
 
 impl<const N: usize> Runs<N> {

@@ -2,10 +2,10 @@
 //!
 //! Strides are as in [`binary`](crate::binary), and count elements.
 
+use crate::Cpu;
 use crate::isa::vectorize;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
-use crate::{Cpu, Isa};
 
 /// Takes `yes` where the condition is not 0, and `no` elsewhere. Their elements have `width` bytes,
 /// and are aligned to that.
@@ -48,15 +48,9 @@ fn select_as<T: bytemuck::Pod + Send + Sync>(
     });
 }
 
-/// One run on this thread, of operands with a step of 0 or 1.
-pub(crate) fn select_one(isa: Isa, operands: [(&[f32], isize); 3], output: &mut [f32]) {
-    let ([flags, yes, no], steps) = (operands.map(|it| it.0), operands.map(|it| it.1));
-    vectorize!(isa, |_simd| select_run(steps, flags, yes, no, output));
-}
-
 /// Each case is a plain loop, which the compiler vectorises.
 #[inline(always)]
-fn select_run<F: Default + PartialEq, T: Copy>(
+pub(crate) fn select_run<F: Default + PartialEq, T: Copy>(
     steps: [isize; 3],
     flags: &[F],
     yes: &[T],

@@ -1,10 +1,10 @@
 //! Formulas, as lists of vector instructions.
 
-use bayplan_graph::ops::{Formula, Reading};
+use bayplan_graph::ops::{Formula, Reading, Source};
 use bayplan_graph::{Graph, Invalid, Op, ValueId};
 use bayplan_kernels::Cpu;
-use bayplan_kernels::formula::{self, Data, Instruction, MAX_READS, Read};
-use bayplan_tensor::{ElementType, TensorViewMut};
+use bayplan_kernels::formula::{self, Data, Instruction, Layout, MAX_READS, Reads};
+use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
 use super::element_wise::{vectorised, vectorised_pair};
 use super::{Inputs, Kernel, Shapes};
@@ -70,23 +70,37 @@ impl Kernel for Fused {
         scratch: &mut [u8],
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
-        let (shape, shape_of) = (inputs.shapes.result(), |at| inputs.shapes.operand(at));
-        let read = |at: usize| {
-            let Reading { operand, source, rotation } = self.op.reading(
-                self.reads[at],
-                (inputs.views.len(), &shape_of),
-                shape.len(),
-                inputs.shapes.sizes,
-            );
-            let view = inputs.views[operand];
-            let data = match view.element_type() {
-                _ if inputs.in_output == Some(operand) => Data::Output,
-                ElementType::F32 => Data::Floats(bytemuck::cast_slice(view.as_bytes())),
-                _ => Data::Flags(view.as_bytes()),
-            };
-            Read { data, start: source.start, strides: source.strides, rotation }
-        };
-        self.program.run(inputs.cpu, read, &shape, scratch, result.into_slice()?);
+        let (shape, output) = (inputs.shapes.result(), result.into_slice()?);
+        let operands = (inputs.views.len(), &(|at| inputs.shapes.operand(at)) as _);
+        let mut reads = Reads::new(&shape);
+        for &value in &self.reads {
+            if inputs.in_output == Some(value) {
+                reads.push(Data::Output, None);
+                continue;
+            }
+            let stored = inputs.views.get(value).filter(|_| self.op.axes.is_empty());
+            match stored.map(data) {
+                Some(Data::Floats(all)) if [1, output.len()].contains(&all.len()) => {
+                    reads.push(Data::Floats(all), None)
+                }
+                _ => {
+                    let Reading { operand, source: Source { start, strides }, rotation } =
+                        self.op.reading(value, operands, shape.len(), inputs.shapes.sizes);
+                    reads.push(
+                        data(&inputs.views[operand]),
+                        Some(&Layout { start, strides, rotation }),
+                    );
+                }
+            }
+        }
+        self.program.run(inputs.cpu, &reads, scratch, output);
         Ok(())
+    }
+}
+
+fn data<'a>(operand: &TensorView<'a>) -> Data<'a> {
+    match operand.element_type() {
+        ElementType::F32 => Data::Floats(bytemuck::cast_slice(operand.as_bytes())),
+        _ => Data::Flags(operand.as_bytes()),
     }
 }

@@ -3,37 +3,67 @@
 //! The output is computed block by block. Each instruction does a whole block, from and into
 //! *registers* of that length, which stay in the nearest cache.
 
-mod reader;
+mod instruction;
+mod walk;
 
-pub use reader::{Data, Read};
-use reader::{Place, Reader};
-use tinyvec::ArrayVec;
+pub use instruction::{Data, Instruction};
+use instruction::{Dense, Scattered};
+pub use walk::Layout;
+use walk::Walk;
 
 use crate::threads::CHUNK;
-use crate::{Cpu, Isa, Operand, binary, select, unary};
+use crate::{Cpu, Isa, Operand};
 
 pub const MAX_READS: usize = 8;
 
 /// The most elements in a register: enough to hide the cost of choosing an instruction.
-const BLOCK: usize = 1024;
+const BLOCK: usize = 2048;
 
-/// The values of a formula are its reads, and then the results of its instructions.
-#[derive(Clone, Copy, Debug)]
-pub enum Instruction {
-    Unary(unary::Function, usize),
-    Binary(binary::Function, [usize; 2]),
-    /// The second value where the first is not 0, and the third elsewhere. If this is the last
-    /// instruction, none of them may be in the output.
-    Select([usize; 3]),
+/// The operands of one run. Those with no layout are floats: one, or one for each of the output's.
+pub struct Reads<'a> {
+    shape: &'a [usize],
+    cuts: Cuts,
+    count: usize,
+    data: [Data<'a>; MAX_READS],
+    walks: [Option<Walk>; MAX_READS],
 }
 
-impl Instruction {
-    fn values(&self) -> &[usize] {
-        match self {
-            Self::Unary(_, value) => std::slice::from_ref(value),
-            Self::Binary(_, values) => values,
-            Self::Select(values) => values,
+impl<'a> Reads<'a> {
+    #[inline]
+    pub fn new(shape: &'a [usize]) -> Self {
+        let (data, walks) = ([Data::Output; MAX_READS], [const { None }; MAX_READS]);
+        Self { shape, cuts: Cuts::of(shape), count: 0, data, walks }
+    }
+
+    #[inline]
+    pub fn push(&mut self, data: Data<'a>, layout: Option<&Layout>) {
+        self.data[self.count] = data;
+        if let Some(layout) = layout {
+            self.walks[self.count] = Some(Walk::new(layout, self.shape, self.cuts.block));
         }
+        self.count += 1;
+    }
+
+    /// The block at `position` of a value, unless that is in a register.
+    fn in_place(
+        &self,
+        value: usize,
+        position: usize,
+        output: Operand<'a>,
+        len: usize,
+    ) -> Option<Dense<'a>> {
+        match (self.data[..self.count].get(value)?, &self.walks[value]) {
+            (Data::Output, _) => Some((output, 1)),
+            (Data::Floats(one @ [_]), None) => Some((Operand::Slice(one), 0)),
+            (Data::Floats(all), None) => Some((Operand::Slice(&all[position..][..len]), 1)),
+            _ => None,
+        }
+    }
+}
+
+impl std::fmt::Debug for Reads<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Reads").finish_non_exhaustive()
     }
 }
 
@@ -68,98 +98,79 @@ impl Formula {
         lanes * self.register_count * cuts.register_len * size_of::<f32>()
     }
 
-    /// `read` gives each read by its position.
-    pub fn run<'a>(
-        &self,
-        cpu: &Cpu,
-        read: impl Fn(usize) -> Read<'a>,
-        shape: &[usize],
-        scratch: &mut [u8],
-        output: &mut [f32],
-    ) {
-        let (cuts, read_count) =
-            (Cuts::of(shape), self.registers.len() + 1 - self.instructions.len());
-        let mut readers = ArrayVec::<[Reader<'_>; MAX_READS]>::new();
-        readers.extend((0..read_count).map(|at| Reader::new(read(at), shape, cuts.block)));
+    pub fn run(&self, cpu: &Cpu, reads: &Reads<'_>, scratch: &mut [u8], output: &mut [f32]) {
         let task = |start, chunk: &mut [f32], scratch: &mut [u8]| {
-            self.run_chunk(
-                cpu.isa,
-                &readers,
-                cuts,
-                start,
-                bytemuck::cast_slice_mut(scratch),
-                chunk,
-            );
+            let (registers, len) = (bytemuck::cast_slice_mut(scratch), reads.cuts.block);
+            let mut is_gathered = [false; MAX_READS];
+            for (index, block) in chunk.chunks_mut(len).enumerate() {
+                self.run_block(
+                    cpu.isa,
+                    reads,
+                    start + index * len,
+                    &mut is_gathered,
+                    registers,
+                    block,
+                );
+                for (is_gathered, walk) in is_gathered.iter_mut().zip(&reads.walks) {
+                    *is_gathered &= walk.as_ref().is_some_and(|walk| walk.repeats);
+                }
+            }
         };
-        if cuts.is_shared {
-            cpu.threads.for_each_chunk_with(output, cuts.chunk, scratch, task);
+        if reads.cuts.is_shared {
+            cpu.threads.for_each_chunk_with(output, reads.cuts.chunk, scratch, task);
         } else {
             task(0, output, scratch);
         }
     }
 
-    fn run_chunk(
+    fn run_block(
         &self,
         isa: Isa,
-        readers: &[Reader<'_>],
-        Cuts { block: block_len, register_len, .. }: Cuts,
-        start: usize,
+        reads: &Reads<'_>,
+        position: usize,
+        is_gathered: &mut [bool; MAX_READS],
         registers: &mut [f32],
-        chunk: &mut [f32],
+        block: &mut [f32],
     ) {
-        let mut places = [Place::Unread; MAX_READS];
-        for (position, block) in (start..).step_by(block_len).zip(chunk.chunks_mut(block_len)) {
-            let len = block.len();
-            for (at, (reader, place)) in readers.iter().zip(&mut places).enumerate() {
-                reader.advance(isa, place, position, &mut registers[at * register_len..][..len]);
-            }
-            for (value, instruction) in (readers.len()..).zip(&self.instructions) {
-                let own = self.registers.get(value).map(|register| register * register_len);
-                let (before, rest) = registers.split_at_mut(own.unwrap_or(registers.len()));
-                let (result, after, output) = match own {
-                    Some(_) => {
-                        let (result, after) = rest.split_at_mut(register_len);
-                        (&mut result[..len], &*after, Operand::Slice(block))
+        let (len, register_len) = (block.len(), reads.cuts.register_len);
+        for (value, instruction) in (reads.count..).zip(&self.instructions) {
+            let mut scattered = None;
+            for (slot, &read) in instruction.values().iter().enumerate() {
+                let Some(walk) = reads.walks.get(read).and_then(Option::as_ref) else { continue };
+                let (data, register) =
+                    (reads.data[read], &mut registers[read * register_len..][..len]);
+                let can_walk = instruction.can_walk(slot) && scattered.is_none();
+                match data {
+                    _ if is_gathered[read] => continue,
+                    _ if can_walk && walk.has_plain_runs() && !walk.repeats => {
+                        scattered = Some(Scattered { slot, data, walk, position });
+                        continue;
                     }
-                    None => (&mut *block, &*rest, Operand::Output),
-                };
-                let fetch = |value: usize| match places[..readers.len()].get(value) {
-                    Some(&Place::Memory(values, step)) => (Operand::Slice(values), step),
-                    Some(Place::Output) => (output, 1),
-                    _ => {
-                        let at = self.registers[value] * register_len;
-                        let later = at.checked_sub(before.len() + register_len);
-                        let register = later.map_or_else(|| &before[at..], |at| &after[at..]);
-                        (Operand::Slice(&register[..len]), 1)
-                    }
-                };
-                execute(isa, instruction, fetch, result);
+                    Data::Floats(values) => walk.gather(isa, values, position, register),
+                    Data::Flags(flags) => walk.gather(isa, flags, position, register),
+                    Data::Output => unreachable!("it has the output's layout"),
+                }
+                is_gathered[read] = true;
             }
-        }
-    }
-}
 
-/// `fetch` gives a value's elements, with a step of 0 if one stands for all.
-fn execute<'a>(
-    isa: Isa,
-    instruction: &Instruction,
-    fetch: impl Fn(usize) -> (Operand<'a>, isize),
-    result: &mut [f32],
-) {
-    match *instruction {
-        Instruction::Unary(function, value) => match fetch(value) {
-            (operand, 0) => {
-                unary::map_one(isa, function, operand, &mut result[..1]);
-                result.fill(result[0]);
-            }
-            (operand, _) => unary::map_one(isa, function, operand, result),
-        },
-        Instruction::Binary(function, values) => {
-            binary::zip_one(isa, function, values.map(fetch), result)
-        }
-        Instruction::Select(values) => {
-            let operands = values.map(fetch).map(|(operand, step)| (operand.or(&[]), step));
-            select::select_one(isa, operands, result);
+            let own = self.registers.get(value).map(|register| register * register_len);
+            let (before, rest) = registers.split_at_mut(own.unwrap_or(registers.len()));
+            let (result, after, output) = match own {
+                Some(_) => {
+                    let (result, after) = rest.split_at_mut(register_len);
+                    (&mut result[..len], &*after, Operand::Slice(block))
+                }
+                None => (&mut *block, &*rest, Operand::Output),
+            };
+            let fetch = |value: usize| {
+                reads.in_place(value, position, output, len).unwrap_or_else(|| {
+                    let at = self.registers[value] * register_len;
+                    let later = at.checked_sub(before.len() + register_len);
+                    let register = later.map_or_else(|| &before[at..], |at| &after[at..]);
+                    (Operand::Slice(&register[..len]), 1)
+                })
+            };
+            instruction.execute(isa, fetch, scattered, result);
         }
     }
 }
@@ -175,11 +186,16 @@ struct Cuts {
 
 impl Cuts {
     fn of(shape: &[usize]) -> Self {
-        // With whole rows in each block, a vector that is broadcast over them is laid out once.
-        let width = shape.last().copied().filter(|width| (1..=BLOCK).contains(width)).unwrap_or(1);
         let len: usize = shape.iter().product();
-        let block = (BLOCK - BLOCK % width).min(len).max(1);
-        let chunk = (2 * CHUNK).next_multiple_of(block);
+        let (block, chunk) = match shape.last() {
+            _ if len <= BLOCK => (len.max(1), len),
+            // With whole rows in each block, a vector that is broadcast over them is laid out once.
+            Some(&width) if width <= BLOCK => {
+                let block = BLOCK - BLOCK % width;
+                (block, (2 * CHUNK).next_multiple_of(block))
+            }
+            _ => (BLOCK, 2 * CHUNK),
+        };
         Self { block, register_len: block.next_multiple_of(16), chunk, is_shared: len > chunk }
     }
 }
