@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Builds published models of other families into bench/models/published/, in ONNX's test layout.
 
-They are checked against ONNX Runtime, and not timed.
+They are checked against ONNX Runtime, and `compare.py --published` times them.
 """
 
 import argparse
@@ -22,10 +22,8 @@ import transformers
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-from catalog import MODEL_FILE, MODELS_DIR
+from catalog import MODEL_FILE, PUBLISHED, PUBLISHED_DIR
 from reference_data import Tensors, write_data_sets
-
-PUBLISHED_DIR = MODELS_DIR / "published"
 
 
 def noise(*shape: int) -> NDArray[Any]:
@@ -147,7 +145,7 @@ def export(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=BUILDERS, nargs="+", default=list(BUILDERS))
+    parser.add_argument("--only", choices=PUBLISHED, nargs="+", default=PUBLISHED)
     for name in parser.parse_args().only:
         if (PUBLISHED_DIR / name).exists():
             continue

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MODELS_DIR = Path(__file__).resolve().parent / "models"
+PUBLISHED_DIR = MODELS_DIR / "published"
 MODEL_FILE = "model.onnx"
 INPUTS_FILE = "inputs.npz"
+# Largest allowed difference from ONNX Runtime, as a share of an output's largest value.
+PEAK_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,7 @@ class Model:
     source: str
     benchmark: Sizes
     further_tests: tuple[Sizes, ...]
-    # Largest allowed difference from ONNX Runtime, as a share of an output's largest value.
-    peak_tolerance: float = 1e-4
+    peak_tolerance: float = PEAK_TOLERANCE
 
 
 IMAGE_TESTS = (Sizes(2), Sizes(3))
@@ -38,22 +40,33 @@ DECODE_TESTS = (
     Sizes(3, tokens=7, past=33),
 )
 
-MAIN_MODELS = {
+MODELS = {
     "resnet18": Model("resnet18", Sizes(1), IMAGE_TESTS),
     "resnet50": Model("resnet50", Sizes(1), IMAGE_TESTS),
     "mobilenetv2": Model("mobilenetv2", Sizes(1), IMAGE_TESTS),
     "minilm-128": Model("minilm", Sizes(1, tokens=128), TEXT_TESTS),
     "minilm-16": Model("minilm", Sizes(1, tokens=16), TEXT_TESTS),
     "vit-base": Model("vit-base", Sizes(1), IMAGE_TESTS),
-}
-
-MODELS = MAIN_MODELS | {
     "minilm-int8-128": Model("minilm-int8", Sizes(1, tokens=128), TEXT_TESTS, peak_tolerance=5e-2),
     "distilgpt2-prefill": Model("distilgpt2", PREFILL, TEXT_TESTS),
     "distilgpt2-decode": Model("distilgpt2", DECODE, DECODE_TESTS),
     "smollm2-prefill": Model("smollm2", PREFILL, TEXT_TESTS),
     "smollm2-decode": Model("smollm2", DECODE, DECODE_TESTS),
 }
+
+# Models of other families, from build_published.py. Each is timed on its first data set.
+PUBLISHED = (
+    "whisper-tiny",
+    "wav2vec2-base",
+    "detr-resnet50",
+    "t5-small",
+    "dinov2-small",
+    "piper-ljspeech",
+)
+
+
+def folder_of(name: str) -> Path:
+    return (PUBLISHED_DIR if name in PUBLISHED else MODELS_DIR) / name
 
 
 def model_name(text: str) -> str:

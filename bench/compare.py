@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks bayplan on the benchmark models, then times it beside ONNX Runtime and OpenVINO."""
+"""Checks bayplan on the benchmark models, then times it beside other engines."""
 
 import argparse
 import json
@@ -7,14 +7,14 @@ import math
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 
 import engines
-from catalog import MAIN_MODELS, MODELS_DIR, model_name
-from engines import PEERS, EngineError, Figures
+from catalog import MODELS, PUBLISHED, folder_of
+from engines import CRATES, PEERS, EngineError, Figures, Turn
 from machine import describe_cpu
 from tables import Rounds, ratio_table
 
@@ -28,17 +28,13 @@ CALLER_TABLES = {"runs_per_s": "Runs per second"}
 Contenders = dict[str, Callable[[], Figures]]
 
 
-def engine_contenders(program: Path, name: str, threads: int, seconds: float) -> Contenders:
-    contenders: Contenders = {
-        "bayplan": partial(engines.time_bayplan, program, name, threads, seconds)
-    }
-    for peer, label in PEERS.items():
-        contenders[label] = partial(engines.time_peer, peer, name, threads, seconds)
-    return contenders
+def engine_contenders(program: Path, turn: Turn, peers: list[str]) -> Contenders:
+    others: Contenders = {PEERS[peer]: partial(engines.time_peer, peer, turn) for peer in peers}
+    return {"bayplan": partial(engines.time_bayplan, program, turn), **others}
 
 
-def caller_contenders(program: Path, name: str, threads: int, seconds: float) -> Contenders:
-    time = partial(engines.time_bayplan, program, name, threads, seconds)
+def caller_contenders(program: Path, turn: Turn) -> Contenders:
+    time = partial(engines.time_bayplan, program, turn)
     return {"1 caller": partial(time, callers=1), "2 callers": partial(time, callers=2)}
 
 
@@ -47,27 +43,39 @@ def take_turns(contenders: Contenders, round_count: int) -> Rounds:
     rounds: Rounds = {label: [] for label in contenders}
     order = list(contenders)
     for _ in range(round_count):
-        for label in order:
-            rounds[label].append(contenders[label]())
+        for label in list(order):
+            try:
+                rounds[label].append(contenders[label]())
+            except EngineError as error:
+                if label not in PEERS.values():
+                    raise
+                print(f"warning: {error}", file=sys.stderr)
+                rounds[label].clear()
+                order.remove(label)
         order.append(order.pop(0))
     return rounds
 
 
 def measure(
-    program: Path, args: argparse.Namespace
+    program: Path, args: argparse.Namespace, spare_folder: Path
 ) -> tuple[dict[int, dict[str, Rounds]], dict[str, str]]:
     """Returns the rounds by thread count and model, and why any model has none."""
-    contenders = caller_contenders if args.callers else engine_contenders
     results: dict[int, dict[str, Rounds]] = {}
     failures = {}
     for name in args.names:
         try:
             print(f"{name}: checking", file=sys.stderr)
             engines.check_bayplan(program, name)
+            inputs = engines.find_inputs(name, spare_folder)
             for threads in args.threads:
                 print(f"{name}: timing on {count(threads, 'thread')}", file=sys.stderr)
-                rounds = take_turns(contenders(program, name, threads, args.seconds), args.rounds)
-                results.setdefault(threads, {})[name] = rounds
+                turn = Turn(name, inputs, threads, args.seconds)
+                contenders = (
+                    caller_contenders(program, turn)
+                    if args.callers
+                    else engine_contenders(program, turn, args.peers)
+                )
+                results.setdefault(threads, {})[name] = take_turns(contenders, args.rounds)
         except EngineError as error:
             failures[name] = str(error)
     return results, failures
@@ -75,12 +83,21 @@ def measure(
 
 def describe_setup(program: Path, args: argparse.Namespace) -> str:
     versions = [subprocess.check_output([program, "--version"], text=True).strip()]
-    if not args.callers:
-        versions += [f"{label} {version(peer)}" for peer, label in PEERS.items()]
+    versions += [f"{PEERS[peer]} {engines.peer_version(peer)}" for peer in args.peers]
     return (
         f"{describe_cpu()}; {', '.join(versions)}. "
         f"Each figure is the median of {count(args.rounds, 'round')} of {args.seconds:g} s."
     )
+
+
+def describe_fixed_shapes(results: dict[int, dict[str, Rounds]]) -> str:
+    names = {
+        name
+        for models in results.values()
+        for name, rounds in models.items()
+        if any("fixed_shapes" in figures for figures in rounds.get(PEERS["tract"], []))
+    }
+    return f" tract needed fixed input shapes for {', '.join(sorted(names))}." if names else ""
 
 
 def count(number: int, noun: str) -> str:
@@ -89,13 +106,15 @@ def count(number: int, noun: str) -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: {' '.join(MODELS)}")
+    parser.add_argument("--published", action="store_true", help=f"add {' '.join(PUBLISHED)}")
     parser.add_argument(
-        "names",
+        "--peers",
         nargs="*",
-        type=model_name,
-        default=list(MAIN_MODELS),
+        choices=PEERS,
+        default=list(PEERS),
         metavar="NAME",
-        help=f"default: {' '.join(MAIN_MODELS)}",
+        help=f"default: {' '.join(PEERS)}",
     )
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--threads", nargs="+", type=int, default=[1], metavar="N", help="default: 1")
@@ -108,7 +127,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=2, help="length of a turn (default: 2)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every round's figures")
     parser.add_argument(
-        "--bayplan", type=Path, metavar="PATH", help="use this program, and build none"
+        "--bayplan", type=Path, metavar="PATH", help="use this bayplan, and build none"
     )
     args = parser.parse_args()
 
@@ -118,8 +137,13 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"`{args.bayplan}` is not a program")
     if args.json and not args.json.parent.is_dir():
         parser.error(f"there is no folder `{args.json.parent}` for --json")
-    if missing := [name for name in args.names if not (MODELS_DIR / name).exists()]:
-        parser.error(f"build the models first: bench/build_models.py {' '.join(missing)}")
+    if unknown := [name for name in args.names if name not in (*MODELS, *PUBLISHED)]:
+        parser.error(f"no model `{unknown[0]}`; choose from {', '.join([*MODELS, *PUBLISHED])}")
+    args.names = [*(args.names or MODELS), *(PUBLISHED if args.published else ())]
+    args.names, args.peers = list(dict.fromkeys(args.names)), [] if args.callers else args.peers
+    for script, known in [("build_models.py", MODELS), ("build_published.py --only", PUBLISHED)]:
+        if missing := [it for it in args.names if it in known and not folder_of(it).exists()]:
+            parser.error(f"build the models first: bench/{script} {' '.join(missing)}")
     return args
 
 
@@ -127,11 +151,15 @@ def main() -> int:
     args = parse_arguments()
     try:
         program = args.bayplan.resolve() if args.bayplan else engines.build_bayplan()
+        if any(peer in CRATES for peer in args.peers):
+            engines.build_rust_peers()
         setup = describe_setup(program, args)
     except subprocess.CalledProcessError as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    results, failures = measure(program, args)
+    with tempfile.TemporaryDirectory() as spare_folder:
+        results, failures = measure(program, args, Path(spare_folder))
+    setup += describe_fixed_shapes(results)
 
     for threads, models in results.items():
         for figure, title in (CALLER_TABLES if args.callers else ENGINE_TABLES).items():
