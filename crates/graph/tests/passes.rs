@@ -273,7 +273,14 @@ fn a_rotary_embedding_is_one_pass_and_layers_share_their_table() {
     check(
         passes::optimize,
         &format!("graph({inputs}) {{ {} {} return %qy, %ky }}", layer("q"), layer("k")),
-        expect![[r#""#]],
+        expect![[r#"
+            graph(%q: f32[5, 3, 4], %k: f32[5, 3, 4], %cos: f32[5, 1, 4], %sin: f32[5, 1, 4]) {
+              %0 = const f32[4] [-1.0, -1.0, 1.0, 1.0]
+              %1: f32[5, 1, 4] = mul %sin, %0
+              %2: f32[3, 5, 4] = formula %q, %cos, %1 {terms = [[mul, 0, 1], [rotate, 0, 2], [mul, 4, 2], [add, 3, 5]], axes = [1, 0, 2]}
+              %3: f32[3, 5, 4] = formula %k, %cos, %1 {terms = [[mul, 0, 1], [rotate, 0, 2], [mul, 4, 2], [add, 3, 5]], axes = [1, 0, 2]}
+              return %2 as qy, %3 as ky
+            }"#]],
     );
 }
 
