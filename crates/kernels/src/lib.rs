@@ -26,6 +26,8 @@ pub mod packed_matmul;
 pub mod planes;
 pub mod pool;
 pub mod product;
+mod quantised_tile;
+pub mod quantize;
 pub mod reduce;
 pub mod rows;
 mod runs;
@@ -37,7 +39,7 @@ mod vector;
 mod window;
 pub mod winograd;
 
-pub use isa::Isa;
+pub use isa::{Isa, UnavailableIsa};
 pub use threads::{Threads, watch_helpers};
 pub use window::{Axis, Window};
 

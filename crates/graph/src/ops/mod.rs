@@ -24,6 +24,7 @@ mod normalize;
 mod packed_matmul;
 mod pad;
 mod pool;
+mod quantize;
 mod random;
 mod ravel;
 mod read_sizes;
@@ -31,6 +32,7 @@ mod reduce;
 mod roi_align;
 mod rotate;
 mod sample;
+mod scaled_matmul;
 mod scatter;
 mod select;
 mod softmax;
@@ -65,6 +67,7 @@ pub use normalize::Normalize;
 pub use packed_matmul::PackedMatMul;
 pub use pad::{Pad, PadMode};
 pub use pool::{ArgPool, Pool, Pooling};
+pub use quantize::{Extremes, Quantize};
 pub use random::Random;
 pub(crate) use random::mix;
 pub use ravel::{Ravel, RavelAlong};
@@ -73,6 +76,7 @@ pub use reduce::{Reduce, Reduction};
 pub use roi_align::RoiAlign;
 pub use rotate::Rotate;
 pub use sample::{Border, Interpolation, Sample};
+pub use scaled_matmul::ScaledMatMul;
 pub use scatter::{Scatter, Update};
 pub use select::Select;
 pub use softmax::Softmax;
@@ -174,6 +178,7 @@ primitives! {
         CumSum: "cum_sum",
         Eliminate: "eliminate",
         Expand: "expand",
+        Extremes: "extremes",
         Formula: "formula",
         Fourier: "fourier",
         Gather: "gather",
@@ -185,6 +190,7 @@ primitives! {
         PackedMatMul: "packed_matmul",
         Pad: "pad",
         Pool: "pool",
+        Quantize: "quantize",
         Random: "random",
         Ravel: "ravel",
         RavelAlong: "ravel_along",
@@ -195,6 +201,7 @@ primitives! {
         RoiAlign: "roi_align",
         Rotate: "rotate",
         Sample: "sample",
+        ScaledMatMul: "scaled_matmul",
         Scatter: "scatter",
         Search: "search",
         Select: "select",
@@ -218,9 +225,9 @@ impl Op {
     /// What a product does to its sums before it stores them.
     pub fn epilogue(&self) -> Option<&Epilogue> {
         match self {
-            Self::MatMul(MatMul { epilogue, .. }) | Self::Conv(Conv { epilogue, .. }) => {
-                Some(epilogue)
-            }
+            Self::MatMul(MatMul { epilogue, .. })
+            | Self::Conv(Conv { epilogue, .. })
+            | Self::ScaledMatMul(ScaledMatMul { epilogue }) => Some(epilogue),
             _ => None,
         }
     }

@@ -10,6 +10,7 @@ mod epilogues;
 mod formulas;
 mod half_floats;
 mod patterns;
+mod quantisation;
 mod repeats;
 mod rewrite;
 mod rotations;
@@ -25,6 +26,7 @@ pub use dead_code::remove_dead_code;
 pub use epilogues::{fuse_epilogues, fuse_product_operands};
 pub use formulas::fuse_formulas;
 pub use half_floats::widen_half_floats;
+pub use quantisation::fuse_quantisation;
 pub use repeats::share_repeats;
 pub use rotations::recognise_rotations;
 pub use simplify::simplify;
@@ -47,6 +49,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("relax_transposes", relax_transposes),
     ("recognise_rotations", recognise_rotations),
     ("fold_constants", fold_constants),
+    ("fuse_quantisation", fuse_quantisation),
     ("fold_weight_scales", fold_weight_scales),
     ("fuse_epilogues", fuse_epilogues),
     // Late, since the passes above leave a value alone if it has a second reader.
