@@ -365,8 +365,9 @@ fn large_constant(case: &mut Case, x: ValueId) -> Grown {
     let shared = b.unary(Unary::Abs, stored)?;
     let (folded, kept) = (b.unary(Unary::Sqrt, shared)?, b.binary(Binary::Mul, shared, scale)?);
     let sum = b.binary(Binary::Add, folded, kept)?;
-    let mean = b.add(Reduce { function: Reduction::Mean, axes: vec![0] }, &[sum])?;
-    b.binary(Binary::Add, x, mean)
+    let function = if case.rng.bool() { Reduction::Mean } else { Reduction::Max };
+    let reduced = b.add(Reduce { function, axes: vec![0] }, &[sum])?;
+    b.binary(Binary::Add, x, reduced)
 }
 
 /// The parts of each row change places, or a near miss with another order, source or axis.

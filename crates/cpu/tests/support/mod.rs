@@ -113,8 +113,11 @@ impl Case {
             let is_right =
                 alone.iter().zip(&expected).all(|(found, expected)| agree(found, expected));
             assert!(is_right, "seed {seed} on {isa:?}:\n{graph}\nran as\n{prepared}");
-            assert!(alone == threaded, "seed {seed} depends on the thread count:\n{prepared}");
-            assert!(alone == banded, "seed {seed} depends on {bands:?}:\n{prepared}");
+            assert!(
+                same_bits(&alone, &threaded),
+                "seed {seed} depends on the thread count:\n{prepared}"
+            );
+            assert!(same_bits(&alone, &banded), "seed {seed} depends on {bands:?}:\n{prepared}");
         }
         grouped
     }
@@ -146,6 +149,14 @@ fn run(mut backend: impl Backend, signature: &Signature, inputs: &[Tensor]) -> V
         backend::run(&mut *runner, &mut call).unwrap();
     }
     outputs
+}
+
+/// All NaNs count as one, since which of two a sum keeps is up to the compiler.
+fn same_bits(a: &[Tensor], b: &[Tensor]) -> bool {
+    let bits = |tensor: &Tensor| -> Vec<_> {
+        tensor.view().to_f64_vec().into_iter().map(|x| (!x.is_nan()).then(|| x.to_bits())).collect()
+    };
+    a.iter().zip(b).all(|(a, b)| a == b || (a.element_type().is_float() && bits(a) == bits(b)))
 }
 
 /// Within 1e-4 of the largest value, or of 1 where a sum has cancelled to less.
