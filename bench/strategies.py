@@ -5,6 +5,7 @@ import argparse
 import json
 import subprocess
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -19,7 +20,7 @@ STRATEGIES = ("local-isolated", "local-vars", "auto")
 
 
 def convolutions(*channels: int) -> nn.Sequential:
-    pairs = zip(channels, channels[1:], strict=False)
+    pairs = pairwise(channels)
     layers = [(nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU()) for inputs, outputs in pairs]
     return nn.Sequential(*(layer for pair in layers for layer in pair))
 
@@ -74,9 +75,9 @@ def main() -> None:
     flags = ["--json", f"--threads={args.threads}", "--dim=batch=1"]
     flags += [f"--dim={axis}={args.side}" for axis in ("height", "width")]
 
-    def call(command: str, model: Path, strategy: str, *more: str) -> Any:
+    def call(command: str, model: Path, strategy: str, *more: str) -> dict[str, Any]:
         line = [program, command, model, "--strategy", strategy, *flags, *more]
-        return json.loads(subprocess.check_output(line))
+        return dict(json.loads(subprocess.check_output(line)))
 
     print(f"| Model | {' | '.join(f'{name}, MiB | ms' for name in STRATEGIES)} |")
     print(f"|---|{'--:|--:|' * len(STRATEGIES)}")

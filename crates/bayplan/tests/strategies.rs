@@ -1,6 +1,5 @@
 //! The strategies on a convolutional model with a large image.
 
-#[allow(dead_code, reason = "each test file uses part of it")]
 mod support;
 
 use bayplan::{Options, Strategy};
