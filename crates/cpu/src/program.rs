@@ -167,7 +167,7 @@ impl Program {
             self.later_stages.push(self.steps.len() + 1);
         }
         let (multiply_adds, bandable) = (MultiplyAdds::default(), None);
-        self.steps.push_mut(Step {
+        self.steps.push(Step {
             action,
             operands,
             result,
@@ -175,7 +175,8 @@ impl Program {
             origin,
             multiply_adds,
             bandable,
-        })
+        });
+        self.steps.last_mut().expect("it was just pushed")
     }
 }
 
@@ -233,10 +234,6 @@ impl Lowering<'_> {
     fn compute(&mut self, value: ValueId, op: &Op, operands: &[ValueId]) {
         let (node, mut reads) = (self.graph.node(value), kernel::reads(self.graph, value));
         let action = match op {
-            _ if let Some((kernel, tied)) = self.weights.select(self.graph, value) => {
-                reads = tied;
-                Action::Kernel(kernel)
-            }
             Op::ReadSizes(read) => Action::ReadSizes(read.clone()),
             Op::Control(control) => {
                 let bodies = (control.bodies.iter())
@@ -247,7 +244,13 @@ impl Lowering<'_> {
                 Action::Control(position)
             }
             Op::ResultOf(result) => Action::ResultOf(result.index),
-            _ => Action::Kernel(kernel::select(self.graph, op, operands, &node.ty)),
+            _ => Action::Kernel(match self.weights.select(self.graph, value) {
+                Some((kernel, tied)) => {
+                    reads = tied;
+                    kernel
+                }
+                None => kernel::select(self.graph, op, operands, &node.ty),
+            }),
         };
         let packing = |at| action.kernel().map_or(Packing::Plain, |kernel| kernel.packing(at));
         let reads = reads.into_iter().enumerate();
