@@ -23,6 +23,16 @@ fn polynomial<S: Simd, V: SimdFloat<S>, const N: usize>(
     sum
 }
 
+/// The same for an even `N`, with pairs of terms worked out side by side.
+#[inline(always)]
+fn polynomial_in_halves<S: Simd, const N: usize>(simd: S, x: Wide<S>, terms: [f32; N]) -> Wide<S> {
+    let (square, mut sum) = (x * x, x.mul_add(terms[0], splat(simd, terms[1])));
+    for &[odd, even] in &terms.as_chunks().0[1..] {
+        sum = sum.mul_add(square, x.mul_add(odd, splat(simd, even)));
+    }
+    sum
+}
+
 /// Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
 const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
 
@@ -59,6 +69,15 @@ pub(crate) fn exp_of_negative<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
     // At -88 the power's exponent field is 0, which makes it 0.
     let (mantissa, biased) = split_exp(simd, splat(simd, -88.0).max(x));
     mantissa * power_of_two::<S>(biased)
+}
+
+/// `2^x` for `x <= 0`, to within 2e-7, in a shorter chain of steps than the other powers.
+#[inline(always)]
+pub(crate) fn exp2_of_negative<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    const POWER: [f32; 6] = [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0];
+    let x = splat(simd, -127.0).max(x);
+    let biased = x + ROUNDER;
+    polynomial_in_halves(simd, x - (biased - ROUNDER), POWER) * power_of_two::<S>(biased)
 }
 
 #[inline(always)]
@@ -219,34 +238,34 @@ pub(crate) fn tanh<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
     x.abs().simd_lt(0.55).select(x * polynomial(simd, x * x, NEAR_ZERO), far)
 }
 
-/// The chance that a standard normal variable is further than `t >= 0` from 0.
+/// The chance that a standard normal variable is above `t >= 0`.
 #[inline(always)]
-fn normal_tails<S: Simd>(simd: S, t: Wide<S>) -> Wide<S> {
+fn normal_tail<S: Simd>(simd: S, t: Wide<S>) -> Wide<S> {
     const LOGARITHM: [f32; 8] = [
-        -5.386224e-7,
-        9.446261e-6,
-        -4.167335e-5,
-        -0.000308337,
-        0.0051707528,
-        -0.03656817,
-        -0.31824547,
-        -0.79789037,
+        -7.7706784e-07,
+        1.3628074e-05,
+        -6.0121936e-05,
+        -0.00044483627,
+        0.0074598193,
+        -0.05275672,
+        -0.45913115,
+        -1.1511124,
     ];
-    exp_of_negative(simd, t * polynomial(simd, t, LOGARITHM))
+    exp2_of_negative(simd, t.mul_add(polynomial(simd, t, LOGARITHM), splat(simd, -1.0)))
 }
 
 #[inline(always)]
 pub(crate) fn erf<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
     const NEAR_ZERO: [f32; 5] =
         [0.0045123375, -0.026646974, 0.11280991, -0.37612513, std::f32::consts::FRAC_2_SQRT_PI];
-    let tails = normal_tails(simd, x.abs() * std::f32::consts::SQRT_2);
+    let tails = normal_tail(simd, x.abs() * std::f32::consts::SQRT_2) * 2.0;
     let far = (splat(simd, 1.0) - tails).copysign(x);
     x.abs().simd_lt(0.6).select(x * polynomial(simd, x * x, NEAR_ZERO), far)
 }
 
 #[inline(always)]
 pub(crate) fn gelu<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
-    let tail = normal_tails(simd, x.abs()) * 0.5;
+    let tail = normal_tail(simd, x.abs());
     x * x.simd_lt(0.0).select(tail, splat(simd, 1.0) - tail)
 }
 

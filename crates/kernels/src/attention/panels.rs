@@ -4,12 +4,14 @@
 //! values need packing. Keys are taken in blocks. Whenever one raises a query's highest score, what
 //! was summed before is scaled down to match.
 
+use std::f32::consts::LOG2_E;
+
 use fearless_simd::prelude::*;
 
 use super::tile::{Lanes, multiply};
 use super::{Attention, Head, Matrix};
 use crate::Isa;
-use crate::functions::exp_of_negative;
+use crate::functions::exp2_of_negative;
 use crate::isa::vectorize;
 use crate::threads::Block;
 use crate::transpose::transpose;
@@ -112,10 +114,11 @@ impl Attention {
             for &score in &*scores {
                 highest = highest.max(Wide::load_array(simd, score));
             }
-            let decay = exp_of_negative(simd, before - highest);
+            let decay = exp2_of_negative(simd, (before - highest) * LOG2_E);
             let mut added = splat(simd, 0.0);
             for score in &mut *scores {
-                let weight = exp_of_negative(simd, Wide::load_array(simd, *score) - highest);
+                let weight =
+                    exp2_of_negative(simd, (Wide::load_array(simd, *score) - highest) * LOG2_E);
                 (*score, added) = (*weight, added + weight);
             }
             total = total.mul_add(decay, added);

@@ -6,11 +6,14 @@ use super::pack::panel_width;
 use super::tile::{FEW_ROWS, MAX_ROWS};
 use crate::{Cpu, Isa};
 
-/// The depth of a strip, at most. Its part of a panel should stay in the L1 cache.
-const BLOCK_DEPTH: usize = 384;
+/// The depth of a strip, at most. Its part of a panel comes from the L2 cache as fast as tiles use it,
+/// and a shallower one would only load and store the sums more often.
+const BLOCK_DEPTH: usize = 768;
 
-/// The rows of a task, at most. A block of their depth should stay in the L2 cache.
+/// The rows of a task, at most. A block of their depth should stay in the L2 cache. Products that
+/// are no deeper than `SHALLOW` take twice as many, since starting a strip is a larger share there.
 const BLOCK_ROWS: usize = 144;
+const SHALLOW: usize = 96;
 
 /// A task's table and spare floats take no more than this, unless one tile alone needs more.
 const TABLE_BYTES: usize = 128 << 10;
@@ -68,7 +71,8 @@ impl Shape {
     fn tiles_per_task(&self) -> usize {
         let row_bytes =
             self.segments * size_of::<*const f32>() + self.spare_per_row * size_of::<f32>();
-        let rows = BLOCK_ROWS.min(TABLE_BYTES / row_bytes).min(self.rows);
+        let most = if self.depth() <= SHALLOW { 2 * BLOCK_ROWS } else { BLOCK_ROWS };
+        let rows = most.min(TABLE_BYTES / row_bytes).min(self.rows);
         rows.div_ceil(MAX_ROWS).max(1)
     }
 
