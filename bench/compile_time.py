@@ -83,8 +83,9 @@ def load_ms(program: Path, model: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7, help="turns for each size (default: 7)")
-    rounds = range(parser.parse_args().rounds)
-    program = engines.build_bayplan()
+    parser.add_argument("--bayplan", type=Path, help="use this program, and build none")
+    args = parser.parse_args()
+    rounds, program = range(args.rounds), args.bayplan or engines.build_bayplan()
     print("| Graph | 5,000 nodes, ms | 50,000 nodes, ms | Ratio |\n|---|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as folder:
         models = {count: Path(folder, f"{count}.onnx") for count in NODE_COUNTS}
