@@ -1,0 +1,21 @@
+//! Tensil's accelerator, the TCU: its instructions, an emulator, cycle models and a compiler.
+//!
+//! Every address and length counts *vectors*, of as many scalars as the array is wide.
+//!
+//! This crate is internal to bayplan, and its API may change in any release.
+
+mod architecture;
+mod emulator;
+mod encoding;
+mod estimate;
+pub mod files;
+mod instruction;
+mod number;
+
+pub use architecture::{Architecture, Store};
+pub use emulator::{Emulator, Finding, FindingKind, Report};
+pub use encoding::Encoding;
+pub use estimate::{Bus, Estimate};
+pub use files::Program;
+pub use instruction::{Address, Instruction, Route, Simd, SimdOp};
+pub use number::{DataType, Raw};
