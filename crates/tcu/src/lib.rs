@@ -5,6 +5,8 @@
 //! This crate is internal to bayplan, and its API may change in any release.
 
 mod architecture;
+mod backend;
+pub mod compiler;
 mod emulator;
 mod encoding;
 mod estimate;
@@ -13,6 +15,8 @@ mod instruction;
 mod number;
 
 pub use architecture::{Architecture, Store};
+pub use backend::TcuBackend;
+pub use compiler::{Compiled, Lowered, Strategy};
 pub use emulator::{Emulator, Finding, FindingKind, Report};
 pub use encoding::Encoding;
 pub use estimate::{Bus, Estimate};

@@ -277,7 +277,7 @@ impl Op {
     }
 
     /// The sizes among the attributes that only a run can evaluate.
-    pub(crate) fn free_sizes(&self) -> Vec<Size> {
+    pub fn free_sizes(&self) -> Vec<Size> {
         let attributes = self.attributes();
         let own = attributes.iter().flat_map(|(_, attribute)| attribute.free_sizes());
         own.chain(self.bodies().iter().flat_map(|body| body.outer_sizes.clone())).collect()

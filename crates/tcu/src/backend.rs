@@ -1,0 +1,150 @@
+//! The emulator's part in the life cycle. Tensors are packed and unpacked on the way.
+
+use std::sync::Arc;
+
+use bayplan_graph::backend::{Backend, Call, MemoryReport, Runner, StepReport};
+use bayplan_graph::size::SizeValues;
+use bayplan_graph::{Invalid, Room, RunError};
+use bayplan_tensor::{Tensor, TensorView};
+
+use crate::{Compiled, Emulator};
+
+#[derive(Debug)]
+pub struct TcuBackend {
+    compiled: Arc<Compiled>,
+    /// An accelerator with the constants loaded. Each caller gets a copy.
+    loaded: Option<Emulator>,
+}
+
+impl TcuBackend {
+    pub fn new(compiled: Arc<Compiled>) -> Self {
+        Self { compiled, loaded: None }
+    }
+}
+
+impl Backend for TcuBackend {
+    fn constants_bytes(&self) -> usize {
+        let program = &self.compiled.program;
+        let scalars: usize = program.constants.iter().map(|(_, scalars)| scalars.len()).sum();
+        scalars * program.architecture.data_type.bytes()
+    }
+
+    fn setup_runs(&mut self) -> Result<(), RunError> {
+        self.loaded = Some(self.compiled.program.emulator(None).map_err(RunError::resources)?);
+        Ok(())
+    }
+
+    fn runner(&self) -> Box<dyn Runner> {
+        let emulator = self.loaded.clone().expect("the life cycle begins with `setup_runs`");
+        Box::new(Accelerator { compiled: self.compiled.clone(), emulator, results: Vec::new() })
+    }
+
+    fn tear_down_runs(&mut self) {
+        self.loaded = None;
+    }
+
+    /// The arena is the part of DRAM0 that the program uses.
+    fn plan(&self, _: &SizeValues) -> Result<Option<MemoryReport>, RunError> {
+        let Compiled { program, summary, .. } = &*self.compiled;
+        let vector_bytes = program.architecture.vector_bytes();
+        let steps = summary.layers.iter().map(|layer| StepReport {
+            origin: layer.origin.clone(),
+            kernel: format!("{} cycles", layer.estimate.cycles),
+            result: format!("{}{:?}", program.architecture.data_type, layer.shape),
+            offset: layer.dram_address.map(|address| address * vector_bytes),
+            in_place: false,
+            held_bytes: layer.dram_address.map_or(0, |_| layer.vectors * vector_bytes),
+            group: None,
+            scratch_bytes: 0,
+            live_bytes: layer.dram_live * vector_bytes,
+        });
+        let live_peak = summary.layers.iter().map(|layer| layer.dram_live).max().unwrap_or(0);
+        Ok(Some(MemoryReport {
+            constants_bytes: self.constants_bytes(),
+            arena_bytes: summary.dram0_peak * vector_bytes,
+            live_peak_bytes: live_peak * vector_bytes,
+            steps: steps.collect(),
+            is_complete: true,
+        }))
+    }
+}
+
+struct Accelerator {
+    compiled: Arc<Compiled>,
+    emulator: Emulator,
+    /// For each output, what the device has computed in this call.
+    results: Vec<Vec<f32>>,
+}
+
+impl Compiled {
+    /// The inputs as floats, and how often the program must run to go through their batch.
+    pub fn batch<'a>(&self, inputs: &[TensorView<'a>]) -> Result<(Vec<&'a [f32]>, usize), Invalid> {
+        let (mut floats, mut counts) = (vec![&[][..]; inputs.len()], Vec::new());
+        for (position, shape) in self.input_shapes() {
+            floats[position] = inputs[position].as_slice()?;
+            counts.push(floats[position].len() / shape.iter().product::<usize>());
+        }
+        let runs = if counts.contains(&0) { 0 } else { counts.iter().copied().max().unwrap_or(1) };
+        bayplan_graph::ensure!(
+            counts.iter().all(|&count| count == runs || count == 1),
+            "on the TCU all inputs must have one batch size, but they have {counts:?}"
+        );
+        Ok((floats, runs))
+    }
+}
+
+impl Accelerator {
+    fn run_batch(&mut self, inputs: &[TensorView<'_>]) -> Result<(), Invalid> {
+        let (inputs, runs) = self.compiled.batch(inputs)?;
+        for run in 0..runs {
+            self.compiled.write_inputs(&mut self.emulator, &inputs, run)?;
+            let report = self.emulator.run(&self.compiled.program.instructions)?;
+            if let Some(finding) = report.findings.first() {
+                return Err(bayplan_graph::invalid!("the compiled program is faulty: {finding}"));
+            }
+            for (index, result) in self.results.iter_mut().enumerate() {
+                result.extend(self.compiled.read_output(&mut self.emulator, index)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn finish_on_host(&self, call: &mut Call<'_, '_, '_>) -> Result<(), Invalid> {
+        for (output, result) in self.compiled.translation.outputs.iter().zip(&self.results) {
+            let shape = call.sizes.dims(&output.ty.shape);
+            // An output that does not follow the batch is the same in each run.
+            let values = result.iter().cycle().take(shape.iter().product()).copied();
+            let mut value = Tensor::new(&shape, &values.collect::<Vec<_>>())?;
+            for (op, ty) in &output.on_host {
+                let mut next = Tensor::zeros(ty.element, &call.sizes.dims(&ty.shape))?;
+                op.reference(&[value.view()], next.view_mut(), call.sizes)?;
+                value = next;
+            }
+            call.outputs[output.position].as_mut_bytes().copy_from_slice(value.view().as_bytes());
+        }
+        Ok(())
+    }
+}
+
+impl Runner for Accelerator {
+    fn before_run(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        self.results = vec![Vec::new(); call.outputs.len()];
+        Ok(())
+    }
+
+    fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        self.run_batch(call.inputs).map_err(blame)
+    }
+
+    fn after_run(&mut self, call: &mut Call<'_, '_, '_>, succeeded: bool) -> Result<(), RunError> {
+        if succeeded { self.finish_on_host(call).map_err(blame) } else { Ok(()) }
+    }
+
+    fn late_output<'a>(&'a self, _: usize, _: &'a mut Room) -> &'a [u8] {
+        unreachable!("the compiler refuses sizes that depend on data")
+    }
+}
+
+fn blame(cause: Invalid) -> RunError {
+    RunError::node(&"the TCU".into(), cause)
+}

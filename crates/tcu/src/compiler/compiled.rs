@@ -1,0 +1,157 @@
+//! A program, what is known about it, and how its inputs and outputs are packed.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bayplan_graph::{Invalid, Origin};
+use bayplan_tensor::shape::Dims;
+
+use super::frontend::{Terminal, Translation};
+use super::placement::{Home, Placement};
+use super::{Lowered, emit};
+use crate::files::Port;
+use crate::{Emulator, Estimate, Program, Store};
+
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    pub program: Program,
+    pub summary: Summary,
+    pub(crate) translation: Arc<Translation>,
+    pub(super) placement: Placement,
+}
+
+#[derive(Clone, Debug)]
+pub struct Summary {
+    pub estimate: Estimate,
+    pub true_macs: u64,
+    pub layers: Vec<LayerSummary>,
+    /// The most vectors in use at once.
+    pub local_peak: usize,
+    pub dram0_peak: usize,
+    /// The outputs that the model passes through a final softmax, and the program does not.
+    pub logits: Vec<String>,
+    /// The layers with a constant beyond the type's range, and the largest of each.
+    pub clipped: Vec<(Origin, f32)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LayerSummary {
+    pub origin: Origin,
+    /// As images, height, width and channels.
+    pub shape: [usize; 4],
+    /// The vectors that it computes, and how many pixels each holds.
+    pub vectors: usize,
+    pub pixels_per_vector: usize,
+    /// Where its last result is in DRAM0, unless that stays in local memory.
+    pub dram_address: Option<usize>,
+    /// The vectors of DRAM0 that are live while it runs.
+    pub dram_live: usize,
+    pub instructions: Range<usize>,
+    pub estimate: Estimate,
+    pub partitions: usize,
+    pub stages: usize,
+    pub accumulators: usize,
+}
+
+impl Compiled {
+    pub(super) fn new(lowered: &Lowered, placement: Placement) -> Self {
+        let Lowered { architecture, translation, works, constants, clipped } = lowered;
+        let network = &translation.network;
+        let emit::Emitted { instructions, layers, local_peak } =
+            emit::emit(network, works, &placement, architecture);
+        let layers = network.layers.iter().zip(layers).zip(placement.dram_live(network)).map(
+            |((layer, emitted), dram_live)| {
+                let home = layer.stores().last().map(|tensor| placement.homes[tensor]);
+                let (grid, extent) = (&layer.grid, layer.grid.extent);
+                LayerSummary {
+                    origin: layer.origin.clone(),
+                    shape: [extent.images, extent.height, extent.width, extent.channels],
+                    vectors: grid.vectors(),
+                    pixels_per_vector: grid.packing.pixels,
+                    dram_address: home
+                        .filter(|home| matches!(home, Home::Dram(_)))
+                        .map(Home::address),
+                    dram_live,
+                    estimate: Estimate::of(
+                        architecture,
+                        &instructions[emitted.instructions.clone()],
+                    ),
+                    instructions: emitted.instructions,
+                    partitions: emitted.partitions,
+                    stages: emitted.stages,
+                    accumulators: emitted.accumulators,
+                }
+            },
+        );
+        let logits = translation.outputs.iter().filter(|output| !output.on_host.is_empty());
+        let summary = Summary {
+            estimate: Estimate::of(architecture, &instructions),
+            true_macs: network.true_macs,
+            layers: layers.collect(),
+            local_peak,
+            dram0_peak: placement.dram_end,
+            logits: logits.map(|output| output.name.clone()).collect(),
+            clipped: clipped.clone(),
+        };
+
+        let port = |it: &Terminal| Port {
+            name: it.name.clone(),
+            base: placement.homes[it.tensor].address(),
+            size: network.tensors[it.tensor].vectors(),
+        };
+        let mut scalars = constants.scalars.clone();
+        scalars.resize(constants.vector_count() * constants.lanes, 0);
+        let program = Program {
+            architecture: *architecture,
+            instructions,
+            constants: vec![(0, scalars)],
+            constants_are_local: placement.constants_are_local,
+            inputs: translation.inputs.iter().map(port).collect(),
+            outputs: translation.outputs.iter().map(port).collect(),
+        };
+        Self { program, summary, translation: translation.clone(), placement }
+    }
+
+    /// For each of the program's inputs, its position among the graph's, and its shape in one run.
+    pub fn input_shapes(&self) -> impl Iterator<Item = (usize, Dims)> {
+        self.translation.inputs.iter().map(|input| (input.position, input.frame.shape))
+    }
+
+    /// Packs the inputs of one run into DRAM0. `inputs` are the graph's, in row-major order. Those
+    /// with a free batch axis may hold many runs, of which this takes number `run`.
+    pub fn write_inputs(
+        &self,
+        emulator: &mut Emulator,
+        inputs: &[&[f32]],
+        run: usize,
+    ) -> Result<(), Invalid> {
+        for (input, port) in self.translation.inputs.iter().zip(&self.program.inputs) {
+            let (all, len) = (inputs[input.position], input.frame.extent().len());
+            let values = &all[run * len % all.len()..][..len];
+            let mut scalars = vec![0; port.size * self.program.architecture.array_size];
+            for (position, at) in self.scalar_positions(input) {
+                scalars[at] = self.program.architecture.data_type.raw(values[position]);
+            }
+            emulator.write(Store::Dram0, port.base, &scalars)?;
+        }
+        Ok(())
+    }
+
+    /// One run's values of an output, in row-major order and before any work of the host.
+    pub fn read_output(&self, emulator: &mut Emulator, index: usize) -> Result<Vec<f32>, Invalid> {
+        let (output, port) = (&self.translation.outputs[index], &self.program.outputs[index]);
+        let scalars = emulator.read(Store::Dram0, port.base, port.size)?;
+        let mut values = vec![0.0; output.frame.extent().len()];
+        for (position, at) in self.scalar_positions(output) {
+            values[position] = self.program.architecture.data_type.value(scalars[at]) as f32;
+        }
+        Ok(values)
+    }
+
+    /// Each element's position in row-major order, and among the scalars of its port.
+    fn scalar_positions(&self, terminal: &Terminal) -> impl Iterator<Item = (usize, usize)> {
+        let grid = &self.translation.network.tensors[terminal.tensor];
+        let (channels, padded) = (grid.extent.channels, grid.blocks() * grid.lanes);
+        terminal.frame.positions().zip((0..).map(move |at| at / channels * padded + at % channels))
+    }
+}

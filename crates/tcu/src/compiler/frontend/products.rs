@@ -1,0 +1,183 @@
+//! Convolutions, matrix products and pools.
+
+use bayplan_graph::ops::{self, Pooling, Reduction};
+use bayplan_graph::{Invalid, Op, ValueId, ensure, invalid};
+use bayplan_tensor::shape::Dims;
+
+use super::{Frame, Frontend, Pending, floats};
+use crate::compiler::grid::Extent;
+use crate::compiler::network::{Filters, Map, Pool, Source, Taps, Term};
+
+impl Frontend<'_> {
+    pub(super) fn product(
+        &mut self,
+        op: &Op,
+        operands: &[ValueId],
+        shape: Dims,
+    ) -> Result<Pending, Invalid> {
+        let x = self.pending(operands[0]);
+        if let Op::Reduce(reduce) = op {
+            return self.reduction(reduce, x, shape);
+        }
+        let (x, frame) =
+            (self.reframed(x.clone(), Frame::new(x.frame.shape, false))?, Frame::new(shape, false));
+        if let Op::Pool(pool) = op {
+            let taps = self.taps(&pool.window, &pool.kernel)?;
+            return self.pool(x, pool.function, taps, frame);
+        }
+
+        let weights = self
+            .constant(operands[1])
+            .ok_or_else(|| invalid!("the TCU's weights must be constants"))?;
+        let (lengths, weights) = (weights.shape().to_vec(), floats(weights));
+        let term = match op {
+            Op::Conv(conv) => {
+                let filters = Filters::new(
+                    self.taps(&conv.window, &lengths[2..])?,
+                    conv.groups,
+                    lengths[1],
+                    weights,
+                );
+                Term { input: self.store(x), map: Map::Filters(filters) }
+            }
+            _ => self.dense(x, &lengths, &weights, frame)?,
+        };
+        self.count_macs(&term, frame.extent());
+        let source = Source::Sum { terms: vec![term], bias: vec![0.0; frame.extent().channels] };
+        let mut y = Pending { origin: self.origin.clone(), frame, source, steps: Vec::new() };
+
+        let epilogue = op.epilogue().expect("it is a product");
+        y = self.scaled(y, vec![epilogue.scale as f32; frame.extent().channels])?;
+        for at in epilogue.bias_position().into_iter().chain(epilogue.residual_position()) {
+            let addend = match self.constant(operands[at]) {
+                Some(constant) => self.constant_sum(constant, frame),
+                None => self.reframed(self.pending(operands[at]), frame)?,
+            };
+            y = self.sum(y, addend);
+        }
+        assert!(epilogue.then.is_none(), "the TCU's passes fuse no activations");
+        Ok(y)
+    }
+
+    fn taps(&self, window: &ops::Window, kernel: &[usize]) -> Result<[Taps; 2], Invalid> {
+        ensure!(kernel.len() <= 2, "the TCU's windows have at most two axes, not {}", kernel.len());
+        let along = |axis: usize| Taps {
+            count: kernel[axis],
+            stride: window.strides[axis],
+            dilation: window.dilations[axis],
+            before: self.sizes.get(window.before[axis]) as usize,
+            after: self.sizes.get(window.after[axis]) as usize,
+        };
+        Ok([2, 1].map(|back| kernel.len().checked_sub(back).map_or(Taps::POINT, along)))
+    }
+
+    /// `x` times a matrix. If `x` is a flattened map, the weights are put in its order instead.
+    fn dense(
+        &mut self,
+        x: Pending,
+        lengths: &[usize],
+        weights: &[f32],
+        to: Frame,
+    ) -> Result<Term, Invalid> {
+        let (from, columns) = (x.frame.extent(), to.extent().channels);
+        ensure!(
+            weights.len() == from.channels * columns
+                && to.extent() == Extent { channels: columns, ..from },
+            "the TCU's weights must be one matrix, not {lengths:?}"
+        );
+        let (input, order) = match self.flattened(&x) {
+            Some(found) => found,
+            None => (self.store(x), (0..from.channels).collect()),
+        };
+        let map = self.network.tensors[input].extent;
+        let taps = if from.height * from.width == 1 { [map.height, map.width] } else { [1, 1] };
+        let (pixels, filter_len) = (taps[0] * taps[1], taps[0] * taps[1] * map.channels);
+        let mut filters = vec![0.0; columns * filter_len];
+        for (row, at) in weights.chunks_exact(columns).zip(order) {
+            let within = at % map.channels * pixels + at / map.channels;
+            for (filter, weight) in filters.chunks_exact_mut(filter_len).zip(row) {
+                filter[within] += weight;
+            }
+        }
+        Ok(Term {
+            input,
+            map: Map::Filters(Filters::new(taps.map(Taps::whole), 1, map.channels, filters)),
+        })
+    }
+
+    /// The stored tensor that each row of `x` is one image of, and the order of its elements there.
+    fn flattened(&self, x: &Pending) -> Option<(usize, Vec<usize>)> {
+        let Source::Sum { terms, bias } = &x.source else { return None };
+        let [Term { input, map: Map::Shuffle(sources) }] = &terms[..] else { return None };
+        let (own, stored) = (x.frame.extent(), self.network.tensors[*input].extent);
+        let row = sources[..own.channels].iter().map(|source| source.map(|it| it.0 as usize));
+        let order: Vec<_> = row.collect::<Option<_>>()?;
+        let expected = |at: usize| at / own.channels * own.channels + order[at % own.channels];
+        let is_flattened = x.steps.is_empty()
+            && [own.images, own.images * own.channels, own.len()]
+                == [stored.images, stored.len(), stored.len()]
+            && bias.iter().all(|&bias| bias == 0.0)
+            && order.iter().all(|&at| at < own.channels)
+            && sources.iter().enumerate().all(|(at, &it)| it == Some((expected(at) as u32, 1.0)));
+        is_flattened.then_some((*input, order))
+    }
+
+    fn count_macs(&mut self, term: &Term, to: Extent) {
+        let (from, Some(filters)) = (self.network.tensors[term.input].extent, term.filters())
+        else {
+            return;
+        };
+        let inside = |taps: Taps, outputs, len| {
+            (0..outputs).map(|at| taps.sources(at, len).count()).sum::<usize>()
+        };
+        let taps = inside(filters.taps[0], to.height, from.height)
+            * inside(filters.taps[1], to.width, from.width);
+        self.network.true_macs += (to.images * taps * filters.depth * to.channels) as u64;
+    }
+
+    fn reduction(
+        &mut self,
+        reduce: &ops::Reduce,
+        x: Pending,
+        shape: Dims,
+    ) -> Result<Pending, Invalid> {
+        let function = match reduce.function {
+            Reduction::Mean => Pooling::Mean,
+            Reduction::Max => Pooling::Max,
+            other => return Err(invalid!("the TCU reduces only by mean and max, not by {other}")),
+        };
+        let is_spatial = |is_planar| {
+            let channels = Frame::new(shape, is_planar).channel_axis();
+            shape.len() <= 4 && reduce.axes.iter().all(|&axis| axis != 0 && axis != channels)
+        };
+        let is_planar =
+            [x.frame.is_planar(), !x.frame.is_planar()].into_iter().find(|&it| is_spatial(it));
+        let is_planar =
+            is_planar.ok_or_else(|| invalid!("the TCU reduces only over height and width"))?;
+        let (x, frame) = (
+            self.reframed(x.clone(), Frame::new(x.frame.shape, is_planar))?,
+            Frame::new(shape, is_planar),
+        );
+        let (from, to) = (x.frame.extent(), frame.extent());
+        let taps = [from.height / to.height, from.width / to.width].map(Taps::whole);
+        self.pool(x, function, taps, frame)
+    }
+
+    fn pool(
+        &mut self,
+        x: Pending,
+        function: Pooling,
+        taps: [Taps; 2],
+        frame: Frame,
+    ) -> Result<Pending, Invalid> {
+        let (from, to) = (x.frame.extent(), frame.extent());
+        for (taps, outputs, len) in
+            [(taps[0], to.height, from.height), (taps[1], to.width, from.width)]
+        {
+            let sees_input = (0..outputs).all(|at| taps.sources(at, len).next().is_some());
+            ensure!(sees_input, "the TCU has no pools whose window covers only padding");
+        }
+        let source = Source::Pool(Pool { input: self.store(x), function, taps });
+        Ok(Pending { origin: self.origin.clone(), frame, source, steps: Vec::new() })
+    }
+}

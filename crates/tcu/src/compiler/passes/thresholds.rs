@@ -1,0 +1,111 @@
+//! Takes a batch norm and its Relu in one SIMD instruction instead of three.
+//!
+//! For `s > 0`, `relu(s x + o)` is `s (max(x, t) - t)` with the threshold `t = -o / s`. The layers
+//! that read it get `s` into their weights, and take `t` for their input's zero.
+
+use crate::compiler::network::{Layer, Map, Network, Source, Step, TensorId};
+use crate::{DataType, SimdOp};
+
+/// Scaled by less, weights would lose too many of their digits to rounding.
+const MIN_TYPICAL_SCALE: f32 = 0.125;
+
+pub(super) fn fold_scales_past_relus(network: &mut Network, ty: DataType) {
+    let readers = network.readers();
+    for index in 0..network.layers.len() {
+        let steps = &network.layers[index].steps;
+        let [
+            ..,
+            Step::Constant(SimdOp::Multiply, scales),
+            Step::Constant(SimdOp::Add, offsets),
+            Step::Constant(SimdOp::Max, floors),
+            Step::Store(tensor),
+        ] = &steps[..]
+        else {
+            continue;
+        };
+        let (tensor, norm) = (*tensor, Norm { scales: scales.clone(), offsets: offsets.clone() });
+        let can_fold = floors.iter().all(|&floor| floor == 0.0)
+            && !network.tensors[tensor].is_port
+            && norm.suits(ty)
+            && readers[tensor].iter().all(|&reader| norm.fits(&network.layers[reader], tensor, ty));
+        if can_fold {
+            readers[tensor]
+                .iter()
+                .for_each(|&reader| norm.fold(&mut network.layers[reader], tensor));
+            let steps = &mut network.layers[index].steps;
+            steps.splice(
+                steps.len() - 4..steps.len() - 1,
+                [Step::Constant(SimdOp::Max, norm.thresholds())],
+            );
+        }
+    }
+}
+
+struct Norm {
+    scales: Vec<f32>,
+    offsets: Vec<f32>,
+}
+
+impl Norm {
+    fn thresholds(&self) -> Vec<f32> {
+        let threshold =
+            |(&scale, &offset): (&f32, &f32)| if scale == 0.0 { 0.0 } else { -offset / scale };
+        self.scales.iter().zip(&self.offsets).map(threshold).collect()
+    }
+
+    fn suits(&self, ty: DataType) -> bool {
+        let typical = self.scales.iter().sum::<f32>() / self.scales.len() as f32;
+        self.scales.iter().all(|&scale| scale >= 0.0)
+            && (typical >= MIN_TYPICAL_SCALE || ty.fixed().is_none())
+            && self.thresholds().iter().all(|it| f64::from(it.abs()) <= ty.max())
+    }
+
+    /// Whether `reader` can take the norm in. Padding could not, as it must stay zero.
+    fn fits(&self, reader: &Layer, tensor: TensorId, ty: DataType) -> bool {
+        let mut terms = reader.source.terms().iter().filter(|term| term.input == tensor);
+        reader.unmoved_reads().all(|read| read != tensor)
+            && terms.all(|term| {
+                let Some(filters) = term.filters().filter(|it| !it.is_diagonal()) else {
+                    return false;
+                };
+                let mut weights = filters.weights.iter().enumerate();
+                // Partial sums hold the offsets' share too, so that must leave them room.
+                let mut shares = filters.weights.chunks(filters.filter_len()).enumerate().map(
+                    |(output, filter)| {
+                        let inputs = (output * filter.len()..).map(|at| filters.input_of(at));
+                        filter
+                            .iter()
+                            .zip(inputs)
+                            .map(|(weight, input)| weight * self.offsets[input])
+                            .sum::<f32>()
+                    },
+                );
+                filters.taps.iter().all(|taps| taps.before + taps.after == 0)
+                    && weights.all(|(at, it)| {
+                        f64::from((it * self.scales[filters.input_of(at)]).abs()) <= ty.max()
+                    })
+                    && shares.all(|share| f64::from(share.abs()) <= ty.max() / 4.0)
+            })
+    }
+
+    fn fold(&self, reader: &mut Layer, tensor: TensorId) {
+        let (channels, Source::Sum { terms, bias }) =
+            (reader.grid.extent.channels, &mut reader.source)
+        else {
+            return;
+        };
+        for term in terms.iter_mut().filter(|term| term.input == tensor) {
+            let Map::Filters(filters) = &mut term.map else { continue };
+            for at in 0..filters.weights.len() {
+                let (output, input) = (at / filters.filter_len(), filters.input_of(at));
+                // A channel with no scale is a constant.
+                if self.scales[input] == 0.0 {
+                    let share = filters.weights[at] * self.offsets[input].max(0.0);
+                    bias.iter_mut().skip(output).step_by(channels).for_each(|bias| *bias += share);
+                }
+                filters.weights[at] *= self.scales[input];
+            }
+            filters.zero_points = self.thresholds();
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A layer's work as products of single vectors and *tiles* of weights, with all its constants.
+
+mod constants;
+mod filters;
+mod shuffle;
+
+use std::collections::HashSet;
+
+use bayplan_graph::ops::Pooling;
+
+pub(crate) use self::constants::{Constants, Vectors};
+use self::filters::Convolution;
+use self::shuffle::Shuffle;
+use super::grid::Grid;
+use super::network::{Layer, Map, Network, Pool, Source, Step, TensorId};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Product {
+    pub tile: Vectors,
+    pub source: VectorId,
+}
+
+/// One vector of one tensor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct VectorId {
+    pub tensor: u32,
+    pub vector: u32,
+}
+
+impl VectorId {
+    pub fn new(tensor: TensorId, vector: usize) -> Self {
+        Self { tensor: tensor as u32, vector: vector as u32 }
+    }
+}
+
+impl Product {
+    fn new(tile: Vectors, tensor: TensorId, vector: usize) -> Self {
+        Self { tile, source: VectorId::new(tensor, vector) }
+    }
+}
+
+/// Its lists go through the vectors of the layer's grid. A constant of `None` is zeros.
+#[derive(Debug, Default)]
+pub(crate) struct Work {
+    products: Vec<Product>,
+    ends: Vec<usize>,
+    pub biases: Vec<Option<Vectors>>,
+    /// For each step, its constant for each block.
+    pub operands: Vec<Vec<Option<Vectors>>>,
+    /// For a mean and each place: what each row's sum is multiplied by, and then their sum.
+    pub shares: Vec<[Option<Vectors>; 2]>,
+}
+
+impl Work {
+    pub fn of(network: &Network, layer: &Layer, constants: &mut Constants) -> Self {
+        let (grid, mut work) = (&layer.grid, Self::default());
+        match &layer.source {
+            Source::Sum { .. } => {
+                work.add_products(network, layer, constants);
+                work.add_biases(layer, constants);
+            }
+            Source::Pool(pool) => {
+                work.add_shares(pool, &network.tensors[pool.input], grid, constants)
+            }
+        }
+        for step in &layer.steps {
+            let blocks = (0..grid.blocks()).map(|block| match step {
+                Step::Constant(_, values) => constants.by_channel(grid, block, |at| values[at]),
+                Step::LeakyRelu(slope) => constants.in_all_lanes(*slope),
+                Step::Tensor(..) | Step::Store(_) => None,
+            });
+            work.operands.push(blocks.collect());
+        }
+        work
+    }
+
+    /// What is summed into one vector.
+    pub fn products(&self, vector: usize) -> &[Product] {
+        &self.products
+            [vector.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[vector]]
+    }
+
+    pub fn product_count(&self) -> usize {
+        self.products.len()
+    }
+
+    pub fn tile_count(&self) -> usize {
+        let (mut tiles, mut recent) = (HashSet::new(), &[][..]);
+        for products in (0..self.ends.len()).map(|vector| self.products(vector)) {
+            // Most vectors have the same tiles as the one before.
+            if !products.iter().map(|it| it.tile).eq(recent.iter().map(|it: &Product| it.tile)) {
+                tiles.extend(
+                    products.iter().map(|it| it.tile).filter(|&it| it != Vectors::IDENTITY),
+                );
+            }
+            recent = products;
+        }
+        tiles.len()
+    }
+
+    fn add_products(&mut self, network: &Network, layer: &Layer, constants: &mut Constants) {
+        let (grid, terms) = (&layer.grid, layer.source.terms());
+        let convolutions = terms.iter().filter_map(|term| {
+            Some(Convolution::new(term.filters()?, term.input, &network.tensors[term.input], grid))
+        });
+        let mut convolutions: Vec<_> = convolutions.collect();
+        let shuffles = terms.iter().filter_map(|term| match &term.map {
+            Map::Shuffle(sources) => {
+                Some(Shuffle::new(sources, term.input, &network.tensors[term.input], grid))
+            }
+            Map::Filters(_) => None,
+        });
+        let mut shuffles: Vec<_> = shuffles.collect();
+        for (block, place) in
+            (0..grid.blocks()).flat_map(|it| (0..grid.places()).map(move |at| (it, at)))
+        {
+            for convolution in &mut convolutions {
+                convolution.add_products(place, block, constants, &mut self.products);
+            }
+            for shuffle in &mut shuffles {
+                shuffle.add_products(place, block, constants, &mut self.products);
+            }
+            self.ends.push(self.products.len());
+        }
+    }
+
+    fn add_biases(&mut self, layer: &Layer, constants: &mut Constants) {
+        let (grid, Source::Sum { terms, bias }) = (&layer.grid, &layer.source) else { return };
+        // With the weights as they will be rounded, so that an input at its zero adds just nothing.
+        let mut offsets = vec![0.0; grid.extent.channels];
+        for filters in
+            terms.iter().filter_map(|it| it.filters()).filter(|it| !it.zero_points.is_empty())
+        {
+            for (at, &weight) in filters.weights.iter().enumerate() {
+                let zero = constants.ty.round(filters.zero_points[filters.input_of(at)]);
+                offsets[at / filters.filter_len()] += constants.ty.round(weight) * zero;
+            }
+        }
+        let value = |at: usize| bias[at] - offsets[at % offsets.len()];
+        for block in 0..grid.blocks() {
+            if bias.len() == offsets.len() {
+                let bias = constants.by_channel(grid, block, value);
+                self.biases.extend(std::iter::repeat_n(bias, grid.places()));
+                continue;
+            }
+            for place in 0..grid.places() {
+                let lanes = grid
+                    .elements(place, block)
+                    .map(|it| it.map_or(0.0, |it| value(grid.extent.index(it))));
+                self.biases.push(constants.add(&lanes.collect::<Vec<_>>()));
+            }
+        }
+    }
+
+    /// A mean is taken of each row first. A whole window's sum would saturate sooner, and one small
+    /// factor would be too coarse.
+    fn add_shares(&mut self, pool: &Pool, from: &Grid, grid: &Grid, constants: &mut Constants) {
+        for place in (0..grid.places()).filter(|_| pool.function != Pooling::Max) {
+            let (_, y, place_in_row) = grid.position(place);
+            let x = grid.columns.list[place_in_row];
+            let [rows, columns] =
+                [(0, y, from.extent.height), (1, x, from.extent.width)].map(|(axis, at, len)| {
+                    let taps = pool.taps[axis];
+                    (if pool.function == Pooling::Mean {
+                        taps.sources(at, len).count()
+                    } else {
+                        taps.padded_count(at, len)
+                    }) as f32
+                });
+            let least = constants.ty.step() as f32;
+            let first = constants.ty.round(columns.recip()).max(least);
+            let second = (rows * columns * first).recip().max(least);
+            self.shares.push([first, second].map(|share| constants.in_all_lanes(share)));
+        }
+    }
+}
