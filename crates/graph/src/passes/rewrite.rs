@@ -35,6 +35,17 @@ impl Rewriter {
         Some((op.clone(), operands.to_vec()))
     }
 
+    /// The operands of `value`, if `op` makes it and nothing else reads it.
+    pub fn sole_operands<const N: usize>(
+        &self,
+        value: ValueId,
+        op: impl Into<Op>,
+    ) -> Option<[ValueId; N]> {
+        // Looking first spares cloning an operator of any size.
+        self.producer(value).filter(|(found, _)| **found == op.into())?;
+        self.sole_producer(value)?.1.try_into().ok()
+    }
+
     /// How many operands and outputs of the old graph refer to `value`.
     pub fn readers(&self, value: ValueId) -> usize {
         self.readers.get(value.0).copied().unwrap_or(0)
