@@ -42,6 +42,7 @@ mod model;
 mod options;
 mod outputs;
 mod plan;
+pub mod tcu;
 mod trace;
 
 pub use bayplan_tensor::{

@@ -63,7 +63,7 @@ mod tests {
 
         fn compile(&self) -> crate::Result<Function> {
             let graph = bayplan_graph::text::parse("graph(%x: f32[n]) { return %x as y }").unwrap();
-            Function::new(Signature::of(&graph), Box::new(self.clone()), &Options::new())
+            Function::new(Signature::of(&graph), Box::new(self.clone()), None, &Options::new())
         }
     }
 

@@ -6,8 +6,10 @@ use std::path::Path;
 
 use bayplan_cpu::{CpuBackend, Isa};
 use bayplan_graph::backend::Backend;
-use bayplan_graph::{Graph, ReferenceBackend, Signature, passes, text, trace};
+use bayplan_graph::{Graph, InputAxis, ReferenceBackend, Signature, passes, text, trace};
+use bayplan_onnx::Declared;
 
+use crate::tcu::Compiler;
 use crate::{Declaration, Error, Function, Options, Result, Target, memory_limit};
 
 /// An ONNX model that has been read, but not compiled.
@@ -41,23 +43,32 @@ impl Model {
         trace::phase("compile", || {
             let (graph, threads) = (self.graph(options)?, options.thread_count()?);
             let signature = Signature::of(&graph);
-            // Each arm consumes the graph, so that a weight's last copy goes as soon as it is packed.
-            let backend: Box<dyn Backend> = match options.target {
+            // The graph is consumed, so that a weight's last copy goes as soon as it is packed.
+            let (backend, program): (Box<dyn Backend>, _) = match &options.target {
                 Target::Cpu => {
                     let isa = Isa::from_environment().map_err(Error::argument)?;
                     let backend = CpuBackend::compile(graph, isa, threads);
-                    Box::new(backend.with_banding(options.strategy.for_backend()))
+                    (Box::new(backend.with_banding(options.strategy.for_cpu()?)), None)
                 }
-                Target::Reference => Box::new(ReferenceBackend::new(graph)),
+                Target::Reference => (Box::new(ReferenceBackend::new(graph)), None),
+                Target::Tcu(architecture) => {
+                    let compiler = Compiler::of_graph(self, &graph, architecture)?;
+                    let program = compiler.compile(options.strategy)?;
+                    (program.backend(), Some(program))
+                }
             };
-            Function::new(signature, backend, options)
+            Function::new(signature, backend, program, options)
         })
     }
 
     /// Finds out whether the model would compile, without packing its weights.
     pub fn check(&self, options: &Options) -> Result<()> {
         options.thread_count()?;
-        self.graph(options).map(drop)
+        match options.target {
+            Target::Cpu => options.strategy.for_cpu().and(self.graph(options)).map(drop),
+            Target::Reference => self.graph(options).map(drop),
+            Target::Tcu(_) => Compiler::new(self, options)?.compile(options.strategy).map(drop),
+        }
     }
 
     /// The graph that would be compiled, as text for people. Its form may change in any release.
@@ -95,15 +106,37 @@ impl Model {
         self.onnx.operator_counts()
     }
 
-    fn graph(&self, options: &Options) -> Result<Graph> {
-        let graph = trace::phase("import", || self.onnx.import()).map_err(Error::compile)?;
+    pub(crate) fn graph(&self, options: &Options) -> Result<Graph> {
+        let declared = || self.onnx.outputs().into_iter().map(|output| output.name).collect();
+        let (inputs, outputs) =
+            (self.narrowed_inputs(options)?, options.outputs.clone().unwrap_or_else(declared));
+        let graph = trace::phase("import", || self.onnx.import_part(inputs, outputs))
+            .map_err(Error::compile)?;
         Ok(match options.target {
             Target::Cpu => {
                 memory_limit::check_before_folding(&graph, &options.budget())?;
                 passes::optimize(graph)
             }
             Target::Reference => passes::leave_unoptimized(graph),
+            Target::Tcu(_) => bayplan_tcu::compiler::prepare(graph),
         })
+    }
+
+    fn narrowed_inputs(&self, options: &Options) -> Result<Vec<Declared>> {
+        let mut inputs = self.onnx.inputs();
+        for &(ref name, axis, len) in &options.input_lengths {
+            let fault = |cause: String| Error::argument(format!("input `{name}` {cause}"));
+            let input = inputs.iter_mut().find(|input| input.name == *name);
+            let shape = &mut input.ok_or_else(|| fault("is not one of the model's".into()))?.shape;
+            match shape.as_mut().and_then(|shape| shape.get_mut(axis)) {
+                None => return Err(fault(format!("has no axis {axis}"))),
+                Some(&mut InputAxis::Fixed(own)) if own != len => {
+                    return Err(fault(format!("has the length {own} on axis {axis}, not {len}")));
+                }
+                Some(own) => *own = InputAxis::Fixed(len),
+            }
+        }
+        Ok(inputs)
     }
 }
 

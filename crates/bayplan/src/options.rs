@@ -1,9 +1,11 @@
 //! How a model is compiled.
 
+use std::fmt;
 use std::num::NonZeroUsize;
 
 use bayplan_graph::{Budget, backend};
 
+use crate::tcu::Architecture;
 use crate::{Error, Result};
 
 const MAX_THREADS: usize = 1024;
@@ -19,13 +21,17 @@ pub enum Target {
     /// Each operator's plain definition, with no optimisation. It is hundreds of times slower, and
     /// is there to check the other targets.
     Reference,
+    /// An emulator of Tensil's accelerator with this architecture. It computes in the
+    /// architecture's numbers, and packs and unpacks `f32` tensors on the way.
+    Tcu(Architecture),
 }
 
 /// Where values are kept between layers. On the CPU, results have the same bits under each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Strategy {
-    /// Decides for each chain of layers, and for each set of input shapes.
+    /// On the CPU, decides for each chain of layers and each set of input shapes. On the TCU, takes
+    /// the fastest plan that fits, and decides for each tensor.
     #[default]
     Auto,
     /// Each layer reads and writes whole tensors in main memory.
@@ -33,15 +39,39 @@ pub enum Strategy {
     /// Layers pass their values on through local memory wherever they can. On the CPU that is the
     /// cache: a chain of layers runs a few rows at a time.
     LocalVars,
+    /// For the TCU: constants are loaded into local memory once, and not in each run.
+    LocalConsts,
+    /// For the TCU: both of the above.
+    LocalVarsAndConsts,
 }
 
 impl Strategy {
-    pub(crate) fn for_backend(self) -> backend::Strategy {
+    pub(crate) fn for_cpu(self) -> Result<backend::Strategy> {
         match self {
-            Self::Auto => backend::Strategy::Auto,
-            Self::LocalIsolated => backend::Strategy::LocalIsolated,
-            Self::LocalVars => backend::Strategy::LocalVars,
+            Self::Auto => Ok(backend::Strategy::Auto),
+            Self::LocalIsolated => Ok(backend::Strategy::LocalIsolated),
+            Self::LocalVars => Ok(backend::Strategy::LocalVars),
+            Self::LocalConsts | Self::LocalVarsAndConsts => Err(Error::argument(format!(
+                "the strategy {self} is for the TCU: a CPU cannot keep constants in its cache"
+            ))),
         }
+    }
+
+    pub(crate) fn for_tcu(self) -> bayplan_tcu::Strategy {
+        match self {
+            Self::Auto => bayplan_tcu::Strategy::Auto,
+            Self::LocalIsolated => bayplan_tcu::Strategy::LocalIsolated,
+            Self::LocalVars => bayplan_tcu::Strategy::LocalVars,
+            Self::LocalConsts => bayplan_tcu::Strategy::LocalConsts,
+            Self::LocalVarsAndConsts => bayplan_tcu::Strategy::LocalVarsAndConsts,
+        }
+    }
+}
+
+/// The name on the command line.
+impl fmt::Display for Strategy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.for_tcu().fmt(f)
     }
 }
 
@@ -55,6 +85,8 @@ impl Strategy {
 pub struct Options {
     pub(crate) target: Target,
     pub(crate) strategy: Strategy,
+    pub(crate) input_lengths: Vec<(String, usize, usize)>,
+    pub(crate) outputs: Option<Vec<String>>,
     threads: usize,
     memory_limit: Option<usize>,
     iteration_limit: Option<u64>,
@@ -75,6 +107,18 @@ impl Options {
     /// Sets where values are kept between layers.
     pub fn strategy(mut self, strategy: Strategy) -> Self {
         self.strategy = strategy;
+        self
+    }
+
+    /// Fixes the length of an input's axis. The TCU needs this for every free axis but the batch.
+    pub fn input_length(mut self, input: impl Into<String>, axis: usize, len: usize) -> Self {
+        self.input_lengths.push((input.into(), axis, len));
+        self
+    }
+
+    /// Computes these of the model's tensors in place of its outputs, and only what they need.
+    pub fn outputs(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.outputs = Some(names.into_iter().map(Into::into).collect());
         self
     }
 

@@ -3,9 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use bayplan::tcu::Architecture;
 use bayplan::{Function, Model, Options, Strategy, Target};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
+
+use crate::input_shapes::InputShapes;
 
 #[derive(Args)]
 pub struct ModelArgument {
@@ -23,15 +26,17 @@ impl ModelArgument {
     }
 
     pub fn compile(&self, options: &CompileArguments) -> Result<Function> {
-        Ok(Model::load(self.path()?)?.compile(&options.options())?)
+        let model = Model::load(self.path()?)?;
+        Ok(model.compile(&options.options(&model)?)?)
     }
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Compiling")]
 pub struct CompileArguments {
-    /// What runs the model
-    #[arg(long, default_value = "cpu", ignore_case = true)]
+    /// What runs the model: `cpu` (tuned kernels), `reference` (plain definitions, for checking), or
+    /// FILE.tarch (an emulator of that Tensil accelerator)
+    #[arg(long, default_value = "cpu", value_parser = TargetName::parse)]
     target: TargetName,
 
     /// Threads that work on one run [default: one for each core]
@@ -42,6 +47,10 @@ pub struct CompileArguments {
     #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
     strategy: StrategyName,
 
+    /// Fix free axes when compiling, as in `x [1, 3, 224, 224], mask [1]`
+    #[arg(long, value_name = "SHAPES")]
+    input_shapes: Option<InputShapes>,
+
     /// Refuse, before allocating, if the weights and one run need more than this, such as 256MiB
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
@@ -51,22 +60,48 @@ pub struct CompileArguments {
     iteration_limit: Option<u64>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone)]
 enum TargetName {
-    /// Tuned kernels in planned memory
     Cpu,
-    /// Plain, slow definitions, for checking
     Reference,
+    Tcu(PathBuf),
+}
+
+impl TargetName {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        match &*text.to_ascii_lowercase() {
+            "cpu" => Ok(Self::Cpu),
+            "reference" => Ok(Self::Reference),
+            name if name.ends_with(".tarch") => Ok(Self::Tcu(text.into())),
+            _ => Err("expected `cpu`, `reference` or a .tarch file"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum StrategyName {
-    /// Decides for each chain of layers
-    Auto,
+pub enum StrategyName {
     /// Each layer reads and writes whole tensors in main memory
     LocalIsolated,
-    /// Layers pass their values on through the cache wherever they can
+    /// Layers pass their values on through local memory, which on a CPU is the cache
     LocalVars,
+    /// For the TCU: constants are loaded into local memory once
+    LocalConsts,
+    /// For the TCU: both
+    LocalVarsAndConsts,
+    /// The best that fits, for each chain of layers or each tensor
+    Auto,
+}
+
+impl From<StrategyName> for Strategy {
+    fn from(name: StrategyName) -> Self {
+        match name {
+            StrategyName::Auto => Self::Auto,
+            StrategyName::LocalIsolated => Self::LocalIsolated,
+            StrategyName::LocalVars => Self::LocalVars,
+            StrategyName::LocalConsts => Self::LocalConsts,
+            StrategyName::LocalVarsAndConsts => Self::LocalVarsAndConsts,
+        }
+    }
 }
 
 impl CompileArguments {
@@ -74,21 +109,20 @@ impl CompileArguments {
         !matches!(self.target, TargetName::Reference)
     }
 
-    pub fn options(&self) -> Options {
-        let strategy = match self.strategy {
-            StrategyName::Auto => Strategy::Auto,
-            StrategyName::LocalIsolated => Strategy::LocalIsolated,
-            StrategyName::LocalVars => Strategy::LocalVars,
-        };
-        let target = match self.target {
+    pub fn options(&self, model: &Model) -> Result<Options> {
+        let target = match &self.target {
             TargetName::Cpu => Target::Cpu,
             TargetName::Reference => Target::Reference,
+            TargetName::Tcu(path) => Target::Tcu(Architecture::load(path)?),
         };
-        let mut options =
-            Options::new().target(target).strategy(strategy).threads(self.threads.unwrap_or(0));
+        let mut options = Options::new().target(target).strategy(self.strategy.into());
+        options = options.threads(self.threads.unwrap_or(0));
+        if let Some(shapes) = &self.input_shapes {
+            options = shapes.apply(model, options);
+        }
         if let Some(size) = self.memory_limit {
             options = options.memory_limit(size.as_u64().try_into().unwrap_or(usize::MAX));
         }
-        self.iteration_limit.into_iter().fold(options, Options::iteration_limit)
+        Ok(self.iteration_limit.into_iter().fold(options, Options::iteration_limit))
     }
 }

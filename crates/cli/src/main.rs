@@ -4,6 +4,7 @@ mod arguments;
 mod commands;
 mod display;
 mod image_flags;
+mod input_shapes;
 mod inputs;
 mod made_up;
 mod profile;
@@ -28,6 +29,9 @@ enum Command {
     Inspect(commands::inspect::Arguments),
     /// Run folders in ONNX's test layout, and compare the outputs
     Test(commands::test::Arguments),
+    /// Compile for Tensil's FPGA accelerator, and emulate it, with the flags of `tensil`
+    #[command(subcommand)]
+    Tcu(commands::tcu::Command),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +42,7 @@ fn main() -> ExitCode {
         Command::Plan(arguments) => arguments.execute(out),
         Command::Inspect(arguments) => arguments.execute(out),
         Command::Test(arguments) => arguments.execute(out),
+        Command::Tcu(command) => command.execute(out),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // A reader such as `head` that has seen enough needs no message.

@@ -10,7 +10,7 @@ use crate::model::{default_opset, qualified_name};
 use crate::proto::{FunctionProto, NodeProto, OperatorSetIdProto};
 use crate::scope::Scope;
 use crate::tensors::TensorReader;
-use crate::{Model, OPSETS, Obstacle, lower};
+use crate::{Declared, Model, OPSETS, Obstacle, lower};
 
 /// A loop's body is lowered again when a carried shape turns out to change. This bounds the work,
 /// which nested loops would multiply.
@@ -27,7 +27,12 @@ pub(crate) struct Importer<'a> {
     obstacle_with_cause: RefCell<HashMap<String, usize>>,
 }
 
-pub(crate) fn import(model: &Model, tensors: &TensorReader<'_>) -> Result<Graph, Vec<Obstacle>> {
+pub(crate) fn import(
+    model: &Model,
+    tensors: &TensorReader<'_>,
+    inputs: Vec<Declared>,
+    outputs: &[String],
+) -> Result<Graph, Vec<Obstacle>> {
     let whole_model = |cause: Invalid| vec![Obstacle { cause: cause.0, places: Vec::new() }];
     let functions = Functions::new(&model.header.functions);
     let node_count = functions.count_nodes(&model.graph.node).map_err(whole_model)?;
@@ -40,7 +45,7 @@ pub(crate) fn import(model: &Model, tensors: &TensorReader<'_>) -> Result<Graph,
         obstacles: RefCell::default(),
         obstacle_with_cause: RefCell::default(),
     };
-    let graph = importer.main_graph(model).map_err(whole_model)?;
+    let graph = importer.main_graph(model, inputs, outputs).map_err(whole_model)?;
     let obstacles = importer.obstacles.into_inner();
     if obstacles.is_empty() { Ok(graph) } else { Err(obstacles) }
 }
@@ -62,12 +67,17 @@ pub(crate) fn supported_opset(
 
 impl Importer<'_> {
     /// The graph lacks whatever obstacles are listed for.
-    fn main_graph(&self, model: &Model) -> Result<Graph, Invalid> {
+    fn main_graph(
+        &self,
+        model: &Model,
+        inputs: Vec<Declared>,
+        outputs: &[String],
+    ) -> Result<Graph, Invalid> {
         let opset = supported_opset(&model.header.opset_import, *OPSETS.end())?;
-        ensure!(!model.graph.output.is_empty(), "the graph has no outputs");
+        ensure!(!outputs.is_empty(), "the graph has no outputs");
         let mut b = Builder::default();
         let scope = Scope::of_graph(self, &model.graph, opset, &b)?;
-        for input in model.inputs() {
+        for input in inputs {
             let origin: Origin = format!("input `{}`", input.name).into();
             b.set_origin(origin.clone());
             let value = input.element.and_then(|element| {
@@ -80,7 +90,7 @@ impl Importer<'_> {
         }
 
         let mut seen = HashSet::new();
-        let names = model.graph.output.iter().map(|output| output.name.as_str());
+        let names = outputs.iter().map(String::as_str);
         let names: Vec<_> = names.filter(|name| seen.insert(*name)).collect();
         let values = scope.lower(&mut b, &model.graph.node, &names)?;
         let outputs = names.into_iter().zip(values);

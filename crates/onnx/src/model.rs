@@ -51,7 +51,26 @@ impl Model {
 
     /// The graph, or everything that stands in its way.
     pub fn import(&self) -> Result<Graph, Vec<Obstacle>> {
-        crate::import::import(self, &TensorReader::new(&self.file, self.folder.as_deref()))
+        self.import_part(self.inputs(), self.outputs().into_iter().map(|it| it.name).collect())
+    }
+
+    /// The same with narrower inputs, and for any of the model's tensors as outputs.
+    pub fn import_part(
+        &self,
+        inputs: Vec<Declared>,
+        outputs: Vec<String>,
+    ) -> Result<Graph, Vec<Obstacle>> {
+        let tensors = TensorReader::new(&self.file, self.folder.as_deref());
+        crate::import::import(self, &tensors, inputs, &outputs)
+    }
+
+    /// Whether all that reads an input is one Transpose that moves its last axis to axis 1.
+    pub fn is_channels_last(&self, input: &str) -> bool {
+        let nodes = self.graph.node.iter();
+        let mut readers = nodes.filter(|node| node.input.iter().any(|name| name == input));
+        let (Some(reader), None) = (readers.next(), readers.next()) else { return false };
+        let is_order = |axes: &[i64]| matches!(axes, [0, 3, 1, 2] | [0, 2, 1]);
+        reader.op_type == "Transpose" && reader.attribute.iter().any(|it| is_order(&it.ints))
     }
 
     /// The version of ONNX's default operator set, unless the model uses only other domains.

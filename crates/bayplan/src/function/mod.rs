@@ -16,7 +16,7 @@ use crate::binding::Ports;
 use crate::life_cycle::ReadyBackend;
 use crate::{
     Error, MemoryPlan, Options, Outputs, Result, TensorInfo, TensorView, TensorViewMut,
-    memory_limit,
+    memory_limit, tcu,
 };
 
 /// A compiled model. It never changes, is cheap to clone, and can be shared by any number of
@@ -29,6 +29,7 @@ struct Compiled {
     inputs: Ports,
     outputs: Ports,
     backend: ReadyBackend,
+    program: Option<tcu::Program>,
     /// What each context starts with.
     budget: Budget,
 }
@@ -70,6 +71,7 @@ impl Function {
     pub(crate) fn new(
         signature: Signature,
         backend: Box<dyn Backend>,
+        program: Option<tcu::Program>,
         options: &Options,
     ) -> Result<Self> {
         let budget = Budget { bytes_held: backend.constants_bytes(), ..options.budget() };
@@ -79,6 +81,7 @@ impl Function {
             outputs: Ports::new("output", &signature.outputs, &signature.sizes),
             signature,
             backend: ReadyBackend::set_up(backend).map_err(Error::run)?,
+            program,
             budget,
         })))
     }
@@ -159,6 +162,24 @@ impl Function {
             .and_then(|()| trace::run(|| self.0.run(context, &input_slots, &mut output_slots)));
         (context.input_slots, context.output_slots) = (recycle(input_slots), recycle(output_slots));
         outcome
+    }
+
+    /// The program that the emulator runs, if the target is the TCU.
+    pub fn tcu_program(&self) -> Option<&tcu::Program> {
+        self.0.program.as_ref()
+    }
+
+    /// Runs the model on the TCU twice, in its own numbers and in `f32`, and compares each layer.
+    pub fn layer_errors<'input>(
+        &self,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, TensorView<'input>)>,
+    ) -> Result<Vec<tcu::LayerError>> {
+        let cause = "layers' errors are measured only where the target is a `.tarch` file";
+        let (program, mut slots) = (self.tcu_program().ok_or(Error::argument(cause))?, Vec::new());
+        self.0.inputs.arrange(inputs, &mut slots)?;
+        self.0.inputs.require_all(&slots)?;
+        self.0.evaluate_sizes(&slots, |view| view.shape(), &mut SizeValues::default())?;
+        program.layer_errors(&slots.into_iter().flatten().collect::<Vec<_>>())
     }
 
     /// The shape that the output `name` has for named input shapes. Fails if it depends on data.

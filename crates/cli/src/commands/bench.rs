@@ -58,7 +58,10 @@ fn parse_seconds(text: &str) -> Result<Duration> {
 impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let path = self.model.path()?;
-        let load = || Model::load(path)?.compile(&self.compile.options());
+        let load = || {
+            let model = Model::load(path)?;
+            anyhow::Ok(model.compile(&self.compile.options(&model)?)?)
+        };
         let (function, load_ms) = timed(|| self.trace.record(load))?;
         let mut inputs = self.files.read(&function)?;
         let missing = self.axes.missing_shapes(&function, &inputs)?;

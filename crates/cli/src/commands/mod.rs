@@ -4,4 +4,5 @@ pub mod bench;
 pub mod inspect;
 pub mod plan;
 pub mod run;
+pub mod tcu;
 pub mod test;

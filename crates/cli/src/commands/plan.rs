@@ -3,10 +3,11 @@
 use std::io::Write;
 
 use anyhow::Result;
-use bayplan::MemoryPlan;
+use bayplan::{MemoryPlan, Model};
 use comfy_table::{CellAlignment, Table, presets};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::tcu::Strategies;
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::{bytes, line};
 use crate::inputs::InputFiles;
@@ -37,7 +38,9 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let function = self.trace.record(|| self.model.compile(&self.compile))?;
+        let model = self.trace.record(|| anyhow::Ok(Model::load(self.model.path()?)?))?;
+        let options = self.compile.options(&model)?;
+        let function = self.trace.record(|| model.compile(&options))?;
         let given = self.files.read(&function)?;
         let made_up = self.axes.missing_shapes(&function, &given)?;
         let plan = self.trace.record(|| function.plan(all_shapes(&given, &made_up)))?;
@@ -48,11 +51,20 @@ impl Arguments {
                  data, and leaves out the bodies of branches and loops; `bench` measures it all"
             );
         }
-        Ok(writeln!(out, "{}", if self.json { to_json(&plan) } else { to_table(&plan) })?)
+        let strategies = function.tcu_program().map(|_| Strategies::compare(&model, &options));
+        match (strategies.transpose()?, self.json) {
+            (None, true) => writeln!(out, "{}", to_json(&plan))?,
+            (None, false) => writeln!(out, "{}", to_table(&plan, "output"))?,
+            (Some(strategies), true) => writeln!(out, "{}", strategies.add_to(to_json(&plan)))?,
+            (Some(strategies), false) => {
+                writeln!(out, "{}\n\n{}", to_table(&plan, "local"), strategies.table())?
+            }
+        }
+        Ok(())
     }
 }
 
-fn to_json(plan: &MemoryPlan) -> String {
+fn to_json(plan: &MemoryPlan) -> Value {
     let steps = plan.steps.iter().map(|step| {
         json!({
             "node": step.node, "kernel": step.kernel, "result": step.result, "offset": step.offset,
@@ -65,10 +77,10 @@ fn to_json(plan: &MemoryPlan) -> String {
         "live_peak_bytes": plan.live_peak_bytes, "is_complete": plan.is_complete,
         "steps": steps.collect::<Vec<_>>(),
     })
-    .to_string()
 }
 
-fn to_table(plan: &MemoryPlan) -> String {
+/// `elsewhere` says where a result is that the arena does not hold.
+fn to_table(plan: &MemoryPlan, elsewhere: &str) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
@@ -77,7 +89,7 @@ fn to_table(plan: &MemoryPlan) -> String {
         let place = match step.offset {
             Some(offset) if step.in_place => format!("in place, {offset}"),
             Some(offset) => offset.to_string(),
-            None => "output".to_owned(),
+            None => elsewhere.to_owned(),
         };
         let (kernel, result) = (step.kernel.clone(), step.result.clone());
         table.add_row([

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use bayplan::{Outputs, TensorView, files};
 
+use super::tcu::error_table;
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::{line, number};
 use crate::inputs::{InputFiles, file_name, views};
@@ -29,6 +30,10 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
 
+    /// With a .tarch target, also print each layer's error against f32, and its saturations
+    #[arg(long)]
+    layer_errors: bool,
+
     #[command(flatten)]
     trace: TraceFlag,
 
@@ -49,6 +54,9 @@ impl Arguments {
         self.trace.save()?;
         if self.trace.is_given() {
             eprintln!("{}", kernel_table(&self.trace.recorded.profile(), LISTED_KERNELS));
+        }
+        if self.layer_errors {
+            writeln!(out, "{}\n", error_table(&function.layer_errors(views(&inputs))?))?;
         }
         match &self.output {
             Some(path) => save(path, &outputs),

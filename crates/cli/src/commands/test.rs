@@ -62,7 +62,8 @@ impl Arguments {
 
     /// Every data set runs on one compiled function and one context.
     fn run_case(&self, case: &Path) -> Result<()> {
-        let function = Model::load(case.join("model.onnx"))?.compile(&self.compile.options())?;
+        let model = Model::load(case.join("model.onnx"))?;
+        let function = model.compile(&self.compile.options(&model)?)?;
         let mut sets: Vec<_> =
             case.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<Result<_>>()?;
         sets.retain(|name| name.to_string_lossy().starts_with("test_data_set_"));

@@ -3,9 +3,8 @@
 use bayplan_graph::{Invalid, Origin};
 
 use super::network::TensorId;
-use super::placement::Home;
 use super::{Compiled, Lowered, Strategy};
-use crate::{Architecture, DataType, Emulator, Store};
+use crate::{Architecture, DataType, Emulator};
 
 #[derive(Clone, Debug)]
 pub struct LayerError {
@@ -72,8 +71,7 @@ impl Compiled {
     fn elements(&self, emulator: &mut Emulator, tensor: TensorId) -> Result<Vec<f64>, Invalid> {
         let (grid, home) =
             (&self.translation.network.tensors[tensor], self.placement.homes[tensor]);
-        let store = if let Home::Local(_) = home { Store::Local } else { Store::Dram0 };
-        let scalars = emulator.read(store, home.address(), grid.vectors())?;
+        let scalars = emulator.read(home.store(), home.address(), grid.vectors())?;
         let stored = (0..grid.extent.len()).filter_map(|at| grid.locate(grid.extent.element(at)));
         let ty = self.program.architecture.data_type;
         Ok(stored.map(|(vector, lane)| ty.value(scalars[vector * grid.lanes + lane])).collect())

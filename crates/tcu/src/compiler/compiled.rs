@@ -28,6 +28,8 @@ pub struct Summary {
     /// The most vectors in use at once.
     pub local_peak: usize,
     pub dram0_peak: usize,
+    /// For each [`Store`], the vectors of all that is ever kept there.
+    pub aggregate: [usize; 4],
     /// The outputs that the model passes through a final softmax, and the program does not.
     pub logits: Vec<String>,
     /// The layers with a constant beyond the type's range, and the largest of each.
@@ -90,6 +92,7 @@ impl Compiled {
             layers: layers.collect(),
             local_peak,
             dram0_peak: placement.dram_end,
+            aggregate: aggregate(lowered, &placement),
             logits: logits.map(|output| output.name.clone()).collect(),
             clipped: clipped.clone(),
         };
@@ -154,4 +157,20 @@ impl Compiled {
         let (channels, padded) = (grid.extent.channels, grid.blocks() * grid.lanes);
         terminal.frame.positions().zip((0..).map(move |at| at / channels * padded + at % channels))
     }
+}
+
+fn aggregate(
+    Lowered { translation, constants, .. }: &Lowered,
+    placement: &Placement,
+) -> [usize; 4] {
+    let (network, mut vectors) = (&translation.network, [0; 4]);
+    let inputs = translation.inputs.iter().map(|input| input.tensor);
+    for tensor in inputs.chain(network.layers.iter().flat_map(|layer| layer.stores())) {
+        vectors[placement.homes[tensor].store() as usize] += network.tensors[tensor].vectors();
+    }
+    vectors[Store::Dram1 as usize] = constants.vector_count();
+    vectors[Store::Local as usize] +=
+        if placement.constants_are_local { constants.vector_count() } else { 0 };
+    vectors[Store::Accumulators as usize] = network.layers.iter().map(|it| it.grid.vectors()).sum();
+    vectors
 }

@@ -8,6 +8,7 @@ use std::ops::Range;
 use bayplan_memory::{ALIGNMENT, Plan, Planner, Schedule, Step, check};
 
 use super::network::{Network, TensorId};
+use crate::Store;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Home {
@@ -16,6 +17,10 @@ pub(crate) enum Home {
 }
 
 impl Home {
+    pub fn store(self) -> Store {
+        if let Self::Local(_) = self { Store::Local } else { Store::Dram0 }
+    }
+
     pub fn address(self) -> usize {
         let (Self::Local(address) | Self::Dram(address)) = self;
         address

@@ -1,0 +1,95 @@
+//! `bayplan tcu`, which stands in for `tensil`, and what other commands show of the TCU.
+
+mod compile;
+mod emulate;
+mod reports;
+mod summaries;
+mod table;
+
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bayplan_tcu::files::Manifest;
+use bayplan_tcu::{Architecture, Encoding, Instruction, Program};
+
+pub use self::reports::{Strategies, error_table};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Compile an ONNX model into the files that Tensil's drivers load
+    Compile(compile::Arguments),
+    /// Run a compiled model bit for bit, on inputs from CSV files
+    Emulate(emulate::Arguments),
+    /// List a program's instructions
+    Disasm(DisasmArguments),
+}
+
+#[derive(clap::Args)]
+pub struct DisasmArguments {
+    /// The .tmodel file, or with --arch a .tprog file
+    #[arg(short, long, value_name = "FILE", required_unless_present = "file")]
+    model: Option<PathBuf>,
+
+    /// The same, without the flag
+    #[arg(conflicts_with = "model")]
+    file: Option<PathBuf>,
+
+    /// The .tarch file
+    #[arg(short, long, value_name = "FILE")]
+    arch: Option<PathBuf>,
+}
+
+impl Command {
+    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+        match self {
+            Self::Compile(arguments) => arguments.execute(out),
+            Self::Emulate(arguments) => arguments.execute(out),
+            Self::Disasm(DisasmArguments { model, file, arch }) => {
+                let path = model.or(file).expect("one of them is required");
+                let instructions = match arch {
+                    Some(arch) => {
+                        let encoding = Encoding::of(&parse_file(&arch, Architecture::parse)?);
+                        parse_file(&path, |bytes| encoding.decode(bytes))?
+                    }
+                    None => load_program(&path)?.instructions,
+                };
+                let mut out = BufWriter::new(out);
+                write_assembly(&mut out, &instructions)?;
+                Ok(out.flush()?)
+            }
+        }
+    }
+}
+
+fn write_assembly(out: &mut dyn Write, instructions: &[Instruction]) -> std::io::Result<()> {
+    instructions.iter().try_for_each(|instruction| writeln!(out, "{instruction}"))
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("`{}`", path.display()))
+}
+
+fn parse_file<T, E>(path: &Path, parse: impl FnOnce(&[u8]) -> Result<T, E>) -> Result<T>
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    parse(&read(path)?).with_context(|| format!("`{}`", path.display()))
+}
+
+/// The files that a manifest names are beside it.
+fn load_program(path: &Path) -> Result<Program> {
+    let manifest = parse_file(path, Manifest::parse)?;
+    let beside = |name: &str| read(&path.parent().unwrap_or(Path::new("")).join(name));
+    let code = beside(&manifest.prog.file_name)?;
+    let constants = manifest.consts.iter().map(|file| beside(&file.file_name));
+    let constants: Vec<_> = constants.collect::<Result<_>>()?;
+    Program::load(manifest, &code, &constants).with_context(|| format!("`{}`", path.display()))
+}
+
+/// Tensil's switches take a value, as in `-s true`. Here that may be left out.
+fn switch(argument: clap::Arg) -> clap::Arg {
+    let argument = argument.action(clap::ArgAction::Set).required(false).num_args(0..=1);
+    let argument = argument.value_name("true|false").default_missing_value("true");
+    argument.value_parser(clap::builder::BoolishValueParser::new()).hide_possible_values(true)
+}
