@@ -78,7 +78,7 @@ impl TargetName {
     }
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, Debug, ValueEnum)]
 pub enum StrategyName {
     /// Each layer reads and writes whole tensors in main memory
     LocalIsolated,

@@ -117,9 +117,12 @@ fn shapes_and_inner_outputs_can_be_chosen() {
 #[test]
 fn a_strategy_that_does_not_fit_says_what_would() {
     let folder = workshop(json!({"local_depth": 256}));
-    let plan: Value =
-        serde_json::from_str(&bayplan(&folder, 0, "plan digits.onnx --target small.tarch --json"))
-            .unwrap();
+    let plan: Value = serde_json::from_str(&bayplan(
+        &folder,
+        0,
+        "plan digits.onnx --target small.tarch --dim batch=1 --json",
+    ))
+    .unwrap();
     let consts = &plan["strategies"][2];
     assert!(consts["strategy"] == "local-consts" && consts["cycles"].is_null());
 

@@ -74,6 +74,7 @@ pub(crate) fn exp_of_negative<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
 /// `2^x` for `x <= 0`, to within 2e-7, in a shorter chain of steps than the other powers.
 #[inline(always)]
 pub(crate) fn exp2_of_negative<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    #[expect(clippy::approx_constant, reason = "it is part of a minimax fit")]
     const POWER: [f32; 6] = [0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0];
     let x = splat(simd, -127.0).max(x);
     let biased = x + ROUNDER;

@@ -2,8 +2,8 @@
 
 use crate::{Architecture, Instruction, Route, Store};
 
-/// A strided read waits for DRAM again after about this many vectors.
-const STRIDED_BURST: usize = 4;
+/// A strided read waits for DRAM again after about this many vectors. It is fitted to simulations.
+const STRIDED_BURST: usize = 3;
 
 /// Tensil's own figures.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -82,7 +82,7 @@ impl Net {
         match self.rng.usize(..14) {
             0..4 => self.conv(x, true),
             4 => {
-                let low = self.pick(&[0.2, 0.2, -1.0]);
+                let low = self.pick(&[0.2, 0.0, -1.0]);
                 let scaled = self.with_constant(Binary::Mul, x, low)?;
                 let shifted = self.with_constant(Binary::Add, scaled, -1.0)?;
                 let active = self.b.unary(Unary::Relu, shifted).ok()?;

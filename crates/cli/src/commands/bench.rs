@@ -176,7 +176,7 @@ fn at_once<T: Send>(
     })
 }
 
-fn timed<T>(work: impl FnOnce() -> bayplan::Result<T>) -> Result<(T, f64)> {
+fn timed<T, E>(work: impl FnOnce() -> Result<T, E>) -> Result<(T, f64), E> {
     let start = Instant::now();
     Ok((work()?, start.elapsed().as_secs_f64() * 1e3))
 }

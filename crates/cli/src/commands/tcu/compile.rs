@@ -132,8 +132,8 @@ impl Arguments {
                 layer.instructions.len()
             )?;
         }
-        let tables: [(bool, fn(&Compiled) -> Table); 5] = [
-            (self.layers_summary, summaries::layers),
+        let tables = [
+            (self.layers_summary, summaries::layers as fn(&Compiled) -> Table),
             (self.scheduler_summary, summaries::scheduler),
             (self.partitions_summary, summaries::partitions),
             (self.strides_summary, summaries::strides),

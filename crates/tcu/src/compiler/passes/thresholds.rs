@@ -1,13 +1,16 @@
 //! Takes a batch norm and its Relu in one SIMD instruction instead of three.
 //!
-//! For `s > 0`, `relu(s x + o)` is `s (max(x, t) - t)` with the threshold `t = -o / s`. The layers
-//! that read it get `s` into their weights, and take `t` for their input's zero.
+//! For `s > 0`, `relu(s x + o)` is `s max(x, t) + o` with the threshold `t = -o / s`. The layers
+//! that read it get `s` into their weights and `o` into their bias.
 
 use crate::compiler::network::{Layer, Map, Network, Source, Step, TensorId};
 use crate::{DataType, SimdOp};
 
 /// Scaled by less, weights would lose too many of their digits to rounding.
 const MIN_TYPICAL_SCALE: f32 = 0.125;
+
+/// Values are seldom below this.
+const LOWEST_USUAL: f32 = -8.0;
 
 pub(super) fn fold_scales_past_relus(network: &mut Network, ty: DataType) {
     let readers = network.readers();
@@ -31,11 +34,11 @@ pub(super) fn fold_scales_past_relus(network: &mut Network, ty: DataType) {
         if can_fold {
             readers[tensor]
                 .iter()
-                .for_each(|&reader| norm.fold(&mut network.layers[reader], tensor));
+                .for_each(|&reader| norm.fold(&mut network.layers[reader], tensor, ty));
             let steps = &mut network.layers[index].steps;
             steps.splice(
                 steps.len() - 4..steps.len() - 1,
-                [Step::Constant(SimdOp::Max, norm.thresholds())],
+                [Step::Constant(SimdOp::Max, norm.thresholds(ty))],
             );
         }
     }
@@ -47,9 +50,11 @@ struct Norm {
 }
 
 impl Norm {
-    fn thresholds(&self) -> Vec<f32> {
-        let threshold =
-            |(&scale, &offset): (&f32, &f32)| if scale == 0.0 { 0.0 } else { -offset / scale };
+    /// One beyond the range is never passed, or always, and so is the end of the range.
+    fn thresholds(&self, ty: DataType) -> Vec<f32> {
+        let threshold = |(&scale, &offset): (&f32, &f32)| {
+            if scale == 0.0 { 0.0 } else { ty.round((-offset / scale).clamp(f32::MIN, f32::MAX)) }
+        };
         self.scales.iter().zip(&self.offsets).map(threshold).collect()
     }
 
@@ -57,7 +62,6 @@ impl Norm {
         let typical = self.scales.iter().sum::<f32>() / self.scales.len() as f32;
         self.scales.iter().all(|&scale| scale >= 0.0)
             && (typical >= MIN_TYPICAL_SCALE || ty.fixed().is_none())
-            && self.thresholds().iter().all(|it| f64::from(it.abs()) <= ty.max())
     }
 
     /// Whether `reader` can take the norm in. Padding could not, as it must stay zero.
@@ -88,24 +92,27 @@ impl Norm {
             })
     }
 
-    fn fold(&self, reader: &mut Layer, tensor: TensorId) {
-        let (channels, Source::Sum { terms, bias }) =
-            (reader.grid.extent.channels, &mut reader.source)
-        else {
-            return;
-        };
+    /// The bias makes up for the weights' rounding at one value of each input: its threshold, which
+    /// is where it is most often, unless that is too low to be reached.
+    fn fold(&self, reader: &mut Layer, tensor: TensorId, ty: DataType) {
+        let channels = reader.grid.extent.channels;
+        let Source::Sum { terms, bias } = &mut reader.source else { return };
+        let zero_points: Vec<_> = self
+            .thresholds(ty)
+            .into_iter()
+            .map(|it| if it < LOWEST_USUAL { 0.0 } else { it })
+            .collect();
         for term in terms.iter_mut().filter(|term| term.input == tensor) {
             let Map::Filters(filters) = &mut term.map else { continue };
+            let mut shares = vec![0.0; channels];
             for at in 0..filters.weights.len() {
-                let (output, input) = (at / filters.filter_len(), filters.input_of(at));
-                // A channel with no scale is a constant.
-                if self.scales[input] == 0.0 {
-                    let share = filters.weights[at] * self.offsets[input].max(0.0);
-                    bias.iter_mut().skip(output).step_by(channels).for_each(|bias| *bias += share);
-                }
+                let input = filters.input_of(at);
+                let at_zero_point = self.scales[input] * zero_points[input] + self.offsets[input];
+                shares[at / filters.filter_len()] += filters.weights[at] * at_zero_point.max(0.0);
                 filters.weights[at] *= self.scales[input];
             }
-            filters.zero_points = self.thresholds();
+            bias.iter_mut().zip(shares.iter().cycle()).for_each(|(bias, share)| *bias += share);
+            filters.zero_points.clone_from(&zero_points);
         }
     }
 }
