@@ -58,4 +58,4 @@ pub use model::Model;
 pub use options::{Options, Strategy, Target};
 pub use outputs::Outputs;
 pub use plan::{MemoryPlan, PlannedStep};
-pub use trace::{Cost, Profile, ProfiledKernel, ProfiledStep, Trace};
+pub use trace::{Profile, ProfiledCost, ProfiledKernel, ProfiledStep, Trace};

@@ -50,9 +50,11 @@ impl Architecture {
 pub struct Compiler(Lowered);
 
 impl Compiler {
-    /// The options' target must be [`Target::Tcu`]. A free batch axis gives a program for one image.
+    /// The options' target must be [`Target::Tcu`]. A free batch axis gives a program for one
+    /// image.
     ///
-    /// The error lists every node that the accelerator cannot compute.
+    /// Their strategy does not count here, since [`compile`](Self::compile) takes its own. The
+    /// error lists every node that the accelerator cannot compute.
     pub fn new(model: &Model, options: &Options) -> Result<Self> {
         let Target::Tcu(architecture) = &options.target else {
             return Err(Error::argument("the options' target is not the TCU"));
@@ -103,12 +105,12 @@ impl Program {
     }
 
     /// The outputs that the program gives before the model's final softmax.
-    pub fn logits(&self) -> impl Iterator<Item = &str> {
+    pub fn logit_outputs(&self) -> impl Iterator<Item = &str> {
         self.0.summary.logits.iter().map(String::as_str)
     }
 
-    /// Writes `STEM.tdata`, `STEM.tprog` and `STEM.tmodel` for Tensil's drivers into a folder, which
-    /// is made if need be. Returns the manifest's path.
+    /// Writes `STEM.tdata`, `STEM.tprog` and `STEM.tmodel` for Tensil's drivers into a folder,
+    /// which is made if need be. Returns the manifest's path.
     pub fn save(&self, folder: impl AsRef<Path>, stem: &str) -> Result<PathBuf> {
         let folder = folder.as_ref();
         if stem.is_empty() || stem.contains(std::path::is_separator) {

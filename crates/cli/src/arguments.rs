@@ -34,8 +34,8 @@ impl ModelArgument {
 #[derive(Args)]
 #[command(next_help_heading = "Compiling")]
 pub struct CompileArguments {
-    /// What runs the model: `cpu` (tuned kernels), `reference` (plain definitions, for checking), or
-    /// FILE.tarch (an emulator of that Tensil accelerator)
+    /// What runs the model: `cpu` (tuned kernels), `reference` (plain definitions, for checking),
+    /// or FILE.tarch (an emulator of that Tensil accelerator)
     #[arg(long, default_value = "cpu", value_parser = TargetName::parse)]
     target: TargetName,
 
@@ -73,7 +73,7 @@ impl TargetName {
             "cpu" => Ok(Self::Cpu),
             "reference" => Ok(Self::Reference),
             name if name.ends_with(".tarch") => Ok(Self::Tcu(text.into())),
-            _ => Err("expected `cpu`, `reference` or a .tarch file"),
+            _ => Err("possible values: cpu, reference, FILE.tarch"),
         }
     }
 }

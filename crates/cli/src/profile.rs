@@ -1,6 +1,6 @@
 //! A profile as tables and as JSON.
 
-use bayplan::{Cost, Profile};
+use bayplan::{Profile, ProfiledCost};
 use comfy_table::{CellAlignment, Table, presets};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub fn step_table(profile: &Profile) -> String {
 fn table<'a, const TEXTS: usize>(
     profile: &Profile,
     headings: [&str; TEXTS],
-    rows: impl Iterator<Item = (Cost, [&'a str; TEXTS])>,
+    rows: impl Iterator<Item = (ProfiledCost, [&'a str; TEXTS])>,
 ) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(FIGURES.into_iter().chain(headings));
@@ -44,7 +44,7 @@ fn table<'a, const TEXTS: usize>(
 }
 
 pub fn to_json(profile: &Profile) -> Value {
-    let with_cost = |mut entry: Value, cost: Cost| {
+    let with_cost = |mut entry: Value, cost: ProfiledCost| {
         entry["ms"] = milliseconds(cost).into();
         entry["share"] = share(cost, profile).into();
         entry["flops"] = cost.flops.into();
@@ -62,14 +62,14 @@ pub fn to_json(profile: &Profile) -> Value {
     })
 }
 
-fn milliseconds(cost: Cost) -> f64 {
+fn milliseconds(cost: ProfiledCost) -> f64 {
     cost.time.as_nanos() as f64 / 1e6
 }
 
-fn share(cost: Cost, profile: &Profile) -> f64 {
+fn share(cost: ProfiledCost, profile: &Profile) -> f64 {
     if cost.time.is_zero() { 0.0 } else { cost.time.div_duration_f64(profile.total.time) }
 }
 
-fn gflops_per_s(cost: Cost) -> Option<f64> {
+fn gflops_per_s(cost: ProfiledCost) -> Option<f64> {
     Some(cost.flops / cost.time.as_nanos() as f64).filter(|rate| rate.is_normal())
 }

@@ -3,7 +3,8 @@
 use crate::size::SizeValues;
 use crate::{Graph, Op, Size, ValueId};
 
-/// A count of multiply-adds, as a sum of products of sizes. Only products and convolutions have any.
+/// A count of multiply-adds, as a sum of products of sizes. Only products and convolutions have
+/// any.
 #[derive(Clone, Debug, Default)]
 pub struct MultiplyAdds(Vec<Vec<Size>>);
 

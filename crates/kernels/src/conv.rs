@@ -149,7 +149,8 @@ impl Operands for Patches<'_> {
                         table.push(joined);
                     }
                 }
-                // Until the window reaches the edge, the next pixels' patches are this one's, moved.
+                // Until the window reaches the edge, the next pixels' patches are this one's,
+                // moved.
                 if x_taps.len() == x.kernel {
                     let times = columns.len().min(last_whole - column);
                     table.repeat(segments, times, self.input, x.stride * channels);

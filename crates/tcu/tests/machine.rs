@@ -223,14 +223,17 @@ fn a_csv_from_a_spreadsheet_reads_like_a_clean_one() {
     for text in [
         clean.as_bytes(),
         "\u{feff}1,5;-2\r\n;\r\n0,25;1,00E-05;;\r\n".as_bytes(),
-        b"\"1,5\",\"-2\"\r\r 0.25 , 0.00001,\r,,\r",
+        b"\"1,5\",\"-2\"\r\r\"0,25\", 1e-5 ,\r,,\r",
+        b"sep=,\n1.5,-2\t\n0.25,0.00001\n",
         &utf16,
     ] {
         assert_eq!(parse_csv(text, 2), Ok(vec![1.5, -2.0, 0.25, 1e-5]));
     }
-    for (text, place) in
-        [("1,2\r\n\r\n3,x\r\n", "line 3, column 2"), ("1,2\n1,5,2,5\n", "line 2 has 4")]
-    {
+    for (text, place) in [
+        ("1,2\r\n\r\n3,x\r\n", "line 3, column 2"),
+        ("1,2\n1,5,2,5\n", "line 2 has 4"),
+        ("0.5,\"1,000\"", "`1,000`"),
+    ] {
         let cause = parse_csv(text.as_bytes(), 2).unwrap_err();
         assert!(cause.0.contains(place), "{cause}");
     }

@@ -170,7 +170,7 @@ impl Function {
     }
 
     /// Runs the model on the TCU twice, in its own numbers and in `f32`, and compares each layer.
-    pub fn layer_errors<'input>(
+    pub fn tcu_layer_errors<'input>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, TensorView<'input>)>,
     ) -> Result<Vec<tcu::LayerError>> {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bayplan_graph::trace::{self, Log};
 use bayplan_tensor::files::write_whole;
-pub use profile::{Cost, Profile, ProfiledKernel, ProfiledStep};
+pub use profile::{Profile, ProfiledCost, ProfiledKernel, ProfiledStep};
 
 use crate::{Error, Result};
 

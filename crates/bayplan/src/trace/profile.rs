@@ -13,7 +13,7 @@ pub struct Profile {
     /// How many runs were recorded.
     pub runs: usize,
     /// The sum of all steps.
-    pub total: Cost,
+    pub total: ProfiledCost,
     /// The sum for each kind of kernel, slowest first.
     pub kernels: Vec<ProfiledKernel>,
     /// In running order. [`Target::Reference`](crate::Target::Reference) has none.
@@ -27,7 +27,7 @@ pub struct ProfiledKernel {
     /// The kernel, without what is fused into it.
     pub kind: String,
     /// The sum of those steps.
-    pub cost: Cost,
+    pub cost: ProfiledCost,
 }
 
 /// One step of a function, or of one of its bodies.
@@ -42,23 +42,23 @@ pub struct ProfiledStep {
     pub result: String,
     /// That of the run in which the step took its median time. A branch or a loop is not charged
     /// for the steps of its bodies.
-    pub cost: Cost,
+    pub cost: ProfiledCost,
 }
 
 /// What one or more steps take in one run.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct Cost {
+pub struct ProfiledCost {
     /// The time that passes for the caller.
     pub time: Duration,
-    /// Two for each multiply-add of the model's products and convolutions, also where a kernel needs
-    /// fewer. Other operators count as none.
+    /// Two for each multiply-add of the model's products and convolutions, also where a kernel
+    /// needs fewer. Other operators count as none.
     pub flops: f64,
     /// How often a kernel is called. One step may be many times, as in a loop's body.
     pub calls: usize,
 }
 
-impl Cost {
+impl ProfiledCost {
     fn add(&mut self, other: Self) {
         self.time += other.time;
         self.flops += other.flops;
@@ -69,13 +69,15 @@ impl Cost {
 impl Profile {
     pub(super) fn of(log: &Log) -> Self {
         let steps: Vec<_> = log.steps.iter().filter_map(median).collect();
-        let (mut total, mut by_kind) = (Cost::default(), BTreeMap::<&str, Cost>::new());
+        let (mut total, mut by_kind) =
+            (ProfiledCost::default(), BTreeMap::<&str, ProfiledCost>::new());
         for step in &steps {
             let kind = step.kernel.split_once(" + ").map_or(&*step.kernel, |(kind, _)| kind);
             by_kind.entry(kind).or_default().add(step.cost);
             total.add(step.cost);
         }
-        let kernel = |(kind, cost): (&str, Cost)| ProfiledKernel { kind: kind.to_owned(), cost };
+        let kernel =
+            |(kind, cost): (&str, ProfiledCost)| ProfiledKernel { kind: kind.to_owned(), cost };
         let mut kernels: Vec<_> = by_kind.into_iter().map(kernel).collect();
         kernels.sort_by_key(|kernel| Reverse(kernel.cost.time));
         Self { runs: log.runs, total, kernels, steps }
@@ -91,6 +93,6 @@ fn median(history: &StepHistory) -> Option<ProfiledStep> {
         node: history.origin.to_string(),
         kernel: history.first_call.kernel.clone(),
         result: history.first_call.result.clone(),
-        cost: Cost { time: median.time, flops: median.flops, calls: median.calls },
+        cost: ProfiledCost { time: median.time, flops: median.flops, calls: median.calls },
     })
 }

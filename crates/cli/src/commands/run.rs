@@ -56,7 +56,7 @@ impl Arguments {
             eprintln!("{}", kernel_table(&self.trace.recorded.profile(), LISTED_KERNELS));
         }
         if self.layer_errors {
-            writeln!(out, "{}\n", error_table(&function.layer_errors(views(&inputs))?))?;
+            writeln!(out, "{}\n", error_table(&function.tcu_layer_errors(views(&inputs))?))?;
         }
         match &self.output {
             Some(path) => save(path, &outputs),

@@ -66,7 +66,8 @@ pub(crate) trait Kernel: Send + Sync {
     ) -> Result<(), Invalid>;
 }
 
-/// The values that the kernel for `value` reads. They are its operands, unless it sees through views.
+/// The values that the kernel for `value` reads. They are its operands, unless it sees through
+/// views.
 pub(crate) fn reads(graph: &Graph, value: ValueId) -> Vec<ValueId> {
     let Some((op, operands)) = graph.producer(value) else { return Vec::new() };
     if matches!(op, Op::Attention(_)) && graph.ty(value).element == ElementType::F32 {

@@ -4,8 +4,8 @@ use bayplan_tensor::scalar::Scalar;
 
 use super::{Attribute, Field, Op, Unary};
 
-/// Arithmetic on earlier values, or a *view*: a slice, transpose or rotation that says how an operand
-/// is read.
+/// Arithmetic on earlier values, or a *view*: a slice, transpose or rotation that says how an
+/// operand is read.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Term {
     pub op: Op,

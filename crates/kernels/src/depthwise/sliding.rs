@@ -88,8 +88,9 @@ impl Row<'_> {
                 }
                 unrolled!(at in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18] {
                     if at < (PIXELS - 1) * STRIDE + TAPS && inside & (1 << at) != 0 {
+                        let pixel = line.wrapping_add(at * channels);
                         // SAFETY: the line is one of the image's, and so is the column.
-                        let value = unsafe { load_unchecked(simd, line.wrapping_add(at * channels)) };
+                        let value = unsafe { load_unchecked(simd, pixel) };
                         for (tap, weight) in weights.into_iter().enumerate() {
                             let start = at.wrapping_sub(tap);
                             if start % STRIDE == 0 && start / STRIDE < PIXELS {
@@ -107,7 +108,8 @@ impl Row<'_> {
             };
             unrolled!(pixel in [0 1 2 3 4 5 6 7] {
                 if pixel < pixels {
-                    let (at, mut sum) = (pixel * channels + channel, sums[pixel].mul_add(scale, bias));
+                    let at = pixel * channels + channel;
+                    let mut sum = sums[pixel].mul_add(scale, bias);
                     // SAFETY: the output and the residual were cut to these pixels.
                     unsafe {
                         if let Some(residual) = residual {

@@ -52,8 +52,8 @@ impl Walk {
         self.rotation == 0 && matches!(self.step(), 0 | 1)
     }
 
-    /// Calls `visit` on each run of the block at `position`, with the run's start in the operand and
-    /// in the block. The rotation is not applied.
+    /// Calls `visit` on each run of the block at `position`, with the run's start in the operand
+    /// and in the block. The rotation is not applied.
     #[inline(always)]
     pub fn for_each_run(
         &self,

@@ -6,8 +6,8 @@ use super::pack::panel_width;
 use super::tile::{FEW_ROWS, MAX_ROWS};
 use crate::{Cpu, Isa};
 
-/// The depth of a strip, at most. Its part of a panel comes from the L2 cache as fast as tiles use it,
-/// and a shallower one would only load and store the sums more often.
+/// The depth of a strip, at most. Its part of a panel comes from the L2 cache as fast as tiles use
+/// it, and a shallower one would only load and store the sums more often.
 const BLOCK_DEPTH: usize = 768;
 
 /// The rows of a task, at most. A block of their depth should stay in the L2 cache. Products that

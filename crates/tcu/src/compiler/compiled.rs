@@ -92,7 +92,7 @@ impl Compiled {
             layers: layers.collect(),
             local_peak,
             dram0_peak: placement.dram_end,
-            aggregate: aggregate(lowered, &placement),
+            aggregate: aggregate(lowered, &placement, local_peak),
             logits: logits.map(|output| output.name.clone()).collect(),
             clipped: clipped.clone(),
         };
@@ -113,6 +113,12 @@ impl Compiled {
             outputs: translation.outputs.iter().map(port).collect(),
         };
         Self { program, summary, translation: translation.clone(), placement }
+    }
+
+    /// The name and the shape of each input and then each output, and the axis along the lanes.
+    pub fn port_layouts(&self) -> impl Iterator<Item = (&str, Dims, usize)> {
+        let ports = self.translation.inputs.iter().chain(&self.translation.outputs);
+        ports.map(|port| (&port.name[..], port.frame.shape, port.frame.channel_axis()))
     }
 
     /// For each of the program's inputs, its position among the graph's, and its shape in one run.
@@ -162,6 +168,7 @@ impl Compiled {
 fn aggregate(
     Lowered { translation, constants, .. }: &Lowered,
     placement: &Placement,
+    local_peak: usize,
 ) -> [usize; 4] {
     let (network, mut vectors) = (&translation.network, [0; 4]);
     let inputs = translation.inputs.iter().map(|input| input.tensor);
@@ -171,6 +178,7 @@ fn aggregate(
     vectors[Store::Dram1 as usize] = constants.vector_count();
     vectors[Store::Local as usize] +=
         if placement.constants_are_local { constants.vector_count() } else { 0 };
+    vectors[Store::Local as usize] += local_peak - placement.local_end;
     vectors[Store::Accumulators as usize] = network.layers.iter().map(|it| it.grid.vectors()).sum();
     vectors
 }

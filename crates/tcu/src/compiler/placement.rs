@@ -1,7 +1,8 @@
 //! Where the constants and each tensor live.
 //!
 //! Local memory holds the constants if they are preloaded, then the resident tensors, and then the
-//! scratch through which all else passes. DRAM0 holds the inputs, the outputs and the other tensors.
+//! scratch through which all else passes. DRAM0 holds the inputs, the outputs and the other
+//! tensors.
 
 use std::ops::Range;
 

@@ -48,9 +48,10 @@ impl Manifest {
         manifest.arch.check().map_err(|cause| invalid!("`arch`: {cause}"))?;
         let fits = |key, index, base: usize, size: usize, store| {
             let depth = manifest.arch.depth(store);
+            ensure!(size > 0, "`{key}[{index}].size` is 0");
             ensure!(
-                base.checked_add(size).is_some_and(|end| end <= depth) && size > 0,
-                "`{key}[{index}]` has {size} vectors from {base} on, which do not fit {store} of depth {depth}"
+                base.checked_add(size).is_some_and(|end| end <= depth),
+                "`{key}[{index}]` has {size} vectors at {base}, but {store} has {depth} in all"
             );
             Ok::<_, Invalid>(())
         };

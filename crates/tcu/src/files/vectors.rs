@@ -8,7 +8,8 @@ use super::text;
 /// rows or empty cells at the end of a row.
 pub fn parse_csv(bytes: &[u8], lanes: usize) -> Result<Vec<f32>, Invalid> {
     let text = text(bytes);
-    let separator = [b';', b'\t'].into_iter().find(|&it| text.contains(char::from(it)));
+    let is_used = |&it: &u8| text.lines().any(|line| line.trim().contains(char::from(it)));
+    let (separator, has_points) = ([b';', b'\t'].into_iter().find(is_used), text.contains('.'));
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -19,11 +20,17 @@ pub fn parse_csv(bytes: &[u8], lanes: usize) -> Result<Vec<f32>, Invalid> {
     let mut values = Vec::new();
     for record in reader.records() {
         let record = record.map_err(|cause| invalid!("{cause}"))?;
+        // Excel's hint at the separator.
+        if record.get(0).is_some_and(|cell| cell.starts_with("sep=")) {
+            continue;
+        }
         let start = record.position().map_or(0, |position| position.byte() as usize);
         let line = || line_at(&text, start);
         let len = record.len() - record.iter().rev().take_while(|cell| cell.is_empty()).count();
         for (column, cell) in (1..).zip(record.iter().take(len)) {
-            let value = cell.replace(',', ".").parse().ok().filter(|value: &f32| !value.is_nan());
+            // Beside decimal points, a comma could as well mark thousands.
+            let number = if has_points { cell.to_owned() } else { cell.replace(',', ".") };
+            let value = number.parse().ok().filter(|value: &f32| !value.is_nan());
             values.push(value.ok_or_else(|| {
                 invalid!("line {}, column {column}: `{cell}` is not a number", line())
             })?);

@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use bayplan::tcu::{Architecture, Compiler};
 use bayplan::{Dim, Model, Options, Target};
-use bayplan_tcu::{Compiled, Encoding};
+use bayplan_tcu::{Compiled, DataType, Encoding};
 use bayplan_tensor::files::write_whole;
 
 use super::table::Table;
@@ -21,7 +21,7 @@ const C_DRIVER_PORTS: usize = 4;
 const C_DRIVER_NAME_BYTES: usize = 255;
 
 #[derive(clap::Args)]
-#[command(mut_args = |it| if matches!(it.get_action(), clap::ArgAction::SetTrue) { switch(it).default_value("false") } else { it })]
+#[command(mut_args = flags_as_switches)]
 pub struct Arguments {
     /// The .onnx file
     #[arg(short, long, value_name = "FILE")]
@@ -84,6 +84,13 @@ pub struct Arguments {
     write_program_assembly: bool,
 }
 
+fn flags_as_switches(argument: clap::Arg) -> clap::Arg {
+    match argument.get_action() {
+        clap::ArgAction::SetTrue => switch(argument).default_value("false"),
+        _ => argument,
+    }
+}
+
 impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         ensure!(
@@ -96,7 +103,13 @@ impl Arguments {
         let (start, architecture) = (Instant::now(), Architecture::load(&self.arch)?);
         let model = Model::load(&self.model)?;
         let options = self.options(&model).target(Target::Tcu(architecture));
-        let program = Compiler::new(&model, &options)?.compile(self.strategy.into())?;
+        let compiler = Compiler::new(&model, &options).inspect_err(|_| {
+            let names: Vec<_> = model.outputs().iter().map(|it| it.name().to_owned()).collect();
+            if !self.output.iter().all(|name| names.contains(name)) {
+                eprintln!("note: the model's own outputs are {}", line(&names.join(", ")));
+            }
+        });
+        let program = compiler?.compile(self.strategy.into())?;
         let (compiled, stem) = (program.internals(), stem(&self.model, &self.arch));
         let manifest = std::path::absolute(program.save(&self.target, &stem)?)?;
         notes(compiled).iter().for_each(|note| eprintln!("note: {}", line(note)));
@@ -144,6 +157,7 @@ impl Arguments {
             .filter(|it| it.0)
             .try_for_each(|(_, table)| write!(out, "{}", table(compiled)))?;
         if self.summary {
+            write!(out, "{}", summaries::ports(compiled))?;
             write!(out, "{}", summaries::compiler(compiled, &stem, start.elapsed()))?;
         }
         Ok(write!(out, "{artifacts}")?)
@@ -188,6 +202,7 @@ fn notes(Compiled { program, summary, .. }: &Compiled) -> Vec<String> {
         ports.into_iter().flatten().any(|port| port.name.len() > C_DRIVER_NAME_BYTES);
     let misfits = [
         (ports.iter().any(|it| it.len() > C_DRIVER_PORTS), "takes at most 4 inputs and 4 outputs"),
+        (ty != DataType::Fp16Bp8, "takes only FP16BP8, as does the PYNQ driver"),
         (has_long_name, "takes names of at most 255 bytes"),
         (
             !Encoding::suits_c_driver(&program.architecture),

@@ -47,7 +47,8 @@ pub struct Arguments {
     noise: Option<u64>,
 
     /// For the hardware's estimate: the width of the bus to DRAM
-    #[arg(long, value_name = "BITS", default_value = "128", value_parser = clap::value_parser!(u16).range(32..=1024))]
+    #[arg(long, value_name = "BITS", default_value = "128")]
+    #[arg(value_parser = clap::value_parser!(u16).range(32..=1024))]
     bus_width: u16,
 
     /// For the hardware's estimate: how long a read from DRAM waits
@@ -116,11 +117,12 @@ impl Arguments {
     ) -> Result<Vec<Vec<f32>>> {
         check_count(flag, paths, ports)?;
         let files = paths.iter().zip(ports).map(|(path, Port { name, size, .. })| {
-            let (values, runs) = (parse_file(path, |bytes| parse_csv(bytes, lanes))?, self.number_of_runs);
+            let values = parse_file(path, |bytes| parse_csv(bytes, lanes))?;
+            let runs = self.number_of_runs;
             let (path, vectors) = (path.display(), values.len() / lanes);
             ensure!(
                 vectors % size == 0 && vectors / size >= runs.get(),
-                "`{path}` has {vectors} vectors, but `{name}` takes {size} for each of {runs} run(s)"
+                "`{path}` has {vectors} vectors, but `{name}` takes {size} in each of {runs} runs"
             );
             Ok(values)
         });

@@ -9,7 +9,7 @@ mod table;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bayplan_tcu::files::Manifest;
 use bayplan_tcu::{Architecture, Encoding, Instruction, Program};
 
@@ -51,6 +51,9 @@ impl Command {
                     Some(arch) => {
                         let encoding = Encoding::of(&parse_file(&arch, Architecture::parse)?);
                         parse_file(&path, |bytes| encoding.decode(bytes))?
+                    }
+                    None if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("tprog")) => {
+                        bail!("a .tprog file needs --arch; or give its .tmodel file")
                     }
                     None => load_program(&path)?.instructions,
                 };

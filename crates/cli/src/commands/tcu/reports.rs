@@ -26,7 +26,8 @@ impl Strategies {
 
     pub fn add_to(&self, mut plan: Value) -> Value {
         let rows = self.0.iter().map(|(strategy, cycles, least)| {
-            json!({ "strategy": strategy.to_string(), "cycles": cycles, "least_local_depth": least })
+            let strategy = strategy.to_string();
+            json!({ "strategy": strategy, "cycles": cycles, "least_local_depth": least })
         });
         plan["strategies"] = rows.collect();
         plan

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use bayplan_tcu::compiler::LayerSummary;
+use bayplan_tcu::files::Port;
 use bayplan_tcu::{Compiled, Encoding, Instruction, Store};
 
 use super::table::{Table, thousands};
@@ -67,6 +68,18 @@ pub fn compiler(Compiled { program, summary, .. }: &Compiled, name: &str, time: 
     table
 }
 
+pub fn ports(compiled: &Compiled) -> Table {
+    let (ports, mut table) = (
+        compiled.program.inputs.iter().chain(&compiled.program.outputs),
+        Table::new("INPUTS AND OUTPUTS"),
+    );
+    for ((name, shape, axis), Port { base, size, .. }) in compiled.port_layouts().zip(ports) {
+        let shape = &shape[..];
+        table.text(name, format!("{shape:?}, axis {axis} in the lanes, base {base}, size {size}"));
+    }
+    table
+}
+
 fn by_layer(compiled: &Compiled, title: &str, describe: impl Fn(&LayerSummary) -> String) -> Table {
     let mut table = Table::new(title);
     for (index, layer) in compiled.summary.layers.iter().enumerate() {
@@ -96,7 +109,7 @@ pub fn partitions(compiled: &Compiled) -> Table {
     by_layer(compiled, "PARTITIONS SUMMARY", |layer| {
         let LayerSummary { vectors, pixels_per_vector, accumulators, .. } = layer;
         format!(
-            "vectors {vectors}, pixels in each {pixels_per_vector}, accumulators at a time {accumulators}"
+            "vectors {vectors}, pixels in each {pixels_per_vector}, accumulators {accumulators}"
         )
     })
 }

@@ -44,7 +44,8 @@ impl Emitter<'_> {
         let inputs = |places: &Range<usize>, blocks| {
             self.missing(layer, work, &Piece { places: places.clone(), blocks }).len()
         };
-        // In a dense layer all blocks read the same inputs, and in a depthwise one each has its own.
+        // In a dense layer all blocks read the same inputs, and in a depthwise one each has its
+        // own.
         let (middle, room) = (places / 2..places / 2 + 1, self.scratch.inputs.len());
         let mut shares_inputs = 4 * inputs(&middle, 0..1) >= 3 * inputs(&middle, 0..blocks);
         loop {

@@ -1,7 +1,8 @@
 //! Turns placed layers into instructions.
 //!
 //! A layer that does not fit is cut into *partitions* of places, and each of those into *stages* of
-//! blocks. Each such *piece* fills the accumulators, takes the layer's steps and stores its results.
+//! blocks. Each such *piece* fills the accumulators, takes the layer's steps and stores its
+//! results.
 
 mod cut;
 mod pools;

@@ -9,7 +9,7 @@ use super::Refusal;
 /// A batch size that no other length is likely to be derived from.
 const PROBE: usize = 1009;
 
-const ADVICE: &str = "fix the inputs' shapes, as `--input-shapes` does";
+const ADVICE: &str = "fix the shapes of all inputs, as `--input-shapes` does";
 
 /// The sizes of a large batch, if the batch axis is free.
 pub(super) struct BatchCheck(Option<SizeValues>);

@@ -41,6 +41,8 @@ impl Frontend<'_> {
         let from = data[first].frame;
         let is_planar = match op {
             Op::Transpose(Transpose { axes }) => axes.get(1) == Some(&from.channel_axis()),
+            // Where axes of length 1 allow it, tf2onnx writes a reshape for its last transpose.
+            Op::Reshape(_) if is_to_channels_last(from, &shape) => false,
             // ONNX's own convention holds unless the last axis is plainly still the channels.
             Op::Reshape(_) => from.is_planar() || from.shape.last() != shape.last(),
             _ => from.is_planar(),
@@ -125,6 +127,13 @@ impl Frontend<'_> {
         let numbers: &[i64] = result.as_slice()?;
         Ok(frame.positions().map(|at| numbers[at] as usize).collect())
     }
+}
+
+fn is_to_channels_last(from: Frame, shape: &Dims) -> bool {
+    let (extent, is_other) = (from.extent(), from.shape != *shape);
+    let keeps_order = extent.channels == 1 || extent.height * extent.width == 1;
+    let is_moved = from.shape.len() == shape.len() && Frame::new(*shape, false).extent() == extent;
+    from.is_planar() && is_other && keeps_order && is_moved
 }
 
 impl Map {

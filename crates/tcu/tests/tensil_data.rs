@@ -130,3 +130,19 @@ fn auto_is_never_slower_on_any_stock_architecture() {
         assert!(best.is_none_or(|best| auto.unwrap() <= best), "{name}");
     }
 }
+
+#[test]
+#[ignore = "needs BAYPLAN_TEST_DATA"]
+fn the_outputs_of_tensils_small_models_are_channels_last() {
+    let files = fs::read_dir(data("small")).unwrap().map(|entry| entry.unwrap().path());
+    let files: Vec<_> = files.collect();
+    assert_eq!(files.len(), 6);
+    for path in files {
+        let model = bayplan_onnx::Model::open(&path).unwrap();
+        let lowered =
+            Lowered::new(&prepare(model.import().unwrap()), &[model.is_channels_last("x:0")], URAM);
+        let compiled = lowered.unwrap().compile(Strategy::LocalIsolated).unwrap();
+        let (_, shape, axis) = compiled.port_layouts().last().unwrap();
+        assert_eq!((axis, compiled.program.outputs[0].size), (3, shape[1] * shape[2]), "{path:?}");
+    }
+}
