@@ -8,8 +8,8 @@ use memmap2::MmapMut;
 #[derive(Debug, thiserror::Error)]
 #[error("could not allocate {bytes} bytes: {cause}")]
 pub struct OutOfMemory {
-    bytes: usize,
-    cause: std::io::Error,
+    pub(crate) bytes: usize,
+    pub(crate) cause: std::io::Error,
 }
 
 /// Zeroed bytes, mapped straight from the system so that dropping them gives them back.

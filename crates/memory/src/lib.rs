@@ -2,17 +2,20 @@
 //!
 //! A back end describes its [`Step`]s once, as a [`Schedule`]. For each set of sizes a [`Planner`]
 //! turns that into a [`Plan`] of offsets. No memory is touched until a [`Block`] is allocated.
+//! [`Pages`] are storage that grows in place.
 //!
 //! This crate is internal to bayplan, and its API may change in any release.
 
 mod block;
 mod checker;
+mod pages;
 mod placement;
 mod planner;
 mod schedule;
 
 pub use block::{Block, OutOfMemory};
 pub use checker::{Fault, check};
+pub use pages::Pages;
 pub use planner::{Plan, Planner};
 pub use schedule::{BufferId, Schedule, Step};
 

@@ -1,0 +1,154 @@
+//! What a task declares that it touches, and what its closure gets in return.
+
+mod elements;
+mod mapper;
+mod reduction;
+mod side_effect;
+mod view;
+
+use std::sync::Arc;
+
+pub(crate) use elements::{Access, Mode};
+pub use elements::{Read, Write};
+pub use mapper::Mapper;
+pub(crate) use reduction::{Fold, Reduction};
+pub use reduction::{Reduce, Reducer};
+pub(crate) use side_effect::Effect;
+pub use side_effect::{HostObject, ObjectGuard, SideEffect};
+use view::Grant;
+pub use view::{View, ViewMut};
+
+use crate::buffer::Handle;
+use crate::device::Placed;
+use crate::geometry::{Cuboid, Region};
+use crate::task::Task;
+
+/// What a task with `K` axes touches. Its closure gets [`Views`](Self::Views) of the same shape.
+///
+/// | Access | View |
+/// |---|---|
+/// | [`Read`] | [`View`] |
+/// | [`Write`] | [`ViewMut`] |
+/// | [`Reduce`] | [`Reducer`] |
+/// | [`SideEffect`] | [`ObjectGuard`] |
+/// | `()`, a tuple of up to eight, or a `Vec` | The same, of views |
+///
+/// It cannot be implemented outside this crate.
+pub trait Accesses<const K: usize> {
+    /// What the closure gets.
+    type Views<'a>;
+
+    /// What is needed to make the views.
+    #[doc(hidden)]
+    type Kept: Send + Sync + 'static;
+
+    #[doc(hidden)]
+    fn declare(self, declarations: &mut Declarations) -> Self::Kept;
+
+    /// Takes from `call` in the order in which `declare` added.
+    #[doc(hidden)]
+    fn bind<'a>(kept: &'a Self::Kept, call: &mut Call<'a>) -> Self::Views<'a>;
+}
+
+/// A task's accesses, without their types.
+#[derive(Debug, Default)]
+pub struct Declarations {
+    pub(crate) accesses: Vec<Access>,
+    pub(crate) reductions: Vec<Reduction>,
+    pub(crate) effects: Vec<Effect>,
+    /// Each buffer once. They keep the buffers from ending before the task is submitted.
+    pub(crate) handles: Vec<Arc<Handle>>,
+}
+
+impl Declarations {
+    /// The buffer's position among the task's.
+    fn slot(&mut self, handle: Arc<Handle>) -> usize {
+        self.handles.iter().position(|other| Arc::ptr_eq(other, &handle)).unwrap_or_else(|| {
+            self.handles.push(handle);
+            self.handles.len() - 1
+        })
+    }
+}
+
+/// One call of a task's closure.
+#[derive(Debug)]
+pub struct Call<'a> {
+    pub(crate) task: &'a Task,
+    pub(crate) chunk: &'a Cuboid,
+    regions: &'a [Region],
+    placed: &'a [Option<Placed>],
+    next_access: usize,
+    partial_results: &'a mut [Vec<u8>],
+}
+
+impl<'a> Call<'a> {
+    /// `regions` and `placed` have an entry for each access, and `partial_results` for each reduction.
+    pub(crate) fn new(
+        task: &'a Task,
+        chunk: &'a Cuboid,
+        regions: &'a [Region],
+        placed: &'a [Option<Placed>],
+        partial_results: &'a mut [Vec<u8>],
+    ) -> Self {
+        Self { task, chunk, regions, placed, next_access: 0, partial_results }
+    }
+
+    fn next_grant(&mut self) -> Grant<'a> {
+        let position = self.next_access;
+        self.next_access += 1;
+        Grant {
+            task: &self.task.name,
+            buffer: &self.task.buffers[self.task.accesses[position].slot].info,
+            region: &self.regions[position],
+            placed: self.placed[position].as_ref(),
+        }
+    }
+}
+
+impl<const K: usize, A: Accesses<K>> Accesses<K> for Vec<A> {
+    type Views<'a> = Vec<A::Views<'a>>;
+    type Kept = Vec<A::Kept>;
+
+    fn declare(self, declarations: &mut Declarations) -> Self::Kept {
+        self.into_iter().map(|access| access.declare(declarations)).collect()
+    }
+
+    fn bind<'a>(kept: &'a Self::Kept, call: &mut Call<'a>) -> Self::Views<'a> {
+        kept.iter().map(|kept| A::bind(kept, call)).collect()
+    }
+}
+
+impl<const K: usize> Accesses<K> for () {
+    type Views<'a> = ();
+    type Kept = ();
+
+    fn declare(self, _: &mut Declarations) {}
+
+    fn bind<'a>((): &'a (), _: &mut Call<'a>) {}
+}
+
+macro_rules! tuple_of_accesses {
+    ($($access:ident $position:tt),+) => {
+        impl<const K: usize, $($access: Accesses<K>),+> Accesses<K> for ($($access,)+) {
+            type Views<'a> = ($($access::Views<'a>,)+);
+            type Kept = ($($access::Kept,)+);
+
+            fn declare(self, declarations: &mut Declarations) -> Self::Kept {
+                ($(self.$position.declare(declarations),)+)
+            }
+
+            fn bind<'a>(kept: &'a Self::Kept, call: &mut Call<'a>) -> Self::Views<'a> {
+                ($($access::bind(&kept.$position, call),)+)
+            }
+        }
+    };
+}
+
+tuple_of_accesses!(A 0);
+tuple_of_accesses!(A 0, B 1);
+tuple_of_accesses!(A 0, B 1, C 2);
+tuple_of_accesses!(A 0, B 1, C 2, D 3);
+tuple_of_accesses!(A 0, B 1, C 2, D 3, E 4);
+tuple_of_accesses!(A 0, B 1, C 2, D 3, E 4, F 5);
+tuple_of_accesses!(A 0, B 1, C 2, D 3, E 4, F 5, G 6);
+tuple_of_accesses!(A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7);

@@ -1,0 +1,277 @@
+//! Runs instructions out of order, as their dependencies finish.
+//!
+//! It has no thread of its own. Whoever finishes or submits an instruction issues those that become
+//! ready, so nothing spins, and a chain on one device never changes threads.
+
+mod lanes;
+mod mailbox;
+mod perform;
+mod window;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use lanes::Lanes;
+use mailbox::Mailbox;
+use parking_lot::{Condvar, Mutex};
+use window::Window;
+
+use crate::cluster::{Link, Message, Parcel, Tag};
+use crate::device::{CpuDevice, Device};
+use crate::geometry::Cuboid;
+use crate::instruction::{Instruction, Operation};
+use crate::order::Id;
+use crate::{Error, Options, Result};
+
+/// The scheduler waits when it is this many instructions ahead.
+const MAX_WINDOW: usize = 4096;
+
+pub(crate) struct Executor {
+    /// The host, and then the devices.
+    owners: Vec<Arc<dyn Device>>,
+    link: Link,
+    is_dry: bool,
+    /// When it started, if instructions are timed.
+    clock: Option<Instant>,
+    state: Mutex<State>,
+    /// For the lanes of each owner.
+    work_arrived: Vec<Condvar>,
+    /// For an epoch, a fence, a message or a failure.
+    progress: Condvar,
+    has_room: Condvar,
+}
+
+struct State {
+    window: Window,
+    lanes: Vec<Lanes>,
+    threads: Vec<JoinHandle<()>>,
+    mailbox: Mailbox,
+    /// The task of the last epoch that has been reached.
+    epoch: Id,
+    failure: Option<Failure>,
+    is_closed: bool,
+    timings: Vec<Timing>,
+}
+
+/// The earliest task that failed, on any node. Those before it still run, and no others.
+struct Failure {
+    task: Id,
+    error: Error,
+    is_reported: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Timing {
+    pub id: Id,
+    pub lane: Arc<str>,
+    pub time: Range<Duration>,
+}
+
+impl State {
+    fn cancels(&self, task: Id) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.task <= task)
+    }
+
+    /// The error that cancels `task`, if one does.
+    fn check(&mut self, task: Id) -> Result<()> {
+        match &mut self.failure {
+            Some(failure) if failure.task <= task => {
+                failure.is_reported = true;
+                Err(failure.error.clone())
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Executor {
+    pub fn on_cpu(options: &Options, link: Link) -> Result<Arc<Self>> {
+        let (devices, threads) = options.cpu_devices(link.nodes)?;
+        let device = |_| Arc::new(CpuDevice::new(threads)) as Arc<dyn Device>;
+        Ok(Self::new(options, link, (0..devices).map(device).collect()))
+    }
+
+    pub fn new(options: &Options, link: Link, mut owners: Vec<Arc<dyn Device>>) -> Arc<Self> {
+        owners.insert(0, Arc::new(CpuDevice::new(1)));
+        let state = State {
+            window: Window::new(),
+            lanes: owners.iter().map(|_| Lanes::default()).collect(),
+            threads: Vec::new(),
+            mailbox: Mailbox::default(),
+            epoch: 0,
+            failure: None,
+            is_closed: false,
+            timings: Vec::new(),
+        };
+        Arc::new(Self {
+            link,
+            is_dry: options.dry_run_nodes.is_some(),
+            clock: options.is_recorded.then(Instant::now),
+            state: Mutex::new(state),
+            work_arrived: owners.iter().map(|_| Condvar::new()).collect(),
+            progress: Condvar::new(),
+            has_room: Condvar::new(),
+            owners,
+        })
+    }
+
+    /// Starts a lane for each owner. More are added when there is work for them.
+    pub fn open(self: &Arc<Self>) -> Result<()> {
+        let mut state = self.state.lock();
+        let owners = if self.is_dry { 0 } else { self.owners.len() };
+        (0..owners).try_for_each(|owner| self.add_lane(&mut state, owner))
+    }
+
+    /// Ends the lanes, which must have nothing left to do.
+    pub fn close(&self) {
+        let threads = {
+            let mut state = self.state.lock();
+            state.is_closed = true;
+            self.wake_all_lanes(&mut state);
+            std::mem::take(&mut state.threads)
+        };
+        threads.into_iter().for_each(|thread| drop(thread.join()));
+    }
+
+    pub fn owners(&self) -> &[Arc<dyn Device>] {
+        &self.owners
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    pub fn is_dry(&self) -> bool {
+        self.is_dry
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.state.lock().window.len() == 0
+    }
+
+    pub fn timings(&self) -> Vec<Timing> {
+        self.state.lock().timings.clone()
+    }
+
+    /// Empties `batch`.
+    pub fn submit(self: &Arc<Self>, batch: &mut Vec<Instruction>) {
+        if self.is_dry {
+            for epoch in batch.drain(..).filter(|it| matches!(it.operation, Operation::Epoch)) {
+                self.state.lock().epoch = epoch.task;
+                self.progress.notify_all();
+            }
+            return;
+        }
+        let (mut state, mut ready) = (self.state.lock(), Vec::new());
+        self.has_room.wait_while(&mut state, |state| state.window.len() >= MAX_WINDOW);
+        batch.drain(..).for_each(|instruction| state.window.add(instruction, &mut ready));
+        self.issue(&mut state, &mut ready);
+    }
+
+    /// Empties `ready`.
+    fn issue(self: &Arc<Self>, state: &mut State, ready: &mut Vec<Instruction>) {
+        while let Some(instruction) = ready.pop() {
+            match instruction.operation {
+                Operation::Horizon => state.window.finish(instruction.id, ready),
+                Operation::Epoch => {
+                    state.epoch = instruction.task;
+                    self.progress.notify_all();
+                    state.window.finish(instruction.id, ready);
+                }
+                _ if state.cancels(instruction.task) => self.dispatch(state, instruction),
+                _ => {
+                    if let Some(instruction) = state.mailbox.admit(instruction) {
+                        self.dispatch(state, instruction);
+                    }
+                }
+            }
+        }
+        if state.window.len() <= MAX_WINDOW / 2 {
+            self.has_room.notify_one();
+        }
+    }
+
+    pub fn send(self: &Arc<Self>, node: usize, message: Message) {
+        match &self.link.transport {
+            _ if node == self.link.node => self.deliver(message),
+            Some(transport) => transport.send(node, message),
+            None => {}
+        }
+    }
+
+    pub fn deliver(self: &Arc<Self>, message: Message) {
+        let mut state = self.state.lock();
+        let mut receives = match message {
+            Message::Data(tag, parcel) => state.mailbox.deliver(tag, parcel),
+            Message::Failure(task, _) if state.cancels(task) => return,
+            Message::Failure(task, error) => {
+                let is_reported = false;
+                state.failure = Some(Failure { task, error, is_reported });
+                state.mailbox.unpark_all()
+            }
+        };
+        self.progress.notify_all();
+        self.issue(&mut state, &mut receives);
+    }
+
+    /// Cancels `task` and all later ones, on every node.
+    pub fn fail(self: &Arc<Self>, task: Id, error: Error) {
+        let is_alone = self.link.transport.is_none();
+        let error = if is_alone { error } else { error.on_node(self.link.node) };
+        (0..self.link.nodes)
+            .for_each(|node| self.send(node, Message::Failure(task, error.clone())));
+    }
+
+    /// Waits for `epoch`, and reports a failure before it.
+    pub fn await_epoch(&self, epoch: Id) -> Result<()> {
+        let mut state = self.state.lock();
+        self.progress.wait_while(&mut state, |state| state.epoch < epoch);
+        state.check(epoch - 1)
+    }
+
+    /// The failure before `epoch`, if nobody has been told of it.
+    pub fn unreported_failure(&self, epoch: Id) -> Option<Error> {
+        let mut state = self.state.lock();
+        self.progress.wait_while(&mut state, |state| state.epoch < epoch);
+        let failure = state.failure.as_ref().filter(|it| it.task < epoch && !it.is_reported);
+        failure.map(|failure| failure.error.clone())
+    }
+
+    pub fn cancels(&self, task: Id) -> bool {
+        self.state.lock().cancels(task)
+    }
+
+    /// Waits until `take` finds what the fence `task` leaves.
+    pub fn await_fence<T>(&self, task: Id, mut take: impl FnMut() -> Option<T>) -> Result<T> {
+        self.await_unless_cancelled(task, |_| take())
+    }
+
+    pub fn await_parcels(&self, task: Id, tag: Tag, bounds: &Cuboid) -> Result<Vec<Arc<Parcel>>> {
+        self.await_unless_cancelled(task, |state| {
+            state.mailbox.has_all(tag, bounds).then(|| state.mailbox.take(tag, bounds))
+        })
+    }
+
+    fn await_unless_cancelled<T>(
+        &self,
+        task: Id,
+        mut take: impl FnMut(&mut State) -> Option<T>,
+    ) -> Result<T> {
+        let mut state = self.state.lock();
+        loop {
+            if let Some(value) = take(&mut state) {
+                return Ok(value);
+            }
+            state.check(task)?;
+            self.progress.wait(&mut state);
+        }
+    }
+}
+
+impl std::fmt::Debug for Executor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Executor").field("owners", &self.owners).finish_non_exhaustive()
+    }
+}

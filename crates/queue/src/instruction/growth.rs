@@ -1,0 +1,72 @@
+//! Which boxes to allocate.
+
+use smallvec::SmallVec;
+
+use crate::geometry::{Cuboid, MAX_AXES, push_fused};
+
+pub(super) type Boxes = SmallVec<[Cuboid; 1]>;
+
+/// An allocation that exists.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Existing {
+    pub bounds: Cuboid,
+    pub has_grown: bool,
+}
+
+/// Removes from `boxes` all that `new` comes to overlap, and returns the box around them and it.
+pub(super) fn absorb(boxes: &mut Boxes, mut new: Cuboid) -> Cuboid {
+    while let Some(hit) = boxes.iter().position(|old| old.overlaps(&new)) {
+        new = new.hull(&boxes.swap_remove(hit));
+    }
+    new
+}
+
+/// The smallest new boxes, such that each of `wanted` lies in one allocation and none overlap. A new
+/// box swallows the allocations that it contains.
+pub(super) fn exact(existing: &[Existing], wanted: impl Iterator<Item = Cuboid>) -> Boxes {
+    let mut all: Boxes = existing.iter().map(|old| old.bounds).collect();
+    for part in wanted {
+        let merged = absorb(&mut all, part);
+        all.push(merged);
+    }
+    all.retain(|part| existing.iter().all(|old| old.bounds != *part));
+    all
+}
+
+pub(super) fn fused(boxes: Boxes) -> Boxes {
+    let mut fused = Boxes::new();
+    boxes.into_iter().for_each(|part| push_fused(&mut fused, part));
+    fused
+}
+
+/// Widens `new` boxes, so that growing by small steps copies each element only a few times.
+pub(super) fn geometric(existing: &[Existing], new: &[Cuboid], extent: &Cuboid) -> Boxes {
+    let widen = |&part: &Cuboid| {
+        // A row that is appended is soon read together with those before it.
+        let appended_to = existing.iter().filter(|old| old.bounds.fuses_with(&part));
+        let part = appended_to.take(1).fold(part, |part, old| part.hull(&old.bounds));
+        // The first resize is exact, since it is often a halo and the last.
+        let swallowed = existing.iter().filter(|old| old.has_grown && part.contains(&old.bounds));
+        swallowed
+            .max_by_key(|old| old.bounds.volume())
+            .map_or(part, |old| doubled(&old.bounds, part, extent))
+    };
+    exact(existing, new.iter().map(widen))
+}
+
+/// `new`, at least twice as long as `old` on each axis on which it is longer, as far as `extent` allows.
+fn doubled(old: &Cuboid, mut new: Cuboid, extent: &Cuboid) -> Cuboid {
+    for axis in 0..MAX_AXES {
+        let slack = old.len(axis).saturating_mul(2).saturating_sub(new.len(axis));
+        let (before, after) =
+            match (new.start[axis] < old.start[axis], new.end[axis] > old.end[axis]) {
+                (true, true) => (slack / 2, slack - slack / 2),
+                (true, false) => (slack, 0),
+                (false, true) => (0, slack),
+                (false, false) => (0, 0),
+            };
+        new.start[axis] = new.start[axis].saturating_sub(before);
+        new.end[axis] = extent.end[axis].min(new.end[axis].saturating_add(after));
+    }
+    new
+}

@@ -1,0 +1,237 @@
+//! The allocations of one buffer in one memory, and how they grow and shrink.
+
+use std::sync::Arc;
+
+use bayplan_memory::Pages;
+
+use super::coherence::BufferState;
+use super::emitter::{Emitter, Tracked};
+use super::growth::{self, Boxes, Existing};
+use crate::device::{Device, Memory};
+use crate::geometry::{Cuboid, Region, push_fused};
+use crate::options::Warnings;
+use crate::{Error, ErrorKind, Growth, Result};
+
+/// So many allocations of a buffer in one memory earn a warning.
+const FREQUENT: usize = 10;
+
+#[derive(Debug, Default)]
+pub(super) struct Placement {
+    /// They do not overlap.
+    pub allocations: Vec<Tracked>,
+    /// What commands that are not compiled yet will need.
+    anticipated: Boxes,
+    /// A reservation that no instruction has used yet.
+    reservation: Option<Tracked>,
+    has_chosen_growth: bool,
+    /// How many allocations had no room to grow.
+    tight_allocations: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Placer {
+    pub growth: Growth,
+    pub is_strict: bool,
+    pub warnings: Warnings,
+    /// By [`Memory::owner`].
+    pub owners: Vec<Arc<dyn Device>>,
+}
+
+impl Placement {
+    fn holds(&self, bounds: &Cuboid) -> bool {
+        self.reservation.iter().chain(&self.allocations).any(|it| it.bounds().contains(bounds))
+    }
+}
+
+impl Placer {
+    /// Notes that a command will need `boxes`, and says whether any of them is news.
+    pub fn anticipate(&self, buffer: &mut BufferState, memory: Memory, boxes: &[Cuboid]) -> bool {
+        self.choose_growth(buffer, memory, boxes);
+        let placement = &mut buffer.placements[memory.index()];
+        let mut is_news = false;
+        for part in boxes {
+            if !placement.holds(part) && !placement.anticipated.iter().any(|it| it.contains(part)) {
+                let merged = growth::absorb(&mut placement.anticipated, *part);
+                push_fused(&mut placement.anticipated, merged);
+                is_news = true;
+            }
+        }
+        is_news
+    }
+
+    /// Sees to it that each of `boxes` lies in one allocation. A resize need not keep `doomed`.
+    pub fn require(
+        &self,
+        buffer: &mut BufferState,
+        memory: Memory,
+        boxes: &[Cuboid],
+        doomed: impl FnOnce() -> Region,
+        emitter: &mut Emitter,
+    ) -> Result<()> {
+        self.choose_growth(buffer, memory, boxes);
+        let placement = &mut buffer.placements[memory.index()];
+        if let Some(mut reservation) = placement.reservation.take() {
+            emitter.allocate(&mut reservation)?;
+            placement.allocations.push(reservation);
+        }
+        if boxes.iter().all(|part| placement.holds(part)) {
+            return placement
+                .allocations
+                .first_mut()
+                .map_or(Ok(()), |it| emitter.commit(it, boxes));
+        }
+        let (new, has_slack) = self.plan(buffer, memory, boxes, emitter);
+        let doomed = doomed();
+        for &bounds in &new {
+            self.grow(buffer, memory, bounds, &doomed, emitter)?;
+        }
+        if !has_slack {
+            self.count_tight(buffer, memory, new.len());
+        }
+        Ok(())
+    }
+
+    /// Gives back what it can of the memory under `dropped`, whose values are already invalid.
+    pub fn shrink(
+        &self,
+        buffer: &mut BufferState,
+        memory: Memory,
+        dropped: &Region,
+        emitter: &mut Emitter,
+    ) -> Result<()> {
+        let is_hit =
+            |it: &mut Tracked| dropped.boxes().iter().any(|part| part.overlaps(it.bounds()));
+        let allocations = &mut buffer.placements[memory.index()].allocations;
+        for mut old in Vec::from_iter(allocations.extract_if(.., is_hit)) {
+            let valid = buffer.valid_in(memory, old.bounds());
+            let kept = match valid.hull() {
+                _ if old.committed.is_some() => {
+                    emitter.release(&mut old, dropped);
+                    old
+                }
+                None => {
+                    emitter.free(old);
+                    continue;
+                }
+                Some(hull)
+                    if !self.is_strict
+                        && hull.volume() <= old.bounds().volume() / 2
+                        && emitter.budget(memory).has_room(buffer.info.layout(hull).bytes()) =>
+                {
+                    let mut new = Tracked::new(&buffer.info, memory, hull, false, None);
+                    emitter.allocate(&mut new)?;
+                    emitter.copy(&mut old, &mut new, valid, true);
+                    emitter.free(old);
+                    new
+                }
+                Some(_) => old,
+            };
+            buffer.placements[memory.index()].allocations.push(kept);
+        }
+        Ok(())
+    }
+
+    /// At a buffer's first use in a memory, reserves addresses for all of it if that is wanted.
+    fn choose_growth(&self, buffer: &mut BufferState, memory: Memory, boxes: &[Cuboid]) {
+        const TOLERATED_WASTE: usize = 16 << 20;
+        let placement = &mut buffer.placements[memory.index()];
+        if std::mem::replace(&mut placement.has_chosen_growth, true)
+            || self.growth != Growth::InPlace
+        {
+            return;
+        }
+        // A narrow column of a wide buffer would take a page for each row.
+        let layout = buffer.info.layout(buffer.info.extent);
+        let is_wasteful = boxes.iter().any(|part| {
+            let bytes = buffer.info.layout(*part).bytes();
+            layout.paged_bytes(part, Pages::size()) > bytes.saturating_mul(4).max(TOLERATED_WASTE)
+        });
+        if !is_wasteful && let Some(storage) = self.owners[memory.owner()].reserve(layout.bytes()) {
+            let mut tracked =
+                Tracked::new(&buffer.info, memory, layout.bounds, false, Some(storage));
+            tracked.committed = Some(Region::default());
+            placement.reservation = Some(tracked);
+        }
+    }
+
+    /// The most generous new boxes that the budget allows, and whether they have room to grow.
+    fn plan(
+        &self,
+        buffer: &mut BufferState,
+        memory: Memory,
+        required: &[Cuboid],
+        emitter: &mut Emitter,
+    ) -> (Boxes, bool) {
+        let placement = &mut buffer.placements[memory.index()];
+        let existing = placement.allocations.iter();
+        let existing: Vec<_> =
+            existing.map(|it| Existing { bounds: *it.bounds(), has_grown: it.has_grown }).collect();
+        let anticipated = std::mem::take(&mut placement.anticipated);
+        let foreseen =
+            growth::fused(growth::exact(&existing, required.iter().copied().chain(anticipated)));
+        let budget = emitter.budget(memory);
+        let fits = |boxes: &Boxes| {
+            budget.has_room(boxes.iter().map(|part| buffer.info.layout(*part).bytes()).sum())
+        };
+        if self.growth != Growth::Exact {
+            let generous = growth::geometric(&existing, &foreseen, &buffer.info.extent);
+            if fits(&generous) {
+                let has_slack = generous.iter().any(|part| !foreseen.contains(part));
+                return (generous, has_slack);
+            }
+        }
+        let bare = || growth::exact(&existing, required.iter().copied());
+        (if fits(&foreseen) { foreseen } else { bare() }, false)
+    }
+
+    /// Allocates `bounds`, and moves into it the allocations that it swallows.
+    fn grow(
+        &self,
+        buffer: &mut BufferState,
+        memory: Memory,
+        bounds: Cuboid,
+        doomed: &Region,
+        emitter: &mut Emitter,
+    ) -> Result<()> {
+        let mut new = Tracked::new(&buffer.info, memory, bounds, false, None);
+        emitter.allocate(&mut new)?;
+        let allocations = &mut buffer.placements[memory.index()].allocations;
+        for mut old in Vec::from_iter(allocations.extract_if(.., |it| bounds.contains(it.bounds())))
+        {
+            let kept = buffer.valid_in(memory, old.bounds()).without(doomed);
+            if !kept.is_empty() {
+                if self.is_strict {
+                    return Err(forbidden_resize(&old, &bounds, emitter.task_name()));
+                }
+                emitter.copy(&mut old, &mut new, kept, true);
+            }
+            emitter.free(old);
+            new.has_grown = true;
+        }
+        buffer.placements[memory.index()].allocations.push(new);
+        Ok(())
+    }
+
+    fn count_tight(&self, buffer: &mut BufferState, memory: Memory, count: usize) {
+        let total = &mut buffer.placements[memory.index()].tight_allocations;
+        *total += count;
+        if *total >= FREQUENT && !std::mem::replace(&mut buffer.has_warned, true) {
+            self.warnings.warn(&format!(
+                "buffer `{}` has been allocated {total} times on {memory}, which is slow\n\
+                 help: use fewer fences, waits and flushes between tasks that touch new parts of it, \
+                 more lookahead, or in-place growth",
+                buffer.info.name
+            ));
+        }
+    }
+}
+
+fn forbidden_resize(old: &Tracked, new: &Cuboid, task: &str) -> Error {
+    let (buffer, memory) = (&old.allocation.buffer, old.allocation.memory);
+    let (name, old, new) =
+        (&buffer.name, old.bounds().describe(buffer.rank), new.describe(buffer.rank));
+    let message = format!(
+        "task `{task}` resizes buffer `{name}` on {memory} from {old} to {new}, and the queue is strict"
+    );
+    Error::new(ErrorKind::Resize, message)
+}

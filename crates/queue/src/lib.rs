@@ -1,0 +1,44 @@
+//! A task queue that looks ahead, so that each buffer is allocated once.
+//!
+//! The submitting thread checks each *task* and orders it. The scheduler's thread turns it into this
+//! node's *commands*, holds those that need new memory, and compiles them to *instructions*, which the
+//! executor runs out of order. The design follows Celerity's.
+//!
+//! This crate is internal to bayplan. What `bayplan::queue` exports of it is public, and [`device`]
+//! may change in any release.
+
+#![warn(missing_docs)]
+
+mod access;
+mod buffer;
+mod cluster;
+mod command;
+pub mod device;
+mod error;
+mod executor;
+mod fence;
+mod geometry;
+mod index_set;
+mod instruction;
+mod lookahead;
+mod options;
+mod order;
+mod queue;
+mod record;
+mod scheduler;
+mod task;
+
+pub use access::{
+    Accesses, HostObject, Mapper, ObjectGuard, Read, Reduce, Reducer, SideEffect, View, ViewMut,
+    Write,
+};
+pub use buffer::{Buffer, Data};
+pub use cluster::{CollectiveGroup, Communicator, simulate};
+pub use device::Memory;
+pub use error::{Error, ErrorKind, Result, TaskError};
+pub use fence::Fence;
+pub use geometry::{Bounds, Chunk};
+pub use options::{Growth, Lookahead, Options};
+pub use queue::Queue;
+pub use record::{CommandKind, Counters, Entry, Graph, InstructionKind, Record, TaskKind};
+pub use task::RangeTask;
