@@ -1,4 +1,4 @@
-//! The one error type.
+//! The error type. The queue has its own, which converts to this one.
 
 use std::fmt;
 use std::path::Path;
@@ -7,6 +7,8 @@ use bayplan_graph::RunError;
 use bayplan_onnx::{LoadError, Obstacle};
 use bayplan_tensor::TensorError;
 use bytesize::ByteSize;
+
+use crate::queue;
 
 /// A result whose error is bayplan's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,6 +36,8 @@ pub enum ErrorKind {
     /// The system has too little memory or too few threads, or a run passes its limit of memory or
     /// of iterations.
     Resources,
+    /// A task of a [`queue`](crate::queue) failed, or another node did not run it.
+    Task,
 }
 
 impl Error {
@@ -98,6 +102,20 @@ impl From<TensorError> for Error {
             if cause.is_out_of_memory() { ErrorKind::Resources } else { ErrorKind::Argument },
             cause,
         )
+    }
+}
+
+impl From<queue::Error> for Error {
+    fn from(cause: queue::Error) -> Self {
+        let kind = match cause.kind() {
+            queue::ErrorKind::Argument
+            | queue::ErrorKind::OverlappingWrites
+            | queue::ErrorKind::UninitialisedRead => ErrorKind::Argument,
+            queue::ErrorKind::Resize | queue::ErrorKind::Resources => ErrorKind::Resources,
+            queue::ErrorKind::Io => ErrorKind::Io,
+            _ => ErrorKind::Task,
+        };
+        Self::new(kind, cause)
     }
 }
 

@@ -21,7 +21,7 @@
 //! ```
 //!
 //! [`Function::run_into`] writes the outputs into your memory too, and then a warm run allocates
-//! nothing.
+//! nothing. [`queue`] runs your own kernels over buffers that are allocated once.
 //!
 //! # Features
 //!
@@ -42,6 +42,7 @@ mod model;
 mod options;
 mod outputs;
 mod plan;
+pub mod queue;
 pub mod tcu;
 mod trace;
 

@@ -1,0 +1,91 @@
+//! The command line that `wave_sim` and `rsim` share.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use bayplan::queue::{self, Buffer, Counters, Options, Queue};
+use bayplan::{TensorView, files};
+use bytesize::ByteSize;
+use serde_json::json;
+
+#[derive(clap::Args, Debug)]
+pub struct Arguments {
+    /// CPU devices, each with its own memory
+    #[arg(long, value_name = "N", default_value = "1")]
+    devices: NonZeroUsize,
+    /// The most that the devices may hold together, such as 256MiB
+    #[arg(long, value_name = "SIZE")]
+    memory_budget: Option<ByteSize>,
+    /// Save the result
+    #[arg(long, value_name = "FILE.npy")]
+    out: Option<PathBuf>,
+    /// Save a trace for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Save the task, command and instruction graphs for Graphviz
+    #[arg(long, value_name = "DIR")]
+    dot: Option<PathBuf>,
+    /// Print the counts as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Arguments {
+    /// Runs what `submit` submits, and returns the contents of the buffer that it names.
+    pub fn run(
+        &self,
+        submit: impl FnOnce(&mut Queue) -> queue::Result<Buffer<f32, 2>>,
+    ) -> Result<Vec<f32>> {
+        let options = Options::new()
+            .devices(self.devices.get())
+            .memory_budget(self.memory_budget.map_or(usize::MAX, |size| size.as_u64() as usize))
+            .record(self.trace.is_some() || self.dot.is_some());
+        let (mut queue, start) = (Queue::new(&options)?, Instant::now());
+        let result = submit(&mut queue)?;
+        let values = queue.fence(&result)?.wait()?;
+        queue.wait()?;
+        let seconds = start.elapsed().as_secs_f64();
+
+        if let Some(path) = &self.out {
+            files::write_npy(path, TensorView::new(&result.shape(), &values)?)?;
+        }
+        if let Some(path) = &self.trace {
+            queue.record()?.write_trace(path)?;
+        }
+        if let Some(folder) = &self.dot {
+            let record = queue.record()?;
+            let save = |name, dot| std::fs::write(folder.join(name), dot);
+            std::fs::create_dir_all(folder)
+                .and_then(|()| save("tasks.dot", record.tasks().to_dot()))
+                .and_then(|()| save("commands.dot", record.commands().to_dot()))
+                .and_then(|()| save("instructions.dot", record.instructions().to_dot()))
+                .with_context(|| format!("`{}`", folder.display()))?;
+        }
+        self.report(queue.counters(), seconds);
+        Ok(values)
+    }
+
+    fn report(&self, counters: Counters, seconds: f64) {
+        let Counters { allocations, resizes, resize_bytes, peak_bytes, .. } = counters;
+        if self.json {
+            let report = json!({
+                "allocations": allocations, "resizes": resizes, "resize_bytes": resize_bytes,
+                "peak_bytes": peak_bytes, "seconds": seconds,
+            });
+            println!("{report}");
+        } else {
+            let (copied, peak) = (ByteSize(resize_bytes), ByteSize(peak_bytes));
+            println!("{seconds:.3} s, with at most {peak} on the devices");
+            println!("{allocations} allocations, and {resizes} resizes that copied {copied}");
+        }
+    }
+}
+
+pub fn exit(outcome: Result<()>) -> ExitCode {
+    outcome
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}

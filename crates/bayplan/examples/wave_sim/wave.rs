@@ -1,0 +1,78 @@
+//! The wave equation on a square grid, by finite differences.
+
+use bayplan::queue::{Buffer, Mapper, Queue, Result};
+
+/// The square of the time step over the grid's spacing.
+const COURANT: f32 = 0.25 * 0.25;
+
+/// Submits `steps` steps on a grid of `size` by `size`, and returns the heights after the last.
+pub fn submit(queue: &mut Queue, size: usize, steps: usize) -> Result<Buffer<f32, 2>> {
+    let shape = [size, size];
+    let (mut now, mut past) = (queue.buffer("u", shape)?, queue.buffer("up", shape)?);
+    queue.kernel("drop", shape).run(
+        now.discard_write(Mapper::one_to_one()),
+        move |chunk, mut now| {
+            chunk.indices().for_each(|index| now[index] = droplet(index, size));
+        },
+    )?;
+    queue
+        .kernel("zero", shape)
+        .run(past.discard_write(Mapper::one_to_one()), |_, mut past| past.fill(0.0))?;
+    // The water starts at rest.
+    update(queue, "start", &now, &past, |now, _, curvature| now + 0.5 * curvature)?;
+    for _ in 0..steps {
+        update(queue, "step", &now, &past, leapfrog)?;
+        std::mem::swap(&mut now, &mut past);
+    }
+    Ok(now)
+}
+
+pub fn droplet([y, x]: [usize; 2], size: usize) -> f32 {
+    let (centre, width) = (size as f32 / 4.0, size as f32 / 8.0);
+    let (dx, dy) = (x as f32 - centre, y as f32 - centre);
+    (-(dx * dx + dy * dy) / (2.0 * width * width)).exp()
+}
+
+pub fn leapfrog(now: f32, past: f32, curvature: f32) -> f32 {
+    2.0 * now - past + curvature
+}
+
+fn update(
+    queue: &mut Queue,
+    name: &str,
+    now: &Buffer<f32, 2>,
+    past: &Buffer<f32, 2>,
+    rule: impl Fn(f32, f32, f32) -> f32 + Copy + Send + Sync + 'static,
+) -> Result<()> {
+    let [height, width] = now.shape();
+    let accesses =
+        (now.read(Mapper::neighborhood_along_axes([1, 1])), past.read_write(Mapper::one_to_one()));
+    queue.kernel(name, [height, width]).run(accesses, move |chunk, (now, mut past)| {
+        for y in chunk.range(0) {
+            let rows = [y.saturating_sub(1), y, (y + 1).min(height - 1)];
+            update_row(rows.map(|y| now.row([y, 0], width)), past.row_mut([y, 0], width), rule);
+        }
+    })
+}
+
+/// Replaces each of `past` with `rule` of the height now, itself and the curvature.
+pub fn update_row(
+    [above, row, below]: [&[f32]; 3],
+    past: &mut [f32],
+    rule: impl Fn(f32, f32, f32) -> f32,
+) {
+    let last = row.len() - 1;
+    let (above, below, past) = (&above[..=last], &below[..=last], &mut past[..=last]);
+    let mut update = |left: usize, x: usize, right: usize| {
+        let (down, across) = (
+            (below[x] - row[x]) - (row[x] - above[x]),
+            (row[right] - row[x]) - (row[x] - row[left]),
+        );
+        past[x] = rule(row[x], past[x], COURANT * down + COURANT * across);
+    };
+    update(0, 0, last.min(1));
+    (1..last).for_each(|x| update(x - 1, x, x + 1));
+    if last > 0 {
+        update(last - 1, last, last);
+    }
+}
