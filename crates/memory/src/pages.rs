@@ -1,14 +1,21 @@
 //! Addresses that cost memory only where they are touched.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::OutOfMemory;
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// Zeroed, page-aligned bytes that several threads may use at once, through their address.
 #[derive(Debug)]
-pub struct Pages(MmapRaw);
+pub struct Pages {
+    map: MmapRaw,
+    /// The unused bytes at the start of the mapping.
+    skew: usize,
+}
 
 impl Pages {
     /// The bytes in one page.
@@ -18,32 +25,42 @@ impl Pages {
 
     /// Pages that will all be used, so the system may refuse them if it could not back them.
     pub fn allocate(bytes: usize) -> Result<Self, OutOfMemory> {
-        let pages = Self::map(MmapOptions::new().len(bytes), bytes)?;
+        let pages = Self::map(&mut MmapOptions::new(), bytes)?;
         pages.will_fill(0..bytes);
         Ok(pages)
     }
 
     /// Addresses alone, which may be far more than the machine has memory for.
     pub fn reserve(bytes: usize) -> Result<Self, OutOfMemory> {
-        Self::map(MmapOptions::new().len(bytes).no_reserve_swap(), bytes)
+        Self::map(MmapOptions::new().no_reserve_swap(), bytes)
     }
 
-    fn map(options: &MmapOptions, bytes: usize) -> Result<Self, OutOfMemory> {
-        options.map_anon().map(|map| Self(map.into())).map_err(|cause| OutOfMemory { bytes, cause })
+    fn map(options: &mut MmapOptions, bytes: usize) -> Result<Self, OutOfMemory> {
+        // Large mappings tend to lie a power of two apart, and then their equal offsets evict each
+        // other from the cache. On a Zen 4 that makes a stencil four times slower.
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let turn = if bytes < HUGE_PAGE { 0 } else { COUNT.fetch_add(1, Ordering::Relaxed) % 127 };
+        let skew = turn * 37 % 127 * Self::size();
+        let map = options.len(bytes.saturating_add(skew)).map_anon();
+        Ok(Self { map: map.map_err(|cause| OutOfMemory { bytes, cause })?.into(), skew })
     }
 
     /// All of the bytes.
     pub fn as_ptr(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.0.as_mut_ptr(), self.0.len())
+        let first = self.map.as_mut_ptr().wrapping_add(self.skew);
+        std::ptr::slice_from_raw_parts_mut(first, self.map.len() - self.skew)
     }
 
     /// Says that all of `bytes` will be used, so that huge pages waste nothing there.
     pub fn will_fill(&self, bytes: Range<usize>) {
-        const HUGE_PAGE: usize = 2 << 20;
         if bytes.len() >= HUGE_PAGE {
             // It is only advice, so a refusal is no error.
             #[cfg(target_os = "linux")]
-            let _ = self.0.advise_range(memmap2::Advice::HugePage, bytes.start, bytes.len());
+            let _ = self.map.advise_range(
+                memmap2::Advice::HugePage,
+                self.skew + bytes.start,
+                bytes.len(),
+            );
         }
     }
 
@@ -54,13 +71,13 @@ impl Pages {
     /// Nothing may refer to those bytes meanwhile.
     #[allow(unsafe_code)]
     pub unsafe fn release(&self, bytes: Range<usize>) {
-        let start = bytes.start.next_multiple_of(Self::size());
-        let end = (bytes.end - bytes.end % Self::size()).min(self.0.len());
+        let start = self.skew + bytes.start.next_multiple_of(Self::size());
+        let end = (self.skew + bytes.end - bytes.end % Self::size()).min(self.map.len());
         if start < end {
             // SAFETY: the range is within the mapping, and the caller keeps others away from it.
             #[cfg(unix)]
             let _ = unsafe {
-                self.0.unchecked_advise_range(
+                self.map.unchecked_advise_range(
                     memmap2::UncheckedAdvice::DontNeed,
                     start,
                     end - start,

@@ -23,7 +23,7 @@ struct Arguments {
     #[arg(long, value_name = "N", default_value = "500")]
     steps: NonZeroU16,
     #[command(flatten)]
-    simulation: simulation::Arguments,
+    simulation: simulation::Common,
 }
 
 fn main() -> ExitCode {

@@ -12,7 +12,7 @@ use bytesize::ByteSize;
 use serde_json::json;
 
 #[derive(clap::Args, Debug)]
-pub struct Arguments {
+pub struct Common {
     /// CPU devices, each with its own memory
     #[arg(long, value_name = "N", default_value = "1")]
     devices: NonZeroUsize,
@@ -33,7 +33,7 @@ pub struct Arguments {
     json: bool,
 }
 
-impl Arguments {
+impl Common {
     /// Runs what `submit` submits, and returns the contents of the buffer that it names.
     pub fn run(
         &self,

@@ -29,7 +29,7 @@ struct Arguments {
     #[arg(long, value_name = "FILE")]
     png: Option<PathBuf>,
     #[command(flatten)]
-    simulation: simulation::Arguments,
+    simulation: simulation::Common,
 }
 
 fn main() -> ExitCode {

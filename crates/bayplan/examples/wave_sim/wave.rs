@@ -61,18 +61,18 @@ pub fn update_row(
     past: &mut [f32],
     rule: impl Fn(f32, f32, f32) -> f32,
 ) {
-    let last = row.len() - 1;
-    let (above, below, past) = (&above[..=last], &below[..=last], &mut past[..=last]);
-    let mut update = |left: usize, x: usize, right: usize| {
-        let (down, across) = (
-            (below[x] - row[x]) - (row[x] - above[x]),
-            (row[right] - row[x]) - (row[x] - row[left]),
-        );
-        past[x] = rule(row[x], past[x], COURANT * down + COURANT * across);
+    let next = |past: f32, [above, below]: [f32; 2], [left, now, right]: [f32; 3]| {
+        let (down, across) = ((below - now) - (now - above), (right - now) - (now - left));
+        rule(now, past, COURANT * down + COURANT * across)
     };
-    update(0, 0, last.min(1));
-    (1..last).for_each(|x| update(x - 1, x, x + 1));
-    if last > 0 {
-        update(last - 1, last, last);
+    let last = row.len() - 1;
+    for x in (0..=last).step_by(last.max(1)) {
+        let neighbours = [x.saturating_sub(1), x, last.min(x + 1)];
+        past[x] = next(past[x], [above[x], below[x]], neighbours.map(|x| row[x]));
+    }
+    // Between the two ends nothing is clamped, and slices in step vectorise.
+    let columns = past[1..].iter_mut().zip(&above[1..]).zip(&below[1..]);
+    for (((past, &above), &below), across) in columns.zip(row.windows(3)) {
+        *past = next(*past, [above, below], [across[0], across[1], across[2]]);
     }
 }

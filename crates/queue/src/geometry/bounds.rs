@@ -47,10 +47,14 @@ impl<const N: usize> Bounds<N> {
     pub fn indices(&self) -> impl Iterator<Item = [usize; N]> + use<N> {
         let Self { start, end } = *self;
         std::iter::successors((!self.is_empty()).then_some(start), move |&(mut index)| {
-            let axis = (0..N).rfind(|&axis| index[axis] + 1 < end[axis])?;
-            index[axis] += 1;
-            index[axis + 1..].copy_from_slice(&start[axis + 1..]);
-            Some(index)
+            for axis in (0..N).rev() {
+                index[axis] += 1;
+                if index[axis] < end[axis] {
+                    return Some(index);
+                }
+                index[axis] = start[axis];
+            }
+            None
         })
     }
 
