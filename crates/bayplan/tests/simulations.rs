@@ -44,6 +44,13 @@ fn allocations_and_resizes_are_celeritys_and_by_default_nothing_is_copied() {
 }
 
 #[test]
+fn pages_that_boxes_share_are_counted_once() {
+    let options = options(Growth::InPlace, Lookahead::Automatic).devices(4).dry_run(1);
+    let (data, page) = (4 * (1024 * 1024 + 4 * 500 * 1024), 64 << 10);
+    assert!(run(&options, RADIOSITY).unwrap().peak_bytes <= data + 12 * page);
+}
+
+#[test]
 fn radiosity_runs_before_its_last_task_is_submitted() {
     for growth in [Growth::default(), Growth::Geometric] {
         let mut queue = Queue::new(&options(growth, Lookahead::default()).record(true)).unwrap();

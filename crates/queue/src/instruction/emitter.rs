@@ -53,7 +53,9 @@ impl Tracked {
 
     fn paged_bytes(&self, region: &Region) -> usize {
         let layout = self.allocation.layout();
-        region.boxes().iter().map(|part| layout.paged_bytes(part, Pages::size())).sum()
+        let bytes = |part: &Cuboid| layout.paged_bytes(part, Pages::size());
+        // Boxes side by side may share their pages.
+        region.hull().map_or(0, |hull| bytes(&hull).min(region.boxes().iter().map(bytes).sum()))
     }
 }
 
@@ -162,7 +164,7 @@ impl Emitter {
         }
         let region = Region::from_iter(boxes.iter().copied()).without(committed);
         let mut committed = committed.clone();
-        committed.add(&region);
+        boxes.iter().for_each(|&part| committed.add_box(part));
         let bytes = tracked.paged_bytes(&committed).saturating_sub(tracked.charged);
         let mut dependencies = self.charge(tracked, bytes)?;
         tracked.committed = Some(committed);
