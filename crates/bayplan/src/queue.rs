@@ -25,8 +25,8 @@
 pub use bayplan_queue::{
     Accesses, Bounds, Buffer, Chunk, CollectiveGroup, CommandKind, Communicator, Counters, Data,
     Entry, Error, ErrorKind, Fence, Graph, Growth, HostObject, InstructionKind, Lookahead, Mapper,
-    Memory, ObjectGuard, Options, Queue, RangeTask, Read, Record, Reduce, Reducer, Result,
-    SideEffect, TaskError, TaskKind, View, ViewMut, Write, simulate,
+    Memory, ObjectGuard, Options, Queue, RangeTask, ReadAccess, Record, ReduceAccess, Reducer,
+    Result, SideEffect, TaskError, TaskKind, TaskRange, View, ViewMut, WriteAccess, simulate,
 };
 
 #[cfg(doctest)]

@@ -8,12 +8,14 @@ use std::sync::mpsc::Sender;
 use bayplan_memory::Pages;
 use parking_lot::Mutex;
 
-use crate::geometry::{Bounds, Cuboid, Layout, Region};
+use crate::geometry::{Bounds, Cuboid, Layout, Region, RegionMap};
 use crate::order::History;
 use crate::scheduler::Event;
 use crate::{Error, Result};
 
-/// What a buffer can hold: numbers, arrays of them, and any type that derives `bytemuck::Pod`.
+/// What a buffer can hold: numbers, arrays of them, and any type that derives `Pod` of bytemuck 1.
+///
+/// Any bits must be a value, so truth values are stored as `u8`.
 pub trait Data: bytemuck::Pod + Send + Sync {}
 
 impl<T: bytemuck::Pod + Send + Sync> Data for T {}
@@ -95,7 +97,7 @@ impl BufferInfo {
                     id,
                     name,
                     rank: N,
-                    extent: Bounds::from(shape).cuboid(),
+                    extent: Bounds::from_shape(shape).cuboid(),
                     element_bytes,
                 });
             }
@@ -127,7 +129,7 @@ pub(crate) struct Handle {
 /// What the task graph knows of a buffer.
 #[derive(Debug, Default)]
 pub(crate) struct Contents {
-    pub initialised: Region,
+    pub initialised: RegionMap<()>,
     pub history: History,
 }
 

@@ -37,6 +37,7 @@ impl Tag {
 /// The elements of `bounds`, row-major.
 #[derive(Debug)]
 pub(crate) struct Parcel {
+    pub sender: usize,
     pub bounds: Cuboid,
     pub bytes: Vec<u8>,
 }
@@ -44,6 +45,12 @@ pub(crate) struct Parcel {
 #[derive(Debug)]
 pub(crate) enum Message {
     Data(Tag, Parcel),
+    /// The node `receiver` has taken a parcel of so many bytes for that task.
+    Receipt {
+        receiver: usize,
+        task: Id,
+        bytes: usize,
+    },
     /// The sender will do nothing for this task or any later one.
     Failure(Id, Error),
 }
@@ -157,7 +164,8 @@ impl Communicator {
         let bounds = Cuboid::line(self.node()..self.node() + 1);
         for node in 0..self.nodes() {
             let bytes = bytemuck::cast_slice(values).to_vec();
-            self.executor.send(node, Message::Data(tag, Parcel { bounds, bytes }));
+            self.executor
+                .send(node, Message::Data(tag, Parcel { sender: self.node(), bounds, bytes }));
         }
         let mut parcels =
             self.executor.await_parcels(self.task, tag, &Cuboid::line(0..self.nodes()))?;

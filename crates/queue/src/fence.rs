@@ -14,7 +14,7 @@ use crate::{Error, HostObject, Mapper, Queue, Result, TaskError, TaskKind};
 
 /// A copy of some data, as it is after the tasks that were submitted before the fence.
 ///
-/// It waits only for the tasks that write that data. Every node gets a copy.
+/// It waits for the tasks that write that data, and for those that are two horizons old. Every node gets a copy.
 #[derive(Debug)]
 #[must_use = "the value and any error come from `wait`"]
 pub struct Fence<T> {
@@ -49,7 +49,7 @@ impl Queue {
         &mut self,
         buffer: &Buffer<T, N>,
     ) -> Result<Fence<Vec<T>>> {
-        self.fence_part(buffer, buffer.shape())
+        self.fence_part(buffer, Bounds::from_shape(buffer.shape()))
     }
 
     /// Asks for a box of a buffer's elements, row-major.
@@ -85,7 +85,7 @@ impl Queue {
             *target.lock() = Some(value);
             Ok(())
         });
-        let outline = Outline::new(TaskKind::Fence, name, Bounds::from([self.nodes()]));
+        let outline = Outline::new(TaskKind::Fence, name, Bounds::from_shape([self.nodes()]));
         let task = self.submit(outline, declarations, body)?;
         Ok(Fence { executor: self.executor.clone(), task, value })
     }

@@ -29,15 +29,15 @@ mod scheduler;
 mod task;
 
 pub use access::{
-    Accesses, HostObject, Mapper, ObjectGuard, Read, Reduce, Reducer, SideEffect, View, ViewMut,
-    Write,
+    Accesses, HostObject, Mapper, ObjectGuard, ReadAccess, ReduceAccess, Reducer, SideEffect, View,
+    ViewMut, WriteAccess,
 };
 pub use buffer::{Buffer, Data};
 pub use cluster::{CollectiveGroup, Communicator, simulate};
 pub use device::Memory;
 pub use error::{Error, ErrorKind, Result, TaskError};
 pub use fence::Fence;
-pub use geometry::{Bounds, Chunk};
+pub use geometry::{Bounds, Chunk, TaskRange};
 pub use options::{Growth, Lookahead, Options};
 pub use queue::Queue;
 pub use record::{CommandKind, Counters, Entry, Graph, InstructionKind, Record, TaskKind};

@@ -171,7 +171,7 @@ impl Options {
         self
     }
 
-    /// The same for host memory, which serves host tasks, fences and messages.
+    /// The same for host memory, where host tasks, fences and messages find their data.
     pub fn host_memory_budget(mut self, bytes: usize) -> Self {
         self.host_memory_budget = bytes;
         self

@@ -12,6 +12,8 @@ pub(crate) type Id = u64;
 
 pub(crate) type Dependencies = SmallVec<[Id; 8]>;
 
+const MAX_OLD_READS: usize = 16;
+
 /// The newest part of a graph. What lies before the last epoch or applied horizon is forgotten, and
 /// that node stands in for it.
 #[derive(Debug)]
@@ -132,7 +134,7 @@ impl History {
     pub fn read(&mut self, region: &Region, order: &Order, dependencies: &mut Dependencies) {
         self.forget_before(order.epoch());
         for part in region.boxes() {
-            dependencies.extend(self.writers.values_in(part).copied());
+            self.writers.visit(part, |_| true, |_, writer| dependencies.push(writer));
             self.readers.push((*part, order.next_id()));
         }
     }
@@ -141,7 +143,7 @@ impl History {
     pub fn write(&mut self, region: &Region, order: &Order, dependencies: &mut Dependencies) {
         self.forget_before(order.epoch());
         for part in region.boxes() {
-            dependencies.extend(self.writers.values_in(part).copied());
+            self.writers.visit(part, |_| true, |_, writer| dependencies.push(writer));
             while let Some(hit) = self.readers.iter().position(|(read, _)| read.overlaps(part)) {
                 let (read, reader) = self.readers.swap_remove(hit);
                 read.cut_around(part, |rest| self.readers.push((rest, reader)));
@@ -180,6 +182,10 @@ impl History {
             self.writers.replace(|&writer| writer < epoch, epoch);
             for (read, _) in self.readers.extract_if(.., |(_, reader)| *reader < epoch) {
                 self.read_long_ago.add_box(read);
+            }
+            // At worst, a write then waits for the epoch without need.
+            if self.read_long_ago.boxes().len() > MAX_OLD_READS {
+                self.read_long_ago = self.read_long_ago.hull().into_iter().collect();
             }
         }
     }

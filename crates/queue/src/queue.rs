@@ -12,7 +12,7 @@ use crate::buffer::{Buffer, BufferInfo, Contents, Data, Handle};
 use crate::cluster::{CollectiveGroup, Communicator, Link, Message};
 use crate::device::{Device, Storage, UserData};
 use crate::executor::Executor;
-use crate::geometry::{Bounds, Cuboid, Region};
+use crate::geometry::{Bounds, Cuboid, Region, TaskRange};
 use crate::options::{MAX_DEVICES, MAX_NODES, Warnings, check_count};
 use crate::order::Id;
 use crate::scheduler::{Event, Scheduler};
@@ -151,18 +151,18 @@ impl Queue {
     pub fn kernel<const K: usize>(
         &mut self,
         name: impl Into<String>,
-        range: impl Into<Bounds<K>>,
+        range: impl TaskRange<K>,
     ) -> RangeTask<'_, K> {
-        RangeTask::new(self, Outline::new(TaskKind::Kernel, name.into(), range.into()))
+        RangeTask::new(self, Outline::new(TaskKind::Kernel, name.into(), range.into_bounds()))
     }
 
     /// Begins a task that runs on a host thread, with one chunk of `range` on each node.
     pub fn host_task<const K: usize>(
         &mut self,
         name: impl Into<String>,
-        range: impl Into<Bounds<K>>,
+        range: impl TaskRange<K>,
     ) -> RangeTask<'_, K> {
-        RangeTask::new(self, Outline::new(TaskKind::Host, name.into(), range.into()))
+        RangeTask::new(self, Outline::new(TaskKind::Host, name.into(), range.into_bounds()))
     }
 
     /// Submits a host task that runs once, on node 0.
@@ -198,7 +198,7 @@ impl Queue {
         let body = Body::once::<1, A>(accesses.declare(&mut declarations), |task, views| {
             body(&mut Communicator { executor, group, task: task.id }, views)
         });
-        let outline = Outline::new(TaskKind::Host, name.into(), Bounds::from([self.nodes()]));
+        let outline = Outline::new(TaskKind::Host, name.into(), Bounds::from_shape([self.nodes()]));
         self.submit(outline, declarations, body).map(drop)
     }
 
@@ -231,7 +231,8 @@ impl Queue {
         self.send(Event::SetLookahead(lookahead));
     }
 
-    /// Waits for this node's share of all the tasks so far.
+    /// Waits for this node's share of all the tasks so far. It is itself a task, which every node must
+    /// submit at the same place.
     ///
     /// # Errors
     ///
@@ -296,9 +297,11 @@ impl Queue {
         info: BufferInfo,
         values: Option<Arc<dyn Storage>>,
     ) -> Buffer<T, N> {
-        let initialised = if values.is_some() { info.extent.into() } else { Region::default() };
-        let (info, contents) =
-            (Arc::new(info), Mutex::new(Contents { initialised, ..Contents::default() }));
+        let mut contents = Contents::default();
+        if values.is_some() {
+            contents.initialised.set(&info.extent.into(), ());
+        }
+        let (info, contents) = (Arc::new(info), Mutex::new(contents));
         self.send(Event::CreateBuffer(info.clone(), values));
         Buffer::new(Handle {
             info,

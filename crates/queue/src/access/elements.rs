@@ -34,42 +34,42 @@ pub(crate) struct Access {
 /// An access that gives a task with `K` axes a [`View`].
 #[derive(Debug)]
 #[must_use]
-pub struct Read<T, const K: usize, const N: usize>(Buffer<T, N>, Mapper<K, N>);
+pub struct ReadAccess<T, const K: usize, const N: usize>(Buffer<T, N>, Mapper<K, N>);
 
 /// An access that gives a task with `K` axes a [`ViewMut`].
 #[derive(Debug)]
 #[must_use]
-pub struct Write<T, const K: usize, const N: usize>(Buffer<T, N>, Mapper<K, N>, Mode);
+pub struct WriteAccess<T, const K: usize, const N: usize>(Buffer<T, N>, Mapper<K, N>, Mode);
 
 impl<T: Data, const N: usize> Buffer<T, N> {
     /// Reads the elements as they were before the task, even if it also writes them.
-    pub fn read<const K: usize>(&self, mapper: Mapper<K, N>) -> Read<T, K, N> {
-        Read(self.clone(), mapper)
+    pub fn read<const K: usize>(&self, mapper: Mapper<K, N>) -> ReadAccess<T, K, N> {
+        ReadAccess(self.clone(), mapper)
     }
 
     /// Writes some of the elements, and keeps the others. So all must have been written before.
-    pub fn write<const K: usize>(&self, mapper: Mapper<K, N>) -> Write<T, K, N> {
-        Write(self.clone(), mapper, Mode::Update)
+    pub fn write<const K: usize>(&self, mapper: Mapper<K, N>) -> WriteAccess<T, K, N> {
+        WriteAccess(self.clone(), mapper, Mode::Update)
     }
 
     /// Reads and writes the elements.
-    pub fn read_write<const K: usize>(&self, mapper: Mapper<K, N>) -> Write<T, K, N> {
+    pub fn read_write<const K: usize>(&self, mapper: Mapper<K, N>) -> WriteAccess<T, K, N> {
         self.write(mapper)
     }
 
     /// Writes all of the elements, and needs none of their old values. One that the task leaves out
     /// has an unspecified value, unless another of its accesses reads it.
-    pub fn discard_write<const K: usize>(&self, mapper: Mapper<K, N>) -> Write<T, K, N> {
-        Write(self.clone(), mapper, Mode::Discard)
+    pub fn discard_write<const K: usize>(&self, mapper: Mapper<K, N>) -> WriteAccess<T, K, N> {
+        WriteAccess(self.clone(), mapper, Mode::Discard)
     }
 
     /// The same, for a task that reads back what it has written.
-    pub fn discard_read_write<const K: usize>(&self, mapper: Mapper<K, N>) -> Write<T, K, N> {
+    pub fn discard_read_write<const K: usize>(&self, mapper: Mapper<K, N>) -> WriteAccess<T, K, N> {
         self.discard_write(mapper)
     }
 }
 
-impl<T: Data, const K: usize, const N: usize> Accesses<K> for Read<T, K, N> {
+impl<T: Data, const K: usize, const N: usize> Accesses<K> for ReadAccess<T, K, N> {
     type Views<'a> = View<'a, T, N>;
     type Kept = ();
 
@@ -83,7 +83,7 @@ impl<T: Data, const K: usize, const N: usize> Accesses<K> for Read<T, K, N> {
     }
 }
 
-impl<T: Data, const K: usize, const N: usize> Accesses<K> for Write<T, K, N> {
+impl<T: Data, const K: usize, const N: usize> Accesses<K> for WriteAccess<T, K, N> {
     type Views<'a> = ViewMut<'a, T, N>;
     type Kept = ();
 

@@ -9,10 +9,10 @@ mod view;
 use std::sync::Arc;
 
 pub(crate) use elements::{Access, Mode};
-pub use elements::{Read, Write};
+pub use elements::{ReadAccess, WriteAccess};
 pub use mapper::Mapper;
 pub(crate) use reduction::{Fold, Reduction};
-pub use reduction::{Reduce, Reducer};
+pub use reduction::{ReduceAccess, Reducer};
 pub(crate) use side_effect::Effect;
 pub use side_effect::{HostObject, ObjectGuard, SideEffect};
 use view::Grant;
@@ -27,9 +27,9 @@ use crate::task::Task;
 ///
 /// | Access | View |
 /// |---|---|
-/// | [`Read`] | [`View`] |
-/// | [`Write`] | [`ViewMut`] |
-/// | [`Reduce`] | [`Reducer`] |
+/// | [`ReadAccess`] | [`View`] |
+/// | [`WriteAccess`] | [`ViewMut`] |
+/// | [`ReduceAccess`] | [`Reducer`] |
 /// | [`SideEffect`] | [`ObjectGuard`] |
 /// | `()`, a tuple of up to eight, or a `Vec` | The same, of views |
 ///

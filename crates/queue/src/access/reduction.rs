@@ -10,7 +10,7 @@ use crate::buffer::{Buffer, Data};
 
 /// An access that gives a task a [`Reducer`].
 #[must_use]
-pub struct Reduce<T, F, const N: usize> {
+pub struct ReduceAccess<T, F, const N: usize> {
     buffer: Buffer<T, N>,
     identity: T,
     operation: F,
@@ -23,23 +23,23 @@ impl<T: Data, const N: usize> Buffer<T, N> {
     ///
     /// `operation` should be associative, and leave a value as it is when the other is `identity`.
     /// The order is fixed by the numbers of nodes and devices, and every node gets the same bits.
-    pub fn reduce<F>(&self, identity: T, operation: F) -> Reduce<T, F, N>
+    pub fn reduce<F>(&self, identity: T, operation: F) -> ReduceAccess<T, F, N>
     where
         F: Fn(T, T) -> T + Send + Sync + 'static,
     {
-        Reduce { buffer: self.clone(), identity, operation, includes_old_value: true }
+        ReduceAccess { buffer: self.clone(), identity, operation, includes_old_value: true }
     }
 
     /// The same without the old value, so the buffer need not have been written.
-    pub fn discard_reduce<F>(&self, identity: T, operation: F) -> Reduce<T, F, N>
+    pub fn discard_reduce<F>(&self, identity: T, operation: F) -> ReduceAccess<T, F, N>
     where
         F: Fn(T, T) -> T + Send + Sync + 'static,
     {
-        Reduce { includes_old_value: false, ..self.reduce(identity, operation) }
+        ReduceAccess { includes_old_value: false, ..self.reduce(identity, operation) }
     }
 }
 
-impl<T, F, const K: usize, const N: usize> Accesses<K> for Reduce<T, F, N>
+impl<T, F, const K: usize, const N: usize> Accesses<K> for ReduceAccess<T, F, N>
 where
     T: Data,
     F: Fn(T, T) -> T + Send + Sync + 'static,
@@ -118,9 +118,9 @@ impl fmt::Debug for Fold {
     }
 }
 
-impl<T, F, const N: usize> fmt::Debug for Reduce<T, F, N> {
+impl<T, F, const N: usize> fmt::Debug for ReduceAccess<T, F, N> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reduce").field("buffer", &self.buffer).finish_non_exhaustive()
+        f.debug_struct("ReduceAccess").field("buffer", &self.buffer).finish_non_exhaustive()
     }
 }
 

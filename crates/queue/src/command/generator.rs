@@ -115,10 +115,7 @@ impl Distribution {
         let mut targets = Vec::new();
         for (reader, footprint) in task.buffers[slot].by_node.iter().enumerate() {
             if reader == node {
-                let mut missing = footprint.reads.clone();
-                for (part, _) in self.fresh.parts(&footprint.reads, |_| true) {
-                    missing.remove_box(&part);
-                }
+                let missing = self.fresh.missing(footprint.reads.boxes());
                 if !missing.is_empty() {
                     self.fresh.set(&missing, Holding::Copy);
                     works.push(Work::AwaitPush { slot, region: missing });
@@ -127,7 +124,7 @@ impl Distribution {
             }
             let lacks = |it: &_| matches!(it, Holding::Original(nodes) if !nodes.contains(reader));
             let mut region = Region::default();
-            for (part, holding) in Vec::from_iter(self.fresh.parts(&footprint.reads, lacks)) {
+            for (part, holding) in self.fresh.parts(&footprint.reads, lacks) {
                 if let Holding::Original(holders) = holding {
                     self.fresh.set_box(part, Holding::Original(holders.with(reader)));
                     region.add_box(part);
@@ -147,7 +144,7 @@ impl Distribution {
         if buffer.total.writes.is_empty() {
             return;
         }
-        buffer.total.writes.boxes().iter().for_each(|part| self.fresh.remove_box(part));
+        self.fresh.remove(&buffer.total.writes);
         let reduction = task.reductions.iter().find(|reduction| reduction.slot == slot);
         self.pending = reduction
             .filter(|_| task.working_nodes > 1)

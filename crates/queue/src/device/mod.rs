@@ -128,3 +128,20 @@ pub struct Launch<'a> {
     /// An element for each reduction.
     pub(crate) partial_results: Vec<Placed>,
 }
+
+impl Launch<'_> {
+    /// The task's name.
+    pub fn name(&self) -> &str {
+        &self.task.name
+    }
+
+    /// The indices to run.
+    pub fn chunk(&self) -> &Cuboid {
+        &self.chunk.bounds
+    }
+
+    /// For each access, its elements and, unless there are none, where they are.
+    pub fn accesses(&self) -> impl Iterator<Item = (&Region, Option<&Placed>)> {
+        self.chunk.regions.iter().zip(self.accesses.iter().map(Option::as_ref))
+    }
+}

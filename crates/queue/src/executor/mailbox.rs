@@ -49,13 +49,13 @@ impl Mailbox {
         parcels.map(|(parcel, _)| shared_volume(parcel, bounds)).sum::<usize>() == bounds.volume()
     }
 
-    /// The parcels that hold parts of `bounds`.
-    pub fn take(&mut self, tag: Tag, bounds: &Cuboid) -> Vec<Arc<Parcel>> {
+    /// The parcels that hold parts of `bounds`, and whether that uses each up.
+    pub fn take(&mut self, tag: Tag, bounds: &Cuboid) -> Vec<(Arc<Parcel>, bool)> {
         let (mut taken, mut parcels) = (Vec::new(), self.parcels.remove(&tag).unwrap_or_default());
         parcels.retain_mut(|(parcel, left)| {
             if parcel.bounds.overlaps(bounds) {
                 *left -= shared_volume(parcel, bounds);
-                taken.push(parcel.clone());
+                taken.push((parcel.clone(), *left == 0));
             }
             *left > 0
         });

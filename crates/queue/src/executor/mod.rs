@@ -5,6 +5,7 @@
 
 mod lanes;
 mod mailbox;
+mod outbox;
 mod perform;
 mod window;
 
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use lanes::Lanes;
 use mailbox::Mailbox;
+use outbox::Outbox;
 use parking_lot::{Condvar, Mutex};
 use window::Window;
 
@@ -48,6 +50,7 @@ struct State {
     lanes: Vec<Lanes>,
     threads: Vec<JoinHandle<()>>,
     mailbox: Mailbox,
+    outbox: Outbox,
     /// The task of the last epoch that has been reached.
     epoch: Id,
     failure: Option<Failure>,
@@ -100,6 +103,7 @@ impl Executor {
             lanes: owners.iter().map(|_| Lanes::default()).collect(),
             threads: Vec::new(),
             mailbox: Mailbox::default(),
+            outbox: Outbox::default(),
             epoch: 0,
             failure: None,
             is_closed: false,
@@ -182,7 +186,8 @@ impl Executor {
                 }
                 _ if state.cancels(instruction.task) => self.dispatch(state, instruction),
                 _ => {
-                    if let Some(instruction) = state.mailbox.admit(instruction) {
+                    let admitted = state.mailbox.admit(instruction);
+                    if let Some(instruction) = admitted.and_then(|it| state.outbox.admit(it)) {
                         self.dispatch(state, instruction);
                     }
                 }
@@ -203,17 +208,21 @@ impl Executor {
 
     pub fn deliver(self: &Arc<Self>, message: Message) {
         let mut state = self.state.lock();
-        let mut receives = match message {
+        let mut unparked = match message {
             Message::Data(tag, parcel) => state.mailbox.deliver(tag, parcel),
+            Message::Receipt { receiver, task, bytes } => {
+                state.outbox.settle(receiver, task, bytes)
+            }
             Message::Failure(task, _) if state.cancels(task) => return,
             Message::Failure(task, error) => {
                 let is_reported = false;
                 state.failure = Some(Failure { task, error, is_reported });
-                state.mailbox.unpark_all()
+                let receives = state.mailbox.unpark_all();
+                receives.into_iter().chain(state.outbox.unpark_all()).collect()
             }
         };
         self.progress.notify_all();
-        self.issue(&mut state, &mut receives);
+        self.issue(&mut state, &mut unparked);
     }
 
     /// Cancels `task` and all later ones, on every node.
@@ -250,7 +259,9 @@ impl Executor {
 
     pub fn await_parcels(&self, task: Id, tag: Tag, bounds: &Cuboid) -> Result<Vec<Arc<Parcel>>> {
         self.await_unless_cancelled(task, |state| {
-            state.mailbox.has_all(tag, bounds).then(|| state.mailbox.take(tag, bounds))
+            state.mailbox.has_all(tag, bounds).then(|| {
+                state.mailbox.take(tag, bounds).into_iter().map(|(parcel, _)| parcel).collect()
+            })
         })
     }
 

@@ -3,7 +3,7 @@
 use bayplan_memory::Pages;
 
 use super::Executor;
-use crate::cluster::{Message, Parcel};
+use crate::cluster::{Message, Parcel, Tag};
 use crate::device::{Launch, Unused, read_bytes, write_bytes};
 use crate::geometry::{Cuboid, Region};
 use crate::instruction::{Allocation, Operation};
@@ -52,14 +52,22 @@ impl Executor {
                 write_bytes(&to.placed(), &Cuboid::UNIT, &total, &Cuboid::UNIT);
             }
             Operation::Send { from, bounds, node, tag, label } => {
-                let parcel = Parcel { bounds: *label, bytes: read_bytes(&from.placed(), bounds) };
+                let parcel = Parcel {
+                    sender: self.link.node,
+                    bounds: *label,
+                    bytes: read_bytes(&from.placed(), bounds),
+                };
                 self.send(*node, Message::Data(*tag, parcel));
             }
             Operation::Receive { into, bounds, tag } => {
                 let parcels = self.state.lock().mailbox.take(*tag, bounds);
-                for parcel in parcels {
+                for (parcel, is_used_up) in parcels {
                     if let Some(part) = parcel.bounds.intersection(bounds) {
                         write_bytes(&into.placed(), &part, &parcel.bytes, &parcel.bounds);
+                    }
+                    if let (true, &Tag::Transfer { task, .. }) = (is_used_up, tag) {
+                        let (receiver, bytes) = (self.link.node, parcel.bytes.len());
+                        self.send(parcel.sender, Message::Receipt { receiver, task, bytes });
                     }
                 }
             }

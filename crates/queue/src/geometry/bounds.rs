@@ -8,7 +8,7 @@ use super::{Cuboid, MAX_AXES};
 
 /// A box of indices: a range on each of `N` axes.
 ///
-/// It converts from ranges, as in `[0..2, 4..8]` or `3..5`, and from lengths, as in `[512, 512]`.
+/// It converts from ranges, as in `[0..2, 4..8]` or `3..5`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Bounds<const N: usize> {
     pub(crate) start: [usize; N],
@@ -16,6 +16,11 @@ pub struct Bounds<const N: usize> {
 }
 
 impl<const N: usize> Bounds<N> {
+    /// All indices of an array of this shape.
+    pub fn from_shape(shape: [usize; N]) -> Self {
+        Self { start: [0; N], end: shape }
+    }
+
     /// The indices on one axis.
     #[inline]
     pub fn range(&self, axis: usize) -> Range<usize> {
@@ -80,9 +85,33 @@ impl From<Range<usize>> for Bounds<1> {
     }
 }
 
-impl<const N: usize> From<[usize; N]> for Bounds<N> {
-    fn from(shape: [usize; N]) -> Self {
-        Self { start: [0; N], end: shape }
+/// The range of a task with `K` axes: a shape such as `[512, 512]`, or what converts to [`Bounds`].
+pub trait TaskRange<const K: usize> {
+    /// The indices.
+    fn into_bounds(self) -> Bounds<K>;
+}
+
+impl<const K: usize> TaskRange<K> for [usize; K] {
+    fn into_bounds(self) -> Bounds<K> {
+        Bounds::from_shape(self)
+    }
+}
+
+impl<const K: usize> TaskRange<K> for [Range<usize>; K] {
+    fn into_bounds(self) -> Bounds<K> {
+        self.into()
+    }
+}
+
+impl TaskRange<1> for Range<usize> {
+    fn into_bounds(self) -> Bounds<1> {
+        self.into()
+    }
+}
+
+impl<const K: usize> TaskRange<K> for Bounds<K> {
+    fn into_bounds(self) -> Self {
+        self
     }
 }
 

@@ -1,47 +1,90 @@
 //! A value for each element.
 
+use std::collections::BTreeSet;
+
 use super::{Cuboid, Region};
+
+/// With more entries than this, looking at all of them is slower than an index.
+const SHORT: usize = 32;
 
 /// Boxes that do not overlap, each with a value. Elements outside them have none.
 ///
-/// It is a plain list. Equal neighbours fuse, and horizons make old values equal, so it stays short.
+/// Equal neighbours fuse, so most maps are a short list. One that a long batch has cut into stripes
+/// gets an index on the first axis.
 #[derive(Debug)]
-pub(crate) struct RegionMap<V>(Vec<(Cuboid, V)>);
+pub(crate) struct RegionMap<V> {
+    entries: Vec<(Cuboid, V)>,
+    index: Option<BTreeSet<Key>>,
+}
+
+/// The number of bits in an entry's length, where it starts, and its position in the list. Among
+/// those of similar length, one that is near a box also starts near it.
+type Key = (u32, usize, usize);
+
+fn key(part: &Cuboid, position: usize) -> Key {
+    (usize::BITS - part.len(0).leading_zeros(), part.start[0], position)
+}
 
 impl<V> Default for RegionMap<V> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self { entries: Vec::new(), index: None }
     }
 }
 
 impl<V: Copy + PartialEq> RegionMap<V> {
-    pub fn values(&self) -> impl Iterator<Item = &V> {
-        self.0.iter().map(|(_, value)| value)
+    pub fn boxes(&self) -> impl Iterator<Item = &Cuboid> {
+        self.entries.iter().map(|(part, _)| part)
     }
 
-    /// The values of the entries that overlap `bounds`.
-    pub fn values_in<'a>(&'a self, bounds: &'a Cuboid) -> impl Iterator<Item = &'a V> {
-        self.0.iter().filter(|(part, _)| part.overlaps(bounds)).map(|(_, value)| value)
+    /// Calls `visit` with each entry whose value is `wanted`, clipped to `bounds`.
+    pub fn visit(
+        &self,
+        bounds: &Cuboid,
+        wanted: impl Fn(&V) -> bool,
+        mut visit: impl FnMut(Cuboid, V),
+    ) {
+        self.find_near(bounds, |part, value| {
+            if wanted(value)
+                && let Some(shared) = part.intersection(bounds)
+            {
+                visit(shared, *value);
+            }
+            false
+        });
     }
 
     /// The entries, clipped to `region`, whose values are `wanted`.
-    pub fn parts<'a>(
-        &'a self,
-        region: &'a Region,
-        wanted: impl Fn(&V) -> bool + 'a,
-    ) -> impl Iterator<Item = (Cuboid, V)> {
-        self.0.iter().filter(move |(_, value)| wanted(value)).flat_map(|(part, value)| {
-            region.boxes().iter().filter_map(|bounds| Some((part.intersection(bounds)?, *value)))
-        })
+    pub fn parts(&self, region: &Region, wanted: impl Fn(&V) -> bool) -> Vec<(Cuboid, V)> {
+        let mut parts = Vec::new();
+        for bounds in region.boxes() {
+            self.visit(bounds, &wanted, |part, value| parts.push((part, value)));
+        }
+        parts
     }
 
-    /// The elements of `region` whose values are `wanted`.
-    pub fn select(&self, region: &Region, wanted: impl Fn(&V) -> bool) -> Region {
-        self.parts(region, wanted).map(|(part, _)| part).collect()
+    /// The elements of `bounds` whose values are `wanted`.
+    pub fn select(&self, bounds: &Cuboid, wanted: impl Fn(&V) -> bool) -> Region {
+        let mut region = Region::default();
+        self.visit(bounds, wanted, |part, _| region.add_box(part));
+        region
+    }
+
+    /// The elements of `boxes` that have no value.
+    pub fn missing(&self, boxes: &[Cuboid]) -> Region {
+        let mut missing = Region::default();
+        for bounds in boxes {
+            let mut volume = 0;
+            self.visit(bounds, |_| true, |part, _| volume += part.volume());
+            if volume < bounds.volume() {
+                missing.add_box(*bounds);
+                self.visit(bounds, |_| true, |part, _| missing.remove_box(&part));
+            }
+        }
+        missing
     }
 
     pub fn set_box(&mut self, bounds: Cuboid, value: V) {
-        if !self.0.iter().any(|(part, old)| *old == value && part.contains(&bounds)) {
+        if self.find_near(&bounds, |part, old| *old == value && part.contains(&bounds)).is_none() {
             self.remove_box(&bounds);
             self.push_fused(bounds, value);
         }
@@ -52,25 +95,71 @@ impl<V: Copy + PartialEq> RegionMap<V> {
     }
 
     pub fn remove_box(&mut self, hole: &Cuboid) {
-        while let Some(hit) = self.0.iter().position(|(part, _)| part.overlaps(hole)) {
-            let (part, value) = self.0.swap_remove(hit);
+        while let Some(hit) = self.find_near(hole, |part, _| part.overlaps(hole)) {
+            let (part, value) = self.take(hit);
             part.cut_around(hole, |piece| self.push_fused(piece, value));
         }
     }
 
-    /// Gives `new` to every element whose value is `outdated`, which `new` must not be.
+    pub fn remove(&mut self, region: &Region) {
+        region.boxes().iter().for_each(|hole| self.remove_box(hole));
+    }
+
+    /// Gives `new` to every element whose value is `outdated`.
     pub fn replace(&mut self, outdated: impl Fn(&V) -> bool, new: V) {
-        let parts: Vec<_> = self.0.extract_if(.., |(_, value)| outdated(value)).collect();
-        parts.into_iter().for_each(|(part, _)| self.push_fused(part, new));
+        let mut parts = Vec::new();
+        for position in (0..self.entries.len()).rev() {
+            if outdated(&self.entries[position].1) {
+                parts.push(self.take(position).0);
+            }
+        }
+        parts.into_iter().for_each(|part| self.push_fused(part, new));
+    }
+
+    /// An entry that `is_it` accepts. It sees at least those that overlap or touch `bounds`.
+    #[inline]
+    fn find_near(
+        &self,
+        bounds: &Cuboid,
+        mut is_it: impl FnMut(&Cuboid, &V) -> bool,
+    ) -> Option<usize> {
+        let Some(index) = &self.index else {
+            return self.entries.iter().position(|(part, value)| is_it(part, value));
+        };
+        let next_class = |&bits: &u32| index.range((bits + 1, 0, 0)..).next().map(|key| key.0);
+        let near = std::iter::successors(next_class(&0), next_class).flat_map(|bits| {
+            let first = bounds.start[0].saturating_sub(usize::MAX >> (usize::BITS - bits));
+            index.range((bits, first, 0)..=(bits, bounds.end[0].max(first), usize::MAX))
+        });
+        near.map(|key| key.2).find(|&at| is_it(&self.entries[at].0, &self.entries[at].1))
+    }
+
+    fn take(&mut self, position: usize) -> (Cuboid, V) {
+        let taken = self.entries.swap_remove(position);
+        if let Some(index) = &mut self.index {
+            index.remove(&key(&taken.0, position));
+            if let Some((moved, _)) = self.entries.get(position) {
+                index.remove(&key(moved, self.entries.len()));
+                index.insert(key(moved, position));
+            }
+        }
+        taken
     }
 
     fn push_fused(&mut self, mut new: Cuboid, value: V) {
         while let Some(neighbour) =
-            self.0.iter().position(|(part, old)| *old == value && part.fuses_with(&new))
+            self.find_near(&new, |part, old| *old == value && part.fuses_with(&new))
         {
-            new = new.hull(&self.0.swap_remove(neighbour).0);
+            new = new.hull(&self.take(neighbour).0);
         }
-        self.0.push((new, value));
+        self.entries.push((new, value));
+        match &mut self.index {
+            Some(index) => _ = index.insert(key(&new, self.entries.len() - 1)),
+            None if self.entries.len() > SHORT => {
+                self.index = Some(self.boxes().zip(0..).map(|(part, at)| key(part, at)).collect());
+            }
+            None => {}
+        }
     }
 }
 
@@ -86,9 +175,13 @@ mod tests {
     fn a_map_behaves_as_a_value_for_each_point() {
         let mut rng = fastrand::Rng::with_seed(2);
         let (mut map, mut expected) = (RegionMap::default(), BTreeMap::new());
-        let everything = Region::from(Bounds::from([6, 6, 6]).cuboid());
+        let everything = Region::from(Bounds::from([0..40, 0..6, 0..6]).cuboid());
         for _ in 0..500 {
-            let (bounds, value) = (random_box(&mut rng), rng.u8(..4));
+            let (start, value) = (rng.usize(..30), rng.u8(..4));
+            let bounds = random_box(&mut rng).with(0, start..start + rng.usize(..10));
+            let mut missing = points(&[bounds]);
+            missing.retain(|point| !expected.contains_key(point));
+            assert_eq!(points(map.missing(&[bounds]).boxes()), missing);
             match rng.u8(..6) {
                 0 => {
                     map.remove_box(&bounds);
@@ -104,11 +197,12 @@ mod tests {
                     expected.extend(points(&[bounds]).into_iter().map(|point| (point, value)));
                 }
             }
-            let mut found: Vec<_> = (map.parts(&everything, |_| true))
+            let mut found: Vec<_> = (map.parts(&everything, |_| true).into_iter())
                 .flat_map(|(part, value)| points(&[part]).into_iter().map(move |at| (at, value)))
                 .collect();
             found.sort();
             assert_eq!(found, Vec::from_iter(expected.clone()));
         }
+        assert!(map.index.is_some());
     }
 }

@@ -10,7 +10,7 @@ mod region;
 mod runs;
 mod split;
 
-pub use bounds::{Bounds, Chunk};
+pub use bounds::{Bounds, Chunk, TaskRange};
 pub use cuboid::{Cuboid, MAX_AXES};
 pub(crate) use map::RegionMap;
 pub use region::Region;

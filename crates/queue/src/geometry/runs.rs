@@ -65,6 +65,10 @@ impl Layout {
             let count = part.volume() / piece.volume();
             self.span(&piece).len().next_multiple_of(page).saturating_mul(count)
         };
-        (0..=self.run_axis(part)).map(in_pieces).min().unwrap_or(0)
+        let Range { start, end } = self.span(part);
+        let as_one = end.next_multiple_of(page) - (start - start % page);
+        let axes =
+            (1..=self.run_axis(part)).filter(|&axis| (0..axis).any(|axis| part.len(axis) > 1));
+        axes.map(in_pieces).fold(as_one, usize::min)
     }
 }

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::emitter::{Emitter, Tracked};
 use super::placement::Placement;
 use crate::buffer::BufferInfo;
@@ -16,6 +14,8 @@ use crate::order::Dependencies;
 pub(super) struct BufferState {
     pub info: Arc<BufferInfo>,
     validity: RegionMap<Validity>,
+    /// How many elements still have the values that the buffer was created from.
+    original_values: usize,
     /// By [`Memory::index`].
     pub placements: Vec<Placement>,
     pub has_warned: bool,
@@ -32,7 +32,13 @@ impl BufferState {
     pub fn new(info: Arc<BufferInfo>, devices: usize) -> Self {
         let placements =
             (0..Memory::Device(devices).index()).map(|_| Placement::default()).collect();
-        Self { info, validity: RegionMap::default(), placements, has_warned: false }
+        Self {
+            info,
+            validity: RegionMap::default(),
+            original_values: 0,
+            placements,
+            has_warned: false,
+        }
     }
 
     pub fn initialise(&mut self, values: Arc<dyn Storage>, emitter: &Emitter) {
@@ -42,24 +48,25 @@ impl BufferState {
         user.history.write_long_ago(&everything, &emitter.order);
         self.placements[Memory::User.index()].allocations.push(user);
         self.validity.set(&everything, Validity::only(Memory::User));
+        self.original_values = everything.volume();
     }
 
     /// The allocation that holds all of `bounds`, which must have been required.
     pub fn allocation(&mut self, memory: Memory, bounds: &Cuboid) -> &mut Tracked {
         let mut allocations = self.placements[memory.index()].allocations.iter_mut();
-        allocations.find(|it| it.bounds().contains(bounds)).expect("the box has been required")
+        allocations.rfind(|it| it.bounds().contains(bounds)).expect("the box has been required")
     }
 
     /// The part of `bounds` that has its newest values in `memory`.
     pub fn valid_in(&self, memory: Memory, bounds: &Cuboid) -> Region {
-        self.validity.select(&(*bounds).into(), |it| it.memories.contains(memory.index()))
+        self.validity.select(bounds, |it| it.memories.contains(memory.index()))
     }
 
     /// Copies to `memory` what it lacks of `region`. The copies are cut by who wrote the values, so
     /// that each waits for one instruction alone.
     pub fn make_coherent(&mut self, memory: Memory, region: &Region, emitter: &mut Emitter) {
         let lacking = self.validity.parts(region, |it| !it.memories.contains(memory.index()));
-        for (part, validity) in SmallVec::<[_; 2]>::from_iter(lacking) {
+        for (part, validity) in lacking {
             let [sources, targets] = (self.placements)
                 .get_disjoint_mut([validity.origin.index(), memory.index()])
                 .expect("a value is valid at its origin");
@@ -86,6 +93,7 @@ impl BufferState {
         dependencies: &mut Dependencies,
     ) -> Option<&mut Tracked> {
         let hull = region.hull()?;
+        self.outdate_original_values(region);
         self.validity.set(region, Validity::only(memory));
         let tracked = self.allocation(memory, &hull);
         tracked.history.write(region, &emitter.order, dependencies);
@@ -93,13 +101,21 @@ impl BufferState {
     }
 
     pub fn invalidate(&mut self, region: &Region) {
-        region.boxes().iter().for_each(|part| self.validity.remove_box(part));
+        self.outdate_original_values(region);
+        self.validity.remove(region);
+    }
+
+    fn outdate_original_values(&mut self, region: &Region) {
+        if self.original_values > 0 {
+            let parts = self.validity.parts(region, |it| it.origin == Memory::User);
+            self.original_values -= parts.iter().map(|(part, _)| part.volume()).sum::<usize>();
+        }
     }
 
     /// Frees the values that the buffer was created from, once none of them is current.
     pub fn free_outdated_user_data(&mut self, emitter: &mut Emitter) {
         let user = &mut self.placements[Memory::User.index()].allocations;
-        if !user.is_empty() && self.validity.values().all(|it| it.origin != Memory::User) {
+        if self.original_values == 0 {
             user.drain(..).for_each(|tracked| emitter.free(tracked));
         }
     }

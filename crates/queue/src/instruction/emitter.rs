@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use bayplan_memory::Pages;
 use parking_lot::Mutex;
 
 use super::budget::Budget;
+use super::commitment::{Addition, Commitment, Removal};
 use super::{Allocation, Instruction, Operation};
 use crate::buffer::BufferInfo;
 use crate::device::{Memory, Storage};
@@ -20,9 +20,9 @@ pub(super) struct Tracked {
     pub allocation: Arc<Allocation>,
     pub history: History,
     /// What it takes of the budget.
-    charged: usize,
+    pub charged: usize,
     /// Of a reservation, the elements that have memory.
-    pub committed: Option<Region>,
+    pub committed: Option<Commitment>,
     /// Whether it took the place of a smaller one.
     pub has_grown: bool,
 }
@@ -49,13 +49,6 @@ impl Tracked {
 
     pub fn bounds(&self) -> &Cuboid {
         &self.allocation.bounds
-    }
-
-    fn paged_bytes(&self, region: &Region) -> usize {
-        let layout = self.allocation.layout();
-        let bytes = |part: &Cuboid| layout.paged_bytes(part, Pages::size());
-        // Boxes side by side may share their pages.
-        region.hull().map_or(0, |hull| bytes(&hull).min(region.boxes().iter().map(bytes).sum()))
     }
 }
 
@@ -156,38 +149,31 @@ impl Emitter {
         Ok(tracked)
     }
 
-    /// Gives memory to those of `boxes` in a reservation that have none.
-    pub fn commit(&mut self, tracked: &mut Tracked, boxes: &[Cuboid]) -> Result<()> {
-        let Some(committed) = &tracked.committed else { return Ok(()) };
-        if boxes.iter().all(|part| committed.contains_box(part)) {
-            return Ok(());
-        }
-        let region = Region::from_iter(boxes.iter().copied()).without(committed);
-        let mut committed = committed.clone();
-        boxes.iter().for_each(|&part| committed.add_box(part));
-        let bytes = tracked.paged_bytes(&committed).saturating_sub(tracked.charged);
-        let mut dependencies = self.charge(tracked, bytes)?;
-        tracked.committed = Some(committed);
+    /// Gives memory to `boxes` of a reservation, for which that is `addition`.
+    pub fn commit(
+        &mut self,
+        tracked: &mut Tracked,
+        boxes: &[Cuboid],
+        addition: Addition,
+    ) -> Result<()> {
+        let mut dependencies = self.charge(tracked, addition.bytes)?;
+        tracked.committed.iter_mut().for_each(|committed| committed.add(boxes, &addition));
+        let (allocation, Addition { region, bytes }) = (tracked.allocation.clone(), addition);
         tracked.history.write(&region, &self.order, &mut dependencies);
-        let allocation = tracked.allocation.clone();
         self.emit(Operation::Commit { allocation, region, bytes }, dependencies);
         Ok(())
     }
 
-    /// Takes the memory from `dropped` in a reservation.
-    pub fn release(&mut self, tracked: &mut Tracked, dropped: &Region) {
-        let Some(committed) = &mut tracked.committed else { return };
-        let Some(hull) = committed.intersection(dropped).hull() else { return };
-        committed.remove(dropped);
-        let kept = committed.clone();
+    /// Takes the memory from `bounds` of a reservation.
+    pub fn release(&mut self, tracked: &mut Tracked, bounds: &Cuboid) {
+        let removal = tracked.committed.as_mut().and_then(|committed| committed.remove(bounds));
+        let Some(Removal { dropped, kept, unused, bytes }) = removal else { return };
         // The pages may also hold other elements that are not in use now, but were or will be.
-        let unused = Region::from(*tracked.bounds()).without(&kept);
         let mut dependencies = Dependencies::new();
         tracked.history.write(&unused, &self.order, &mut dependencies);
-        let bytes = tracked.charged.saturating_sub(tracked.paged_bytes(&kept));
         let allocation = tracked.allocation.clone();
-        let id = self.emit(Operation::Release { allocation, dropped: hull, kept }, dependencies);
-        self.credit(tracked, bytes, id);
+        let id = self.emit(Operation::Release { allocation, dropped, kept }, dependencies);
+        self.credit(tracked, bytes.min(tracked.charged), id);
     }
 
     pub fn free(&mut self, mut tracked: Tracked) {

@@ -196,9 +196,9 @@ impl InstructionGenerator {
     }
 
     fn discard(&mut self, task: &Task) -> Result<()> {
-        let dropped = &task.buffers[0].total.writes;
+        let Some(dropped) = &task.buffers[0].total.writes.hull() else { return Ok(()) };
         let buffer = find(&mut self.buffers, &task.buffers[0].info);
-        buffer.invalidate(dropped);
+        buffer.invalidate(&(*dropped).into());
         buffer.free_outdated_user_data(&mut self.emitter);
         let mut memories =
             (0..self.placer.owners.len() - 1).map(Memory::Device).chain([Memory::Host]);

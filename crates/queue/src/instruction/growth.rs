@@ -24,13 +24,20 @@ pub(super) fn absorb(boxes: &mut Boxes, mut new: Cuboid) -> Cuboid {
 /// The smallest new boxes, such that each of `wanted` lies in one allocation and none overlap. A new
 /// box swallows the allocations that it contains.
 pub(super) fn exact(existing: &[Existing], wanted: impl Iterator<Item = Cuboid>) -> Boxes {
-    let mut all: Boxes = existing.iter().map(|old| old.bounds).collect();
-    for part in wanted {
-        let merged = absorb(&mut all, part);
-        all.push(merged);
+    let (mut old, mut new) = (Boxes::from_iter(existing.iter().map(|it| it.bounds)), Boxes::new());
+    for mut part in wanted {
+        if old.iter().any(|old| old.contains(&part)) {
+            continue;
+        }
+        loop {
+            let before = part;
+            part = absorb(&mut new, absorb(&mut old, part));
+            if part == before {
+                break new.push(part);
+            }
+        }
     }
-    all.retain(|part| existing.iter().all(|old| old.bounds != *part));
-    all
+    new
 }
 
 pub(super) fn fused(boxes: Boxes) -> Boxes {

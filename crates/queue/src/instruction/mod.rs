@@ -2,6 +2,7 @@
 
 mod budget;
 mod coherence;
+mod commitment;
 mod emitter;
 mod generator;
 mod growth;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bayplan_memory::Pages;
 
 use super::coherence::BufferState;
+use super::commitment::{Commitment, is_wasteful};
 use super::emitter::{Emitter, Tracked};
 use super::growth::{self, Boxes, Existing};
 use crate::device::{Device, Memory};
@@ -39,7 +40,11 @@ pub(super) struct Placer {
 
 impl Placement {
     fn holds(&self, bounds: &Cuboid) -> bool {
-        self.reservation.iter().chain(&self.allocations).any(|it| it.bounds().contains(bounds))
+        self.reservation
+            .iter()
+            .chain(&self.allocations)
+            .rev()
+            .any(|it| it.bounds().contains(bounds))
     }
 }
 
@@ -74,11 +79,22 @@ impl Placer {
             emitter.allocate(&mut reservation)?;
             placement.allocations.push(reservation);
         }
+        if let [reservation] = &mut placement.allocations[..]
+            && let Some(committed) = &reservation.committed
+        {
+            let Some(addition) = committed.addition(boxes) else { return Ok(()) };
+            if self.is_strict
+                || !is_wasteful(
+                    reservation.charged + addition.bytes,
+                    committed.bytes_with(&addition),
+                )
+            {
+                return emitter.commit(reservation, boxes, addition);
+            }
+            return leave_reservation(buffer, memory, boxes, emitter);
+        }
         if boxes.iter().all(|part| placement.holds(part)) {
-            return placement
-                .allocations
-                .first_mut()
-                .map_or(Ok(()), |it| emitter.commit(it, boxes));
+            return Ok(());
         }
         let (new, has_slack) = self.plan(buffer, memory, boxes, emitter);
         let doomed = doomed();
@@ -96,19 +112,19 @@ impl Placer {
         &self,
         buffer: &mut BufferState,
         memory: Memory,
-        dropped: &Region,
+        dropped: &Cuboid,
         emitter: &mut Emitter,
     ) -> Result<()> {
-        let is_hit =
-            |it: &mut Tracked| dropped.boxes().iter().any(|part| part.overlaps(it.bounds()));
+        let is_hit = |it: &mut Tracked| dropped.overlaps(it.bounds());
         let allocations = &mut buffer.placements[memory.index()].allocations;
         for mut old in Vec::from_iter(allocations.extract_if(.., is_hit)) {
+            if old.committed.is_some() {
+                emitter.release(&mut old, dropped);
+                buffer.placements[memory.index()].allocations.push(old);
+                continue;
+            }
             let valid = buffer.valid_in(memory, old.bounds());
             let kept = match valid.hull() {
-                _ if old.committed.is_some() => {
-                    emitter.release(&mut old, dropped);
-                    old
-                }
                 None => {
                     emitter.free(old);
                     continue;
@@ -133,23 +149,20 @@ impl Placer {
 
     /// At a buffer's first use in a memory, reserves addresses for all of it if that is wanted.
     fn choose_growth(&self, buffer: &mut BufferState, memory: Memory, boxes: &[Cuboid]) {
-        const TOLERATED_WASTE: usize = 16 << 20;
         let placement = &mut buffer.placements[memory.index()];
         if std::mem::replace(&mut placement.has_chosen_growth, true)
             || self.growth != Growth::InPlace
         {
             return;
         }
-        // A narrow column of a wide buffer would take a page for each row.
         let layout = buffer.info.layout(buffer.info.extent);
         let is_wasteful = boxes.iter().any(|part| {
-            let bytes = buffer.info.layout(*part).bytes();
-            layout.paged_bytes(part, Pages::size()) > bytes.saturating_mul(4).max(TOLERATED_WASTE)
+            is_wasteful(layout.paged_bytes(part, Pages::size()), buffer.info.layout(*part).bytes())
         });
         if !is_wasteful && let Some(storage) = self.owners[memory.owner()].reserve(layout.bytes()) {
             let mut tracked =
                 Tracked::new(&buffer.info, memory, layout.bounds, false, Some(storage));
-            tracked.committed = Some(Region::default());
+            tracked.committed = Some(Commitment::new(layout));
             placement.reservation = Some(tracked);
         }
     }
@@ -173,7 +186,7 @@ impl Placer {
         let fits = |boxes: &Boxes| {
             budget.has_room(boxes.iter().map(|part| buffer.info.layout(*part).bytes()).sum())
         };
-        if self.growth != Growth::Exact {
+        if self.growth != Growth::Exact && !self.is_strict {
             let generous = growth::geometric(&existing, &foreseen, &buffer.info.extent);
             if fits(&generous) {
                 let has_slack = generous.iter().any(|part| !foreseen.contains(part));
@@ -224,6 +237,31 @@ impl Placer {
             ));
         }
     }
+}
+
+/// Moves out of a reservation whose pages are mostly empty, into boxes that also hold `required`.
+fn leave_reservation(
+    buffer: &mut BufferState,
+    memory: Memory,
+    required: &[Cuboid],
+    emitter: &mut Emitter,
+) -> Result<()> {
+    for mut old in std::mem::take(&mut buffer.placements[memory.index()].allocations) {
+        let in_use =
+            old.committed.iter().flat_map(Commitment::boxes).chain(required.iter().copied());
+        for bounds in growth::fused(growth::exact(&[], in_use)) {
+            let mut new = Tracked::new(&buffer.info, memory, bounds, false, None);
+            new.has_grown = true;
+            emitter.allocate(&mut new)?;
+            let valid = buffer.valid_in(memory, &bounds);
+            if !valid.is_empty() {
+                emitter.copy(&mut old, &mut new, valid, true);
+            }
+            buffer.placements[memory.index()].allocations.push(new);
+        }
+        emitter.free(old);
+    }
+    Ok(())
 }
 
 fn forbidden_resize(old: &Tracked, new: &Cuboid, task: &str) -> Error {

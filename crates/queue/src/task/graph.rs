@@ -35,7 +35,7 @@ impl TaskGraph {
             contents.history.write(writes, &self.order, &mut task.dependencies);
             match task.kind {
                 TaskKind::Discard => contents.initialised.remove(writes),
-                _ => contents.initialised.add(writes),
+                _ => contents.initialised.set(writes, ()),
             }
         }
         for effect in &task.effects {
@@ -64,9 +64,8 @@ impl TaskGraph {
 
 fn check_reads(task: &Task, handles: &[Arc<Handle>]) -> Result<()> {
     for (buffer, handle) in task.buffers.iter().zip(handles) {
-        let initialised = &handle.contents.lock().initialised;
-        if !initialised.contains(&buffer.total.reads) {
-            let missing = buffer.total.reads.clone().without(initialised);
+        let missing = handle.contents.lock().initialised.missing(buffer.total.reads.boxes());
+        if !missing.is_empty() {
             let help = if buffer.total.writes.overlaps(&missing) {
                 "\nhelp: if the old values do not matter, use `discard_write` or `discard_reduce`"
             } else {

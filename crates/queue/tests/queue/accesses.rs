@@ -48,7 +48,10 @@ fn a_view_is_a_slice_only_without_gaps() {
         let expected: [Option<&[u8]>; 4] =
             [Some(&[3, 4, 5, 6, 7, 8]), Some(&[4, 5]), None, Some(&[])];
         assert_eq!(Vec::from_iter(views.iter().map(View::as_slice)), expected);
-        assert_eq!((views[2].row([1, 0], 2), views[2].bounds()), (&[3, 4][..], [2, 2].into()));
+        assert_eq!(
+            (views[2].row([1, 0], 2), views[2].bounds()),
+            (&[3, 4][..], Bounds::from_shape([2, 2]))
+        );
         Ok(())
     };
     queue.once("look", accesses, check).unwrap();

@@ -136,3 +136,35 @@ fn a_node_that_ends_early_does_not_hang_the_others() {
     let refused = |queue: &mut Queue| queue.buffer::<(), 0>("cause", []).map(drop);
     assert_fails(run(refused), ErrorKind::Argument, &["`cause`"]);
 }
+
+#[test]
+fn a_node_does_not_send_far_ahead_of_a_slow_one() {
+    const STEPS: usize = 100;
+    static SENDER_STEPS: AtomicUsize = AtomicUsize::new(0);
+    let outcome = simulate(2, &defaults().threads(1), |queue| {
+        let (frame, file) = (queue.buffer::<u8, 2>("frame", [2, 2 << 20])?, queue.host_object(()));
+        for step in 0..STEPS {
+            queue.kernel("draw", [2]).run(
+                frame.discard_write(Mapper::even_split()),
+                move |chunk, mut it| {
+                    it.fill(step as u8);
+                    SENDER_STEPS.fetch_add(chunk.start()[0], Ordering::Relaxed);
+                },
+            )?;
+            queue.once(
+                "save",
+                (frame.read(Mapper::all()), file.side_effect()),
+                move |(frame, _)| {
+                    if step == 0 {
+                        std::thread::sleep(std::time::Duration::from_millis(500));
+                    }
+                    assert_eq!(frame[[1, 7]], step as u8);
+                    assert!(SENDER_STEPS.load(Ordering::Relaxed) < step + 20);
+                    Ok(())
+                },
+            )?;
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}

@@ -96,6 +96,11 @@ impl Device for Discrete {
     }
 
     fn launch(&self, launch: &Launch<'_>) -> Result<()> {
+        for (region, placed) in launch.accesses() {
+            let held = placed.unwrap().layout().bounds;
+            assert!(region.boxes().iter().all(|part| held.contains(part)), "{}", launch.name());
+        }
+        assert_eq!(launch.chunk().volume(), 1);
         self.0.launch(launch)
     }
 }
@@ -149,4 +154,45 @@ fn a_sliding_window_needs_only_a_few_tiles() {
         let discarded = queue.fence_part(&tiles, tile(998));
         assert_fails(discarded, ErrorKind::UninitialisedRead, &["[998..999, 0..16384]", "`tiles`"]);
     }
+}
+
+#[test]
+fn a_column_that_comes_bit_by_bit_leaves_its_reservation() {
+    let mut queue = Queue::new(&defaults().memory_budget(20 << 20)).unwrap();
+    let buffer = queue.buffer::<usize, 2>("wide", [50_000, 16_384]).unwrap();
+    for first in (0..50_000).step_by(100) {
+        let rows = buffer.discard_write(Mapper::one_to_one());
+        queue
+            .kernel("number", [first..first + 100, 3..4])
+            .run(rows, |chunk, mut it| {
+                chunk.indices().for_each(|index| it[index] = index[0]);
+            })
+            .unwrap();
+    }
+    let column = queue.fence_part(&buffer, [0..50_000, 3..4]).unwrap();
+    assert_eq!(column.wait().unwrap(), Vec::from_iter(0..50_000));
+    assert!(queue.counters().live_bytes <= 50_000 * 8);
+}
+
+#[test]
+fn a_strict_queue_makes_no_resize_of_its_own_accord() {
+    let mut queue = Queue::new(&options(Growth::Geometric, Lookahead::None).strict(true)).unwrap();
+    let buffer = queue.buffer::<u8, 1>("elements", [5]).unwrap();
+    (0..5).for_each(|at| touch(&mut queue, buffer.discard_write(Mapper::fixed(at..at + 1))));
+    queue.wait().unwrap();
+}
+
+/// Each device gets every other stripe, so nothing fuses. In quadratic time, this would not end.
+#[test]
+fn a_long_batch_on_two_devices_takes_just_its_pages() {
+    const TILES: usize = 20_000;
+    let mut queue = Queue::new(&defaults().devices(2).dry_run(1)).unwrap();
+    let batch = queue.buffer::<u8, 2>("batch", [4 * TILES, 1 << 16]).unwrap();
+    for access in [Buffer::discard_write, Buffer::read_write] {
+        for first in (0..4 * TILES).step_by(4) {
+            let task = queue.kernel("tile", [first..first + 4, 0..1 << 16]);
+            task.run(access(&batch, Mapper::one_to_one()), |_, _| ()).unwrap();
+        }
+    }
+    assert_eq!(queue.counters().live_bytes, (4 * TILES as u64) << 16);
 }

@@ -30,6 +30,7 @@ struct Hints {
     is_on_host: bool,
     is_2d: bool,
     oversubscription: usize,
+    granularity: Index,
 }
 
 #[derive(Clone, Debug)]
@@ -110,7 +111,8 @@ fn random_lookahead(rng: &mut Rng) -> Lookahead {
 fn random_step(rng: &mut Rng, shape: Index) -> Step {
     let (range, grid) = (random_ranges(rng, shape), rng.usize(..GRIDS));
     let (is_on_host, is_2d, oversubscription) = (rng.u8(..4) == 0, rng.bool(), rng.usize(1..=3));
-    let hints = Hints { range: range.clone(), is_on_host, is_2d, oversubscription };
+    let granularity = range.clone().map(|it| if it.len() % 2 == 0 { rng.usize(1..=2) } else { 1 });
+    let hints = Hints { range: range.clone(), is_on_host, is_2d, oversubscription, granularity };
     let source = |rng: &mut Rng| {
         let pattern = match rng.u8(..7) {
             0 => Pattern::OneToOne,
@@ -183,7 +185,9 @@ fn begin(queue: &mut Queue, hints: Hints) -> RangeTask<'_, 2> {
         true => queue.host_task("random", hints.range),
         false => queue.kernel("random", hints.range),
     };
-    (if hints.is_2d { task.split_2d() } else { task }).oversubscribe(hints.oversubscription)
+    (if hints.is_2d { task.split_2d() } else { task })
+        .oversubscribe(hints.oversubscription)
+        .constrain_split(hints.granularity)
 }
 
 fn value(cell: &Cell) -> u64 {
@@ -247,7 +251,7 @@ fn run_on_queue(queue: &mut Queue, steps: &[Step], shape: Index) -> Result<Outco
 }
 
 fn check(seeds: Range<u64>, nodes: Range<usize>) {
-    let mut compared = 0;
+    let (mut compared, mut saved) = (0, 0);
     for seed in seeds.clone() {
         let rng = &mut Rng::with_seed(seed);
         let shape = [rng.usize(1..8), rng.usize(1..8)];
@@ -268,13 +272,26 @@ fn check(seeds: Range<u64>, nodes: Range<usize>) {
             .horizon_step(rng.usize(1..=4))
             .horizon_parallelism(rng.usize(1..=8))
             .record(rng.bool());
-        let found = simulate(rng.usize(nodes.clone()), &options, |queue| {
-            run_on_queue(queue, &steps, shape)
-        });
-        for found in found.unwrap_or_else(|error| panic!("seed {seed}: {error}")) {
-            assert_eq!(found, expected, "seed {seed}");
+        // The second run has just too little room for what the first did, so it must save or fail.
+        let (nodes, mut budget) = (rng.usize(nodes.clone()), usize::MAX);
+        for _ in 0..2 {
+            let run = |queue: &mut Queue| {
+                Ok((run_on_queue(queue, &steps, shape)?, queue.counters().peak_bytes))
+            };
+            match simulate(nodes, &options.clone().memory_budget(budget), run) {
+                Ok(found) => {
+                    for (found, peak) in &found {
+                        assert_eq!(*found, expected, "seed {seed}");
+                        assert!(*peak as usize <= budget, "seed {seed}");
+                    }
+                    saved += usize::from(budget < usize::MAX);
+                    budget = found[0].1.saturating_sub(1) as usize;
+                }
+                Err(error) => assert!(error.to_string().contains("budget"), "seed {seed}: {error}"),
+            }
         }
     }
+    assert!(saved > 5, "some programs must fit into less");
     assert!(compared > 20 * seeds.count(), "most programs must get as far as their results");
 }
 

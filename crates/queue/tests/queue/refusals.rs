@@ -47,7 +47,7 @@ fn an_uninitialised_read_names_the_elements_and_changes_nothing() {
             .run(grid.write(Mapper::one_to_one()), |_, mut it| it.fill(2.0));
         assert_fails(outcome, UninitialisedRead, &words);
     }
-    assert_eq!(queue.fence_part(&grid, [6, 4]).unwrap().wait().unwrap(), [1.0; 24]);
+    assert_eq!(queue.fence_part(&grid, [0..6, 0..4]).unwrap().wait().unwrap(), [1.0; 24]);
 }
 
 #[test]
@@ -92,19 +92,19 @@ fn accesses_that_make_no_sense() {
     );
     let outcome = queue.kernel("t", [8, 4]).run(grid.discard_write(Mapper::slice(2)), |_, _| ());
     assert_fails(outcome, Argument, &["axis 2"]);
-    assert_fails(queue.fence_part(&grid, [9, 4]), Argument, &["[0..9, 0..4]", "[8, 4]"]);
-    assert_fails(queue.discard(&grid, [8, 5]), Argument, &["`grid`"]);
+    assert_fails(queue.fence_part(&grid, [0..9, 0..4]), Argument, &["[0..9, 0..4]", "[8, 4]"]);
+    assert_fails(queue.discard(&grid, [0..8, 0..5]), Argument, &["`grid`"]);
 
     let (mut other, _) = queue_with_grid(defaults());
     assert_fails(other.fence(&sum), Argument, &["`sum`", "another queue"]);
-    assert_fails(other.discard(&sum, [1]), Argument, &["another queue"]);
+    assert_fails(other.discard(&sum, 0..1), Argument, &["another queue"]);
     assert_fails(other.fence_object(&log), Argument, &["another queue"]);
 }
 
 #[test]
 fn a_mapper_that_panics() {
     let (mut queue, grid) = queue_with_grid(defaults());
-    let mapper = Mapper::custom(|_| -> [usize; 2] { panic!("no idea") });
+    let mapper = Mapper::custom(|_| -> Bounds<2> { panic!("no idea") });
     assert_fails(
         queue.once("t", grid.read(mapper), |_| Ok(())),
         ErrorKind::Task,

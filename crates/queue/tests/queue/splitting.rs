@@ -8,7 +8,7 @@ use crate::support::*;
 
 fn chunks(
     devices: usize,
-    range: impl Into<Bounds<2>>,
+    range: impl TaskRange<2>,
     hint: impl Fn(RangeTask<'_, 2>) -> RangeTask<'_, 2>,
 ) -> Vec<Vec<Range<usize>>> {
     let mut queue = recorded(defaults().devices(devices), 1);
