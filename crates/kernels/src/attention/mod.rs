@@ -1,6 +1,7 @@
 //! Attention: `softmax(scale * queries * keys + mask) * values`, without the matrix of scores.
 
 mod panels;
+mod reach;
 mod single;
 mod tile;
 

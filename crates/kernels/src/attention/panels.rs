@@ -8,6 +8,7 @@ use std::f32::consts::LOG2_E;
 
 use fearless_simd::prelude::*;
 
+use super::reach::are_tame;
 use super::tile::{Lanes, multiply};
 use super::{Attention, Head, Matrix};
 use crate::Isa;
@@ -24,6 +25,8 @@ const BLOCK_KEYS: usize = 72;
 struct Panel<'a> {
     head: Head<'a>,
     len: usize,
+    /// The keys from this on would add nothing.
+    reach: usize,
     queries: &'a mut [Lanes],
     sums: &'a mut [Lanes],
     scores: &'a mut [Lanes],
@@ -52,6 +55,7 @@ impl Attention {
         head.keys = self.gather(head.keys, self.depth, keys);
         head.values = self.gather(head.values, self.width, values);
 
+        let mut is_tame = None;
         for first in block.rows.clone().step_by(WIDE) {
             let len = WIDE.min(block.rows.end - first);
             let head = Head {
@@ -60,7 +64,14 @@ impl Attention {
                 ..head
             };
             pack_floats(isa, head.queries.from(first, 0), len, queries);
-            let mut panel = Panel { head, len, queries, sums, scores, masks };
+            let mut reach = self.reach(&head, len);
+            if reach < self.keys
+                && !(*is_tame.get_or_insert_with(|| vectorize!(isa, |_simd| self.is_tame(&head)))
+                    && vectorize!(isa, |_simd| are_tame(queries.as_flattened())))
+            {
+                reach = self.keys;
+            }
+            let mut panel = Panel { head, len, reach, queries, sums, scores, masks };
             vectorize!(isa, |simd| self.attend_panel(isa, simd, &mut panel));
 
             let mut square = [[0.0; WIDE]; WIDE];
@@ -107,8 +118,8 @@ impl Attention {
         panel.sums.fill([0.0; WIDE]);
         let blocks = self.keys.div_ceil(BLOCK_KEYS);
         let block_len = self.keys.div_ceil(blocks).next_multiple_of(6);
-        for first in (0..self.keys).step_by(block_len) {
-            let len = block_len.min(self.keys - first);
+        for first in (0..panel.reach).step_by(block_len) {
+            let len = block_len.min(panel.reach - first);
             self.score(isa, simd, first, len, panel);
             let (scores, before) = (&mut panel.scores[..len], highest);
             for &score in &*scores {
