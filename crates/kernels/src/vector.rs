@@ -1,5 +1,10 @@
 //! Loads, stores and loops over vectors.
 
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{
+    _mm512_loadu_ps, _mm512_mask_loadu_ps, _mm512_mask_storeu_ps, _mm512_set1_ps, _mm512_storeu_ps,
+};
+
 use fearless_simd::prelude::*;
 
 use crate::Operand;
@@ -60,14 +65,41 @@ pub(crate) unsafe fn store_unchecked<S: Simd, V: Floats<S>>(vector: V, to: *mut 
 #[inline(always)]
 pub(crate) fn load_partial<S: Simd, V: Floats<S>>(simd: S, values: &[f32], padding: f32) -> V {
     let mut vector = V::splat(simd, padding);
+    #[cfg(target_arch = "x86_64")]
+    if let Some(mask) = first_lanes::<S, V>(simd, values.len()) {
+        #[allow(unsafe_code)]
+        // SAFETY: the processor has AVX-512, and only lanes that `values` has are read.
+        unsafe {
+            let loaded = _mm512_mask_loadu_ps(_mm512_set1_ps(padding), mask, values.as_ptr());
+            _mm512_storeu_ps(vector.as_mut_slice().as_mut_ptr(), loaded);
+        }
+        return vector;
+    }
     vector.as_mut_slice().iter_mut().zip(values).for_each(|(lane, value)| *lane = *value);
     vector
 }
 
 /// Stores the first lanes of a vector.
 #[inline(always)]
-pub(crate) fn store_partial<S: Simd>(vector: impl Floats<S>, values: &mut [f32]) {
+pub(crate) fn store_partial<S: Simd, V: Floats<S>>(vector: V, values: &mut [f32]) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(mask) = first_lanes::<S, V>(vector.token(), values.len()) {
+        #[allow(unsafe_code)]
+        // SAFETY: the processor has AVX-512, and only lanes that `values` has are written.
+        return unsafe {
+            let lanes = _mm512_loadu_ps(vector.as_slice().as_ptr());
+            _mm512_mask_storeu_ps(values.as_mut_ptr(), mask, lanes);
+        };
+    }
     values.iter_mut().zip(vector.as_slice()).for_each(|(value, lane)| *value = *lane);
+}
+
+/// A mask of up to `len` lanes, if `V` is an AVX-512 register.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn first_lanes<S: Simd, V: Floats<S>>(simd: S, len: usize) -> Option<u16> {
+    let is_avx512 = V::LEN == WIDE && lanes(simd) == WIDE && simd.level().as_avx512().is_some();
+    is_avx512.then_some(((1_u32 << len.min(WIDE)) - 1) as u16)
 }
 
 /// Sets `output` to `f` of `input`.
