@@ -249,7 +249,7 @@ impl Lowering<'_> {
                     reads = tied;
                     kernel
                 }
-                None => kernel::select(self.graph, op, operands, &node.ty),
+                None => kernel::select(self.graph, self.isa, op, operands, &node.ty),
             }),
         };
         let packing = |at| action.kernel().map_or(Packing::Plain, |kernel| kernel.packing(at));
@@ -276,7 +276,7 @@ impl Lowering<'_> {
         };
         let ty = source.ty.clone();
         let copy = Op::Reshape(Reshape { shape: ty.shape.clone() });
-        let action = Action::Kernel(kernel::select(self.graph, &copy, &[*value], &ty));
+        let action = Action::Kernel(kernel::select(self.graph, self.isa, &copy, &[*value], &ty));
         let origin = format!("output `{name}`").into();
         self.program.push(action, vec![source], (place, ty), origin).result.buffer()
     }

@@ -29,7 +29,7 @@ fn tiles_and_bands_cover_ragged_images_with_any_epilogue() {
 
         let dims = case.dims(y);
         let size = (free == 1).then_some([dims[1], dims[2]]);
-        tiles_seen[Filters::choose(inputs, outputs, size).map_or(0, |it| it.tile)] += 1;
+        tiles_seen[Filters::choose(inputs, outputs, size, false).map_or(0, |it| it.tile)] += 1;
         for (function, shape) in
             [(Binary::Mul, &[][..]), (Binary::Add, &dims[3..]), (Binary::Add, &dims[1..])]
         {
@@ -48,8 +48,9 @@ fn tiles_and_bands_cover_ragged_images_with_any_epilogue() {
 
 #[test]
 fn large_weights_on_small_images_take_the_smaller_tile_or_none() {
-    let tile =
-        |channels, side| Filters::choose(channels, channels, Some([side; 2])).map(|it| it.tile);
+    let tile = |channels, side| {
+        Filters::choose(channels, channels, Some([side; 2]), false).map(|it| it.tile)
+    };
     assert_eq!(
         [tile(64, 56), tile(512, 7), tile(512, 2), tile(24, 56)],
         [Some(4), Some(2), None, None]

@@ -47,6 +47,8 @@ pub struct Conv {
     pub images: usize,
     pub window: Window,
     pub filters: Filters,
+    /// Whether the image is likely to have many zeros, and the weights are finite.
+    pub may_skip_zeros: bool,
 }
 
 impl Conv {
@@ -74,7 +76,7 @@ impl Conv {
     }
 
     fn shape(&self) -> Shape {
-        let Self { images, window: Window { z, y, x }, filters } = *self;
+        let Self { images, window: Window { z, y, x }, filters, may_skip_zeros } = *self;
         let joined = if self.joins_taps() { x.kernel } else { 1 };
         let segment_len = joined * filters.inputs;
         let has_cut_lines = self.joins_taps() && x.before + x.after > 0;
@@ -87,6 +89,7 @@ impl Conv {
             segment_len,
             spare_per_row: if has_cut_lines { z.kernel * y.kernel * segment_len } else { 0 },
             spare_per_task: segment_len,
+            may_skip_zeros,
         }
     }
 }

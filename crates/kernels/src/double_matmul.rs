@@ -13,7 +13,7 @@ const COLUMNS: usize = 16;
 
 pub fn multiply(
     cpu: &Cpu,
-    MatMul { batch, rows, depth, columns }: MatMul<'_>,
+    MatMul { batch, rows, depth, columns, .. }: MatMul<'_>,
     [lhs, rhs]: [Strided<'_, f64>; 2],
     output: &mut [f64],
 ) {

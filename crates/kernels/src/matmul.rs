@@ -13,6 +13,8 @@ pub struct MatMul<'a> {
     pub rows: usize,
     pub depth: usize,
     pub columns: usize,
+    /// Whether the left operand is likely to have many zeros, and the right one is packed and finite.
+    pub may_skip_zeros: bool,
 }
 
 /// An operand where it is stored, with a stride for each batch axis and then for its own two.
@@ -98,6 +100,7 @@ impl MatMul<'_> {
             segment_len: self.depth,
             spare_per_row: 0,
             spare_per_task: 0,
+            may_skip_zeros: self.may_skip_zeros,
         }
     }
 }

@@ -2,18 +2,19 @@
 
 use bayplan_graph::{Graph, Invalid, ValueId, ops};
 use bayplan_kernels::conv::{Conv, Filters};
-use bayplan_kernels::{Cpu, depthwise};
+use bayplan_kernels::{Cpu, Isa, depthwise};
 use bayplan_memory::ALIGNMENT;
 use bayplan_tensor::TensorViewMut;
 
 use super::epilogue::Finish;
 use super::pool::geometry;
-use super::{Inputs, Kernel, Shapes};
+use super::{Inputs, Kernel, Shapes, zeros};
 use crate::bands::Grain;
 use crate::constants::Packing;
 
 pub(super) fn select(
     graph: &Graph,
+    isa: Isa,
     op: &ops::Conv,
     operands: &[ValueId],
 ) -> Option<Box<dyn Kernel>> {
@@ -28,6 +29,7 @@ pub(super) fn select(
         kernel,
         filters: Filters { groups: op.groups, inputs, outputs, taps },
         is_prepacked: graph.as_constant(operands[1]).is_some(),
+        may_skip_zeros: zeros::may_skip(graph, isa, operands, [inputs, outputs]),
         finish: Finish::new(op.epilogue)?,
     }))
 }
@@ -38,6 +40,7 @@ struct Convolution {
     filters: Filters,
     /// Weights that are not constant are packed into scratch in each run.
     is_prepacked: bool,
+    may_skip_zeros: bool,
     finish: Finish,
 }
 
@@ -63,7 +66,12 @@ impl Convolution {
 
     fn extents(&self, shapes: Shapes<'_>) -> Conv {
         let window = geometry(&self.window, &self.kernel, shapes);
-        Conv { images: shapes.result()[0], window, filters: self.filters }
+        Conv {
+            images: shapes.result()[0],
+            window,
+            filters: self.filters,
+            may_skip_zeros: self.may_skip_zeros,
+        }
     }
 }
 
@@ -71,7 +79,11 @@ impl Kernel for Convolution {
     fn describe(&self) -> String {
         let kind = if self.is_depthwise() { "depthwise" } else { "conv" };
         let lengths: Vec<_> = self.kernel.iter().map(usize::to_string).collect();
-        self.finish.describe(&format!("{kind} {}", lengths.join("x")))
+        self.finish.describe(&format!(
+            "{kind} {}{}",
+            lengths.join("x"),
+            zeros::note(self.may_skip_zeros)
+        ))
     }
 
     fn packing(&self, operand: usize) -> Packing {

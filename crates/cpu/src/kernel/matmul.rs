@@ -1,17 +1,18 @@
 //! Matrix products of `f32`.
 
 use bayplan_graph::{Graph, Invalid, ValueId, ops};
-use bayplan_kernels::Cpu;
 use bayplan_kernels::matmul::{MatMul, Strided, Weights};
+use bayplan_kernels::{Cpu, Isa};
 use bayplan_tensor::TensorViewMut;
 
 use super::epilogue::Finish;
-use super::{Inputs, Kernel, Shapes};
+use super::{Inputs, Kernel, Shapes, zeros};
 use crate::bands::Grain;
 use crate::constants::Packing;
 
 pub(super) fn select(
     graph: &Graph,
+    isa: Isa,
     op: &ops::MatMul,
     operands: &[ValueId],
 ) -> Option<Box<dyn Kernel>> {
@@ -19,7 +20,14 @@ pub(super) fn select(
         return None;
     }
     let packing = packing(graph, op, operands);
-    Some(Box::new(Product { op: op.clone(), packing, finish: Finish::new(op.epilogue)? }))
+    let may_skip_zeros = matches!(packing, Some(Packing::Matrix { depth, columns, .. })
+        if zeros::may_skip(graph, isa, operands, [depth, columns]));
+    Some(Box::new(Product {
+        op: op.clone(),
+        packing,
+        may_skip_zeros,
+        finish: Finish::new(op.epilogue)?,
+    }))
 }
 
 /// A constant is packed ahead if it is one matrix, which the whole batch shares.
@@ -38,17 +46,30 @@ pub(super) fn packing(graph: &Graph, op: &ops::MatMul, operands: &[ValueId]) -> 
 struct Product {
     op: ops::MatMul,
     packing: Option<Packing>,
+    may_skip_zeros: bool,
     finish: Finish,
 }
 
 pub(super) fn extents<'a>(lhs: &[usize], result: &'a [usize]) -> MatMul<'a> {
     let (batch, matrix) = result.split_at(result.len() - 2);
-    MatMul { batch, rows: matrix[0], depth: lhs[lhs.len() - 1], columns: matrix[1] }
+    MatMul {
+        batch,
+        rows: matrix[0],
+        depth: lhs[lhs.len() - 1],
+        columns: matrix[1],
+        may_skip_zeros: false,
+    }
+}
+
+impl Product {
+    fn extents<'a>(&self, lhs: &[usize], result: &'a [usize]) -> MatMul<'a> {
+        MatMul { may_skip_zeros: self.may_skip_zeros, ..extents(lhs, result) }
+    }
 }
 
 impl Kernel for Product {
     fn describe(&self) -> String {
-        self.finish.describe("matmul")
+        self.finish.describe(&format!("matmul{}", zeros::note(self.may_skip_zeros)))
     }
 
     fn packing(&self, operand: usize) -> Packing {
@@ -64,7 +85,7 @@ impl Kernel for Product {
     }
 
     fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
-        extents(&shapes.operand(0), &shapes.result()).scratch_bytes(cpu)
+        self.extents(&shapes.operand(0), &shapes.result()).scratch_bytes(cpu)
     }
 
     fn run(
@@ -85,7 +106,7 @@ impl Kernel for Product {
             }),
         };
         let epilogue = self.finish.prepare(inputs, result)?;
-        extents(inputs.views[0].shape(), &shape)
+        self.extents(inputs.views[0].shape(), &shape)
             .run(inputs.cpu, lhs, rhs, &epilogue, scratch, result);
         Ok(())
     }

@@ -21,10 +21,11 @@ mod rows;
 mod shapes;
 pub(crate) mod tied_table;
 mod winograd;
+mod zeros;
 
 use bayplan_graph::ops::Unary;
 use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
-use bayplan_kernels::{Cpu, Operand};
+use bayplan_kernels::{Cpu, Isa, Operand};
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
 pub(crate) use self::shapes::Shapes;
@@ -79,6 +80,7 @@ pub(crate) fn reads(graph: &Graph, value: ValueId) -> Vec<ValueId> {
 
 pub(crate) fn select(
     graph: &Graph,
+    isa: Isa,
     op: &Op,
     operands: &[ValueId],
     result: &TensorType,
@@ -108,9 +110,9 @@ pub(crate) fn select(
         _ if !is_f32(result) || !operands.iter().all(|&operand| is_f32(graph.ty(operand))) => None,
         Op::Unary(function) => element_wise::select_unary(*function),
         Op::Binary(function) => element_wise::select_binary(*function),
-        Op::MatMul(matmul) => matmul::select(graph, matmul, operands),
-        Op::Conv(conv) => winograd::select(graph, conv, operands, result)
-            .or_else(|| conv::select(graph, conv, operands)),
+        Op::MatMul(matmul) => matmul::select(graph, isa, matmul, operands),
+        Op::Conv(conv) => winograd::select(graph, isa, conv, operands, result)
+            .or_else(|| conv::select(graph, isa, conv, operands)),
         Op::Pool(pool) => pool::select(pool),
         Op::Reduce(reduce) => reduce::select(reduce),
         Op::Softmax(softmax) => Some(Box::new(*softmax) as _),

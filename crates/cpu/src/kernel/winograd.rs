@@ -1,17 +1,18 @@
 //! 3x3 convolutions that gain by Winograd's method.
 
 use bayplan_graph::{Graph, Invalid, TensorType, ValueId, ops};
-use bayplan_kernels::Cpu;
 use bayplan_kernels::winograd::{Conv, Filters};
+use bayplan_kernels::{Cpu, Isa};
 use bayplan_tensor::TensorViewMut;
 
 use super::epilogue::Finish;
-use super::{Inputs, Kernel, Shapes};
+use super::{Inputs, Kernel, Shapes, zeros};
 use crate::bands::Grain;
 use crate::constants::Packing;
 
 pub(super) fn select(
     graph: &Graph,
+    isa: Isa,
     op: &ops::Conv,
     operands: &[ValueId],
     result: &TensorType,
@@ -22,8 +23,9 @@ pub(super) fn select(
     // Grouped ones are left alone, also because integer convolutions count on their exact sums.
     let is_plain = op.groups == 1 && op.window.strides == [1, 1] && op.window.dilations == [1, 1];
     let size = result.shape[1].fixed().zip(result.shape[2].fixed()).map(Into::into);
+    let skips_zeros = zeros::are_likely(graph, isa, operands[0], [inputs, outputs]);
     Some(Box::new(Winograd {
-        filters: Filters::choose(inputs, outputs, size).filter(|_| is_plain)?,
+        filters: Filters::choose(inputs, outputs, size, skips_zeros).filter(|_| is_plain)?,
         window: op.window.clone(),
         finish: Finish::new(op.epilogue)?,
     }))

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::pack::panel_width;
+use super::sparse;
 use super::tile::{FEW_ROWS, MAX_ROWS};
 use crate::{Cpu, Isa};
 
@@ -45,11 +46,21 @@ pub(crate) struct Shape {
     /// The floats that `Operands::locate` may need for segments that it has to put together.
     pub spare_per_row: usize,
     pub spare_per_task: usize,
+    /// Whether the left operand is likely to have many zeros, and the right one is packed and finite.
+    pub may_skip_zeros: bool,
 }
+
+/// Segments, and the part of each: several whole ones, or a part of one.
+pub(super) type DepthBlock = (Range<usize>, Range<usize>);
 
 /// Part `index` of `0..total`, cut into `parts` that are as equal as can be.
 pub(super) fn share(total: usize, parts: usize, index: usize) -> Range<usize> {
     total * index / parts..total * (index + 1) / parts
+}
+
+/// Whether skipping zeros can pay. Narrower vectors come with more multipliers than loads.
+pub fn can_skip_zeros(isa: Isa, segment_len: usize, columns: usize) -> bool {
+    isa.lanes() >= 8 && segment_len >= sparse::PIECE_DEPTH / 2 && columns >= sparse::COLUMNS
 }
 
 impl Shape {
@@ -76,13 +87,29 @@ impl Shape {
         rows.div_ceil(MAX_ROWS).max(1)
     }
 
-    /// The bytes of one thread's table, spare floats and freshly packed block.
-    pub(super) fn scratch_parts(&self, isa: Isa) -> [usize; 3] {
+    /// Whether tasks look for zeros to skip.
+    pub(super) fn looks_for_zeros(&self, isa: Isa) -> bool {
+        self.may_skip_zeros
+            && can_skip_zeros(isa, self.segment_len, self.columns)
+            && self.rows > MAX_ROWS
+    }
+
+    /// The bytes of one thread's table, masks of zeros, spare floats, and a block of either freshly
+    /// packed weights or sums.
+    pub(super) fn scratch_parts(&self, isa: Isa) -> [usize; 4] {
         let rows = self.tiles_per_task() * MAX_ROWS;
+        let (masks, block) = if self.looks_for_zeros(isa) {
+            let segments = self.segments.min(BLOCK_DEPTH / self.segment_len).max(1);
+            let pieces = self.segment_len.min(BLOCK_DEPTH).div_ceil(sparse::PIECE_DEPTH);
+            (rows * segments * pieces, rows * sparse::COLUMNS)
+        } else {
+            (0, self.depth().min(BLOCK_DEPTH) * panel_width(isa))
+        };
         [
             rows * self.segments * size_of::<*const f32>(),
+            masks * size_of::<u64>(),
             (rows * self.spare_per_row + self.spare_per_task) * size_of::<f32>(),
-            self.depth().min(BLOCK_DEPTH) * panel_width(isa) * size_of::<f32>(),
+            block * size_of::<f32>(),
         ]
         .map(|bytes| bytes.next_multiple_of(64))
     }
@@ -106,8 +133,17 @@ impl Shape {
         }
     }
 
-    /// The depth in blocks: several whole segments, or a part of one.
-    pub(super) fn depth_blocks(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    /// The rows of the right operand that a block of the depth takes.
+    pub(super) fn rows_of_weights(
+        &self,
+        segments: &Range<usize>,
+        depth: &Range<usize>,
+    ) -> Range<usize> {
+        let start = segments.start * self.segment_len + depth.start;
+        start..start + segments.len() * depth.len()
+    }
+
+    pub(super) fn depth_blocks(&self) -> impl Iterator<Item = DepthBlock> {
         let Self { segments, segment_len, .. } = *self;
         let groups = segments.div_ceil((BLOCK_DEPTH / segment_len.max(1)).max(1));
         let parts = segment_len.div_ceil(BLOCK_DEPTH).max(1);

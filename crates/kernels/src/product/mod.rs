@@ -3,14 +3,17 @@
 //! The right operand is packed into *panels*, each two vectors wide. The left operand is never
 //! copied: it is a table of pointers, in which each row is a list of equally long *segments*. A
 //! matrix row is one segment and a convolution's patch has one for each tap, which is how
-//! convolutions do without an im2col buffer. A *tile* multiplies up to six rows by one panel.
+//! convolutions do without an im2col buffer. A *tile* multiplies up to six rows by one panel, unless
+//! the rows have enough zeros to skip.
 
 mod blocking;
 mod epilogue;
 mod pack;
+mod sparse;
 mod tasks;
 mod tile;
 
+pub use blocking::can_skip_zeros;
 pub(crate) use blocking::{Batching, Shape};
 pub use epilogue::Epilogue;
 pub use pack::Unaligned;

@@ -6,8 +6,9 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::Epilogue;
-use super::blocking::{Batching, Shape, share};
+use super::blocking::{Batching, DepthBlock, Shape, share};
 use super::pack::{Matrix, packed_len, panel_width};
+use super::sparse::{self, Nonzeros};
 use super::tile::{FEW_ROWS, MAX_ROWS, Strip, panels_abreast};
 use crate::isa::vectorize;
 use crate::{Cpu, Isa, Operand, unary};
@@ -82,7 +83,10 @@ pub(crate) fn multiply(
         return;
     }
     let panels = shape.columns.div_ceil(panel_width(cpu.isa));
-    let abreast = panels_abreast(shape.rows);
+    let abreast = match shape.looks_for_zeros(cpu.isa) {
+        true => sparse::COLUMNS / panel_width(cpu.isa),
+        false => panels_abreast(shape.rows),
+    };
     let (row_blocks, panel_blocks) = shape.task_grid(cpu.threads.count(), panels.div_ceil(abreast));
     let job = Job { isa: cpu.isa, shape, epilogue, output: output.as_mut_ptr() };
     let scratch = &mut scratch[..shape.scratch_bytes(cpu)];
@@ -126,8 +130,9 @@ impl Job<'_> {
     ) {
         let Self { isa, shape, epilogue, .. } = *self;
         let (width, row_stride) = (panel_width(isa), shape.row_stride());
-        let [table_bytes, spare_bytes, _] = shape.scratch_parts(isa);
-        let (table, floats) = scratch.split_at_mut(table_bytes);
+        let [table_bytes, mask_bytes, spare_bytes, _] = shape.scratch_parts(isa);
+        let (table, rest) = scratch.split_at_mut(table_bytes);
+        let (masks, floats) = rest.split_at_mut(mask_bytes);
         let (spare, block) =
             bytemuck::cast_slice_mut(floats).split_at_mut(spare_bytes / size_of::<f32>());
 
@@ -149,44 +154,39 @@ impl Job<'_> {
             }
         };
         let (clamp, activation) = epilogue.split_activation();
-        let mut run_strip = |(segments, depth): (Range<usize>, Range<usize>), set: Range<usize>| {
-            let start = segments.start * shape.segment_len + depth.start;
-            let end = start + segments.len() * depth.len();
-            let (is_first, is_last) = (start == 0, end == shape.depth());
-            let panel = set.start;
-            let (weights, upcoming) = match &rhs {
+        // The strip of a block of the depth and a set of panels, with its weights still to be found.
+        let strip = |(segments, depth): &DepthBlock, set: &Range<usize>| {
+            let Range { start, end } = shape.rows_of_weights(segments, depth);
+            let (is_first, is_last, column) = (start == 0, end == shape.depth(), set.start * width);
+            let output = self.output.wrapping_add(corner + column);
+            let (panel, upcoming) = match rhs {
                 Rhs::Packed(all) => {
                     let at = |panel, row| {
                         all.as_ptr().wrapping_add((panel * shape.depth() + row) * width)
                     };
-                    let next = match (panel + 1 < panels.end, is_last) {
-                        (true, _) => at(panel + 1, start),
+                    let next = match (set.end < panels.end, is_last) {
+                        (true, _) => at(set.end, start),
                         (false, false) => at(panels.start, end),
                         (false, true) => at(panels.end, 0),
                     };
-                    (at(panel, start), next)
+                    (at(set.start, start), next)
                 }
-                Rhs::Stored(matrix) => {
-                    matrix.pack_rows(isa, start..end, panel, &mut block[..(end - start) * width]);
-                    (block.as_ptr(), block.as_ptr())
-                }
+                Rhs::Stored(_) => (std::ptr::null(), std::ptr::null()),
             };
-            let (column, columns) =
-                (panel * width, (set.len() * width).min(shape.columns - panel * width));
-            let output = self.output.wrapping_add(corner + column);
-            let strip = Strip {
+            Strip {
                 rows: rows.len(),
                 table: table.pointers.as_ptr(),
                 segments_per_row: shape.segments,
                 segments: segments.clone(),
                 depth: depth.clone(),
-                panel: weights,
-                columns,
+                panel,
+                columns: (set.len() * width).min(shape.columns - column),
                 panel_stride: shape.depth() * width,
                 upcoming,
                 output,
                 row_stride,
                 scale: epilogue.scale,
+                unsigns_zeros: shape.may_skip_zeros,
                 bias: epilogue
                     .bias
                     .filter(|_| is_first)
@@ -198,37 +198,70 @@ impl Job<'_> {
                     _ => Some(output),
                 },
                 clamp: clamp.filter(|_| is_last),
-            };
-            // SAFETY: the table and the panel were checked above, and the output, bias and
-            // residual by `multiply`. The caller vouches that this part of the output is ours.
-            vectorize!(isa, |simd| unsafe { strip.run(simd) });
-
-            if let Some(function) = activation.filter(|_| is_last) {
-                // SAFETY: these are the rows that the strip has just written.
-                let row = |row| unsafe {
-                    std::slice::from_raw_parts_mut(output.add(row * row_stride), columns)
-                };
-                unary::map_pieces(
-                    isa,
-                    function,
-                    (0..rows.len()).map(|index| (Operand::Output, row(index))),
-                );
             }
         };
+        let mut run_strip =
+            |depth_block: &DepthBlock, set: Range<usize>, nonzeros: Option<&Nonzeros<'_>>| {
+                let mut strip = strip(depth_block, &set);
+                let weights = shape.rows_of_weights(&strip.segments, &strip.depth);
+                let (output, columns, is_last) =
+                    (strip.output, strip.columns, weights.end == shape.depth());
+                if let Rhs::Stored(matrix) = &rhs {
+                    matrix.pack_rows(
+                        isa,
+                        weights.clone(),
+                        set.start,
+                        &mut block[..weights.len() * width],
+                    );
+                    (strip.panel, strip.upcoming) = (block.as_ptr(), block.as_ptr());
+                }
+                // SAFETY: the table and the panel were checked above, and the output, bias and
+                // residual by `multiply`. The caller vouches that this part of the output is ours.
+                unsafe {
+                    match nonzeros {
+                        Some(nonzeros) => vectorize!(isa, |simd| nonzeros.run(simd, strip, block)),
+                        None => vectorize!(isa, |simd| strip.run(simd)),
+                    }
+                }
 
-        let abreast = if let Rhs::Packed(_) = rhs { panels_abreast(rows.len()) } else { 1 };
-        let whole_sets = (panels.end.min(shape.columns / width) - panels.start) / abreast;
-        let singles = panels.start + whole_sets * abreast;
-        let sets = (panels.start..singles).step_by(abreast).map(|panel| panel..panel + abreast);
-        let sets = sets.chain((singles..panels.end).map(|panel| panel..panel + 1));
+                if let Some(function) = activation.filter(|_| is_last) {
+                    // SAFETY: these are the rows that the strip has just written.
+                    let row = |row| unsafe {
+                        std::slice::from_raw_parts_mut(output.add(row * row_stride), columns)
+                    };
+                    unary::map_pieces(
+                        isa,
+                        function,
+                        (0..rows.len()).map(|index| (Operand::Output, row(index))),
+                    );
+                }
+            };
+
+        // Whole panels go `abreast`, and then the others one by one.
+        let sets = |abreast: usize| {
+            let whole = panels.end.min(shape.columns / width) - panels.start;
+            let singles = panels.start + whole / abreast * abreast;
+            let sets =
+                (panels.start..singles).step_by(abreast).map(move |panel| panel..panel + abreast);
+            sets.chain((singles..panels.end).map(|panel| panel..panel + 1))
+        };
+        let is_packed = matches!(rhs, Rhs::Packed(_));
+        let abreast = if is_packed { panels_abreast(rows.len()) } else { 1 };
         if rows.len() <= FEW_ROWS {
             // Nothing is used twice, so the weights are read in the order in which they lie.
-            sets.for_each(|set| {
-                shape.depth_blocks().for_each(|block| run_strip(block, set.clone()))
+            return sets(abreast).for_each(|set| {
+                shape.depth_blocks().for_each(|block| run_strip(&block, set.clone(), None))
             });
-        } else {
-            for block in shape.depth_blocks() {
-                sets.clone().for_each(|set| run_strip(block.clone(), set));
+        }
+        for block in shape.depth_blocks() {
+            let mut nonzeros = None;
+            if is_packed && shape.looks_for_zeros(isa) {
+                let (masks, strip) = (bytemuck::cast_slice_mut(masks), strip(&block, &panels));
+                // SAFETY: the table was checked above.
+                nonzeros = vectorize!(isa, |simd| unsafe { Nonzeros::find(simd, &strip, masks) });
+            }
+            for set in sets(if nonzeros.is_some() { sparse::COLUMNS / width } else { abreast }) {
+                run_strip(&block, set.clone(), nonzeros.as_ref().filter(|_| set.len() > 1));
             }
         }
     }

@@ -48,6 +48,8 @@ pub(super) struct Strip {
     pub output: *mut f32,
     pub row_stride: usize,
     pub scale: f32,
+    /// Whether a sum of -0 becomes 0. Only in that can skipping zeros change a result.
+    pub unsigns_zeros: bool,
     pub bias: Option<*const f32>,
     /// Laid out as the output is. It may be the output itself.
     pub addend: Option<*const f32>,
@@ -115,12 +117,26 @@ impl Strip {
                         self.store(simd, sums);
                     }
                     self.table = self.table.wrapping_add(ROWS * self.segments_per_row);
-                    self.output = self.output.wrapping_add(ROWS * self.row_stride);
-                    self.addend =
-                        self.addend.map(|addend| addend.wrapping_add(ROWS * self.row_stride));
+                    self.skip_rows(ROWS);
                 }
             },
         );
+    }
+
+    /// # Safety
+    ///
+    /// The table must have that row and segment.
+    #[inline(always)]
+    pub unsafe fn segment(&self, row: usize, segment: usize) -> *const f32 {
+        // SAFETY: the caller vouches for it.
+        unsafe { *self.table.add(row * self.segments_per_row + segment) }
+    }
+
+    /// Moves the output and the addend on.
+    #[inline(always)]
+    pub fn skip_rows(&mut self, rows: usize) {
+        self.output = self.output.wrapping_add(rows * self.row_stride);
+        self.addend = self.addend.map(|addend| addend.wrapping_add(rows * self.row_stride));
     }
 
     #[inline(always)]
@@ -142,9 +158,7 @@ impl Strip {
             // SAFETY: the table has this segment for each row, each segment reaches to `end`, and
             // the panel's block has a row for each step of each segment.
             unsafe {
-                let rows: [*const f32; ROWS] = std::array::from_fn(|row| {
-                    *self.table.add(row * self.segments_per_row + segment)
-                });
+                let rows: [_; ROWS] = std::array::from_fn(|row| self.segment(row, segment));
                 let mut k = start;
                 while k + UNROLL <= end {
                     // Whole panels in a row are streams that the processor fetches better itself.
@@ -174,8 +188,9 @@ impl Strip {
         sums
     }
 
+    /// Finishes the strip's first rows from their sums.
     #[inline(always)]
-    unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
+    pub unsafe fn store<S: Simd, const ROWS: usize, const VECTORS: usize>(
         &self,
         simd: S,
         sums: [[Native<S>; VECTORS]; ROWS],
@@ -227,6 +242,9 @@ impl Strip {
                 }
             };
         }
+        if self.unsigns_zeros {
+            each!(|sum, _, _| *sum += 0.0);
+        }
         if self.scale != 1.0 {
             each!(|sum, _, _| *sum *= self.scale);
         }
@@ -249,7 +267,7 @@ impl Strip {
 }
 
 const UNROLL: usize = 4;
-const CACHE_LINE_FLOATS: usize = 16;
+pub(super) const CACHE_LINE_FLOATS: usize = 16;
 
 /// Adds column `k` of the rows times the panel's next row, and moves `panel` on.
 #[inline(always)]
@@ -281,11 +299,11 @@ unsafe fn multiply_add<S: Simd, const ROWS: usize, const VECTORS: usize>(
 }
 
 /// The cache levels, as x86 numbers its hints.
-const L1: i32 = 3;
-const L2: i32 = 2;
+pub(super) const L1: i32 = 3;
+pub(super) const L2: i32 = 2;
 
 #[inline(always)]
-fn prefetch<const LEVEL: i32>(_address: *const f32) {
+pub(super) fn prefetch<const LEVEL: i32>(_address: *const f32) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
     unsafe {

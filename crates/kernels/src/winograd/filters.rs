@@ -24,6 +24,9 @@ const KEEP: f64 = 2.0;
 /// Transforming one channel of one point.
 const TRANSFORM: f64 = 12.0;
 
+/// The share of its time that a plain product takes if it skips the zeros that a ReLU usually leaves.
+const SKIPPING: f64 = 0.6;
+
 /// Pixels times input and output channels. Networks keep this about the same from layer to layer,
 /// so it gives a guess at a free image size.
 const USUAL_WORK: f64 = (56 * 56 * 64 * 64) as f64;
@@ -38,7 +41,12 @@ pub struct Filters {
 
 impl Filters {
     /// The cheapest form for one image of this output size, or `None` if plain products are.
-    pub fn choose(inputs: usize, outputs: usize, size: Option<[usize; 2]>) -> Option<Self> {
+    pub fn choose(
+        inputs: usize,
+        outputs: usize,
+        size: Option<[usize; 2]>,
+        skips_zeros: bool,
+    ) -> Option<Self> {
         let pairs = inputs as f64 * outputs as f64;
         let guess = [(USUAL_WORK / pairs).sqrt().ceil() as usize; 2];
         // For each pair of an input and an output channel.
@@ -51,8 +59,9 @@ impl Filters {
         let forms = [2, 4].map(|tile| Self { inputs, outputs, tile });
         let costs = forms.map(|form| cost(form.tile, form.points(), transform));
         let best = usize::from(costs[1] < costs[0]);
+        let plain = cost(1, 9, 0.0) * if skips_zeros { SKIPPING } else { 1.0 };
         let fits = [inputs, outputs].iter().all(|count| count.is_multiple_of(CHANNEL_STEP));
-        (fits && costs[best] < 0.8 * cost(1, 9, 0.0)).then_some(forms[best])
+        (fits && costs[best] < 0.8 * plain).then_some(forms[best])
     }
 
     /// The length of what [`pack`](Self::pack) writes.

@@ -122,6 +122,7 @@ impl Conv {
             segment_len: self.filters.inputs,
             spare_per_row: 0,
             spare_per_task: 0,
+            may_skip_zeros: false,
         }
     }
 
