@@ -170,8 +170,8 @@ impl Piece {
             for row in 0..ROWS {
                 rows[row] = strip.segment(first + row, self.segment).add(self.start);
                 if !self.is_first {
-                    for vector in 0..VECTORS {
-                        sums[row][vector] = load_unchecked(simd, waiting(row, vector));
+                    for (vector, sum) in sums[row].iter_mut().enumerate() {
+                        *sum = load_unchecked(simd, waiting(row, vector));
                     }
                 }
                 let next = strip.segment((first + row + ROWS).min(strip.rows - 1), self.segment);
