@@ -153,7 +153,8 @@ impl<'a, T: Data, const N: usize> View<'a, T, N> {
     }
 
     /// All the elements, if they are one box that lies in memory without gaps. One row always does,
-    /// and so does a box that is whole on every axis but the first.
+    /// and so does a box that is whole on every axis but the first. For others it depends on the
+    /// allocation.
     pub fn as_slice(&self) -> Option<&'a [T]> {
         // SAFETY: as for `row`.
         self.0.only_run().map(|run| unsafe { &*run })
