@@ -15,23 +15,41 @@ pub(crate) struct Ports {
     /// "input" or "output".
     role: &'static str,
     pub infos: Vec<TensorInfo>,
+    /// Those that the context does not carry.
+    pub visible: Vec<TensorInfo>,
+    is_carried: Vec<bool>,
     positions: HashMap<String, usize>,
 }
 
 impl Ports {
-    pub fn new(role: &'static str, ports: &[Port], sizes: &Sizes) -> Self {
+    pub fn new(
+        role: &'static str,
+        ports: &[Port],
+        sizes: &Sizes,
+        carried: impl Iterator<Item = usize>,
+    ) -> Self {
+        let infos: Vec<_> = ports.iter().map(|port| TensorInfo::new(port, sizes)).collect();
+        let mut is_carried = vec![false; ports.len()];
+        carried.for_each(|position| is_carried[position] = true);
+        let visible = infos.iter().zip(&is_carried).filter(|(_, is_carried)| !**is_carried);
         Self {
             role,
-            infos: ports.iter().map(|port| TensorInfo::new(port, sizes)).collect(),
+            visible: visible.map(|(info, _)| info.clone()).collect(),
+            infos,
+            is_carried,
             positions: ports.iter().map(|port| port.name.to_string()).zip(0..).collect(),
         }
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
-        self.positions.get(name).copied().ok_or_else(|| {
-            let (role, known) = (self.role, list(self.infos.iter()));
-            Error::argument(format!("the model has no {role} `{name}`: expected {known}"))
-        })
+        let role = self.role;
+        Err(Error::argument(match self.positions.get(name) {
+            Some(&position) if !self.is_carried[position] => return Ok(position),
+            Some(_) => format!("{role} `{name}` is carried by the context"),
+            None => {
+                format!("the model has no {role} `{name}`: expected {}", list(self.visible.iter()))
+            }
+        }))
     }
 
     /// Puts each item into `slots` at its port's position.
@@ -52,15 +70,12 @@ impl Ports {
     }
 
     pub fn require_all<T>(&self, slots: &[Option<T>]) -> Result<()> {
-        if slots.iter().all(Option::is_some) {
+        let missing = (0..slots.len()).filter(|&at| slots[at].is_none() && !self.is_carried[at]);
+        if missing.clone().next().is_none() {
             return Ok(());
         }
-        let missing = self.infos.iter().zip(slots).filter(|(_, slot)| slot.is_none());
-        Err(Error::argument(format!(
-            "missing {}: expected {}",
-            self.role,
-            list(missing.map(|(info, _)| info))
-        )))
+        let names = list(missing.map(|position| &self.infos[position]));
+        Err(Error::argument(format!("missing {}: expected {names}", self.role)))
     }
 
     pub fn check_element(&self, position: usize, found: ElementType) -> Result<()> {

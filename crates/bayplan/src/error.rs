@@ -38,6 +38,8 @@ pub enum ErrorKind {
     Resources,
     /// A task of a [`queue`](crate::queue) failed, or another node did not run it.
     Task,
+    /// The caller asked for the work to stop.
+    Interrupted,
 }
 
 impl Error {
@@ -52,6 +54,12 @@ impl Error {
 
     pub(crate) fn argument(message: impl ToString) -> Self {
         Self::new(ErrorKind::Argument, message)
+    }
+
+    pub(crate) fn output_shape(name: &str, found: &[usize], expected: &[usize]) -> Self {
+        Self::argument(format!(
+            "output `{name}` has shape {found:?}: expected {expected:?} for these inputs"
+        ))
     }
 
     pub(crate) fn in_file(self, path: &Path) -> Self {

@@ -3,12 +3,15 @@
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::path::Path;
+use std::sync::Arc;
 
 pub use bayplan_tensor::files::image::ImageOptions;
 use bayplan_tensor::files::{self, image, npy, npz, safetensors};
 use bayplan_tensor::scalar::{self, ReadScalars};
 
-use crate::{Dim, ElementType, Error, ErrorKind, Result, Tensor, TensorInfo, TensorView};
+use crate::queue::{Buffer, Data, Mapper, Queue};
+use crate::tile::SharedFile;
+use crate::{Dim, ElementType, Error, ErrorKind, Number, Result, Tensor, TensorInfo, TensorView};
 
 /// Reads one tensor from a `.npy` file or an ONNX `.pb` file.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
@@ -55,6 +58,15 @@ pub fn is_image(path: impl AsRef<Path>) -> bool {
 ///
 /// Floats are rounded to a narrower float. Any other value that would change is an error.
 pub fn convert(tensor: TensorView<'_>, to: ElementType) -> Result<Tensor> {
+    convert_from(tensor, to, 0)
+}
+
+/// For a piece of a tensor that begins at the index `first`.
+pub(crate) fn convert_from(
+    tensor: TensorView<'_>,
+    to: ElementType,
+    first: usize,
+) -> Result<Tensor> {
     let values = || (0..tensor.len()).map(|index| tensor.get(index));
     let converted = scalar::collect(to, tensor.shape(), values())?;
     let view = converted.view();
@@ -69,6 +81,7 @@ pub fn convert(tensor: TensorView<'_>, to: ElementType) -> Result<Tensor> {
     });
     match misfit {
         Some((index, value)) => {
+            let index = first + index;
             Err(Error::argument(format!("the value {value} at index {index} does not fit {to}")))
         }
         None => Ok(converted),
@@ -88,6 +101,27 @@ pub fn read_named_tensors(path: impl AsRef<Path>) -> Result<Vec<(String, Tensor)
 /// Writes a `.npy` file, whole or not at all. NumPy has no `bf16`, so that is written as `f32`.
 pub fn write_npy(path: impl AsRef<Path>, tensor: TensorView<'_>) -> Result<()> {
     in_file(path.as_ref(), files::write_whole(path.as_ref(), |file| npy::write(file, tensor)))
+}
+
+/// Writes a queue's buffer to a `.npy` file, whole or not at all, and waits for that.
+///
+/// Each node writes its share of the first axis, so none holds all of it, and all must see the same
+/// folder. A failure is one of the queue too.
+pub fn write_buffer<T: Number + Data, const N: usize>(
+    queue: &mut Queue,
+    path: impl AsRef<Path>,
+    buffer: &Buffer<T, N>,
+) -> Result<()> {
+    let file = Arc::new(SharedFile::create(queue, path, T::TYPE, &buffer.shape())?);
+    let (shared, elements) = (Arc::downgrade(&file), buffer.read(Mapper::one_to_one()));
+    let task = queue.host_task(format!("save {}", buffer.name()), buffer.shape());
+    task.try_run(elements, move |chunk, view| {
+        let (file, part) = (shared.upgrade().ok_or("the file is gone")?, chunk.ranges());
+        let values = view.as_slice().ok_or("the share has gaps")?;
+        Ok(file.write(&part, TensorView::new(&chunk.shape(), values)?, &part)?)
+    })?;
+    queue.wait()?;
+    SharedFile::finish(queue, vec![Arc::into_inner(file).expect("the task has ended")])
 }
 
 /// Writes a `.npz` file of named tensors, whole or not at all.

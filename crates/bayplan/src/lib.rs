@@ -23,8 +23,13 @@
 //! [`Function::run_into`] writes the outputs into your memory too, and then a warm run allocates
 //! nothing. [`queue`] runs your own kernels over buffers that are allocated once.
 //!
+//! For data that outgrows one call, [`Function::tiled`] streams files through a model,
+//! [`Function::task`] spreads a run over a queue's devices and nodes, and [`Options::carry_cache`]
+//! keeps a decoder's cache in its context.
+//!
 //! # Features
 //!
+//! - `mpi`: queues and tiled runs that span the ranks of an MPI job.
 //! - `hub`: `download`, which fetches models from the Hugging Face Hub.
 
 #![warn(missing_docs)]
@@ -41,9 +46,11 @@ mod memory_limit;
 mod model;
 mod options;
 mod outputs;
+mod parts;
 mod plan;
 pub mod queue;
 pub mod tcu;
+mod tile;
 mod trace;
 
 pub use bayplan_tensor::{
@@ -58,5 +65,7 @@ pub use info::{Declaration, Dim, TensorInfo};
 pub use model::Model;
 pub use options::{Options, Strategy, Target};
 pub use outputs::Outputs;
+pub use parts::{FunctionTask, Split};
 pub use plan::{MemoryPlan, PlannedStep};
+pub use tile::{TileProgress, TiledRun};
 pub use trace::{Profile, ProfiledCost, ProfiledKernel, ProfiledStep, Trace};

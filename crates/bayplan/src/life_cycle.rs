@@ -30,9 +30,11 @@ mod tests {
     use std::sync::{Arc, Mutex};
 
     use bayplan_graph::backend::{Call, Runner};
+    use bayplan_graph::cutting::Skeleton;
     use bayplan_graph::{Room, Signature};
 
     use super::*;
+    use crate::function::Interface;
     use crate::{Context, Function, Options, TensorView};
 
     /// A back end that notes each step, and fails in the one that it is told to.
@@ -63,7 +65,9 @@ mod tests {
 
         fn compile(&self) -> crate::Result<Function> {
             let graph = bayplan_graph::text::parse("graph(%x: f32[n]) { return %x as y }").unwrap();
-            Function::new(Signature::of(&graph), Box::new(self.clone()), None, &Options::new())
+            let (signature, skeleton) = (Signature::of(&graph), Skeleton::of(&graph));
+            let interface = Interface { signature, skeleton, carried: Vec::new() };
+            Function::new(interface, Box::new(self.clone()), None, &Options::new())
         }
     }
 

@@ -6,9 +6,11 @@ use std::path::Path;
 
 use bayplan_cpu::{CpuBackend, Isa};
 use bayplan_graph::backend::Backend;
+use bayplan_graph::cutting::Skeleton;
 use bayplan_graph::{Graph, InputAxis, ReferenceBackend, Signature, passes, text, trace};
 use bayplan_onnx::Declared;
 
+use crate::function::{Carried, Interface};
 use crate::tcu::Compiler;
 use crate::{Declaration, Error, Function, Options, Result, Target, memory_limit};
 
@@ -41,7 +43,10 @@ impl Model {
     /// If that cannot be done, the error lists everything that stands in the way.
     pub fn compile(&self, options: &Options) -> Result<Function> {
         trace::phase("compile", || {
-            let (graph, threads) = (self.graph(options)?, options.thread_count()?);
+            let imported = self.import(options)?;
+            let skeleton = Skeleton::of(&imported);
+            let (graph, carried) = Carried::all(prepare(imported, options)?, options)?;
+            let threads = options.thread_count()?;
             let signature = Signature::of(&graph);
             // The graph is consumed, so that a weight's last copy goes as soon as it is packed.
             let (backend, program): (Box<dyn Backend>, _) = match &options.target {
@@ -57,7 +62,7 @@ impl Model {
                     (program.backend(), Some(program))
                 }
             };
-            Function::new(signature, backend, program, options)
+            Function::new(Interface { signature, skeleton, carried }, backend, program, options)
         })
     }
 
@@ -107,19 +112,14 @@ impl Model {
     }
 
     pub(crate) fn graph(&self, options: &Options) -> Result<Graph> {
+        Ok(Carried::all(prepare(self.import(options)?, options)?, options)?.0)
+    }
+
+    fn import(&self, options: &Options) -> Result<Graph> {
         let declared = || self.onnx.outputs().into_iter().map(|output| output.name).collect();
         let (inputs, outputs) =
             (self.narrowed_inputs(options)?, options.outputs.clone().unwrap_or_else(declared));
-        let graph = trace::phase("import", || self.onnx.import_part(inputs, outputs))
-            .map_err(Error::compile)?;
-        Ok(match options.target {
-            Target::Cpu => {
-                memory_limit::check_before_folding(&graph, &options.budget())?;
-                passes::optimize(graph)
-            }
-            Target::Reference => passes::leave_unoptimized(graph),
-            Target::Tcu(_) => bayplan_tcu::compiler::prepare(graph),
-        })
+        trace::phase("import", || self.onnx.import_part(inputs, outputs)).map_err(Error::compile)
     }
 
     fn narrowed_inputs(&self, options: &Options) -> Result<Vec<Declared>> {
@@ -138,6 +138,18 @@ impl Model {
         }
         Ok(inputs)
     }
+}
+
+/// Runs the target's passes.
+fn prepare(graph: Graph, options: &Options) -> Result<Graph> {
+    Ok(match options.target {
+        Target::Cpu => {
+            memory_limit::check_before_folding(&graph, &options.budget())?;
+            passes::optimize(graph)
+        }
+        Target::Reference => passes::leave_unoptimized(graph),
+        Target::Tcu(_) => bayplan_tcu::compiler::prepare(graph),
+    })
 }
 
 impl fmt::Debug for Model {

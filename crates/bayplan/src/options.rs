@@ -87,6 +87,8 @@ pub struct Options {
     pub(crate) strategy: Strategy,
     pub(crate) input_lengths: Vec<(String, usize, usize)>,
     pub(crate) outputs: Option<Vec<String>>,
+    pub(crate) carried: Vec<(String, String)>,
+    pub(crate) carries_cache: bool,
     threads: usize,
     memory_limit: Option<usize>,
     iteration_limit: Option<u64>,
@@ -122,6 +124,24 @@ impl Options {
         self
     }
 
+    /// Has each [`Context`](crate::Context) keep `output`, and give it to its next run as `input`.
+    /// Callers then see neither.
+    ///
+    /// The first run gets zeros. A free axis has the length that the model needs it to share with
+    /// the other inputs, or else 0. [`Context::set_state`](crate::Context::set_state) gives any
+    /// other start. Where the output only extends the input, a run writes just the new rows.
+    pub fn carry(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
+        self.carried.push((output.into(), input.into()));
+        self
+    }
+
+    /// [Carries](Self::carry) each output `present.*` into the input `past_key_values.*`, as
+    /// Hugging Face's decoders name them. An encoder's keys and values are left to you.
+    pub fn carry_cache(mut self) -> Self {
+        self.carries_cache = true;
+        self
+    }
+
     /// Sets how many threads work on one run, or with 0, one for each core. The CPU's results do
     /// not depend on it.
     ///
@@ -131,8 +151,8 @@ impl Options {
         self
     }
 
-    /// Limits the bytes of the packed weights, one context's working memory, and the outputs that
-    /// one run allocates, taken together. There is no limit by default.
+    /// Limits the bytes of the packed weights, one context's working memory and state, and the
+    /// outputs that one run allocates, taken together. There is no limit by default.
     ///
     /// Compiling, or a run, fails before it allocates past the limit, with an error of the kind
     /// [`Resources`](crate::ErrorKind::Resources) that says how much is needed.

@@ -51,9 +51,11 @@ impl InputFiles {
         );
         let mut inputs = Inputs::new();
         let mut unnamed = Vec::new();
+        let names: Vec<_> = function.inputs().iter().map(TensorInfo::name).collect();
         for argument in &self.input {
-            match split_name(argument, function.inputs())? {
-                Some((info, path)) => {
+            match split_name("input", argument, &names)? {
+                Some((position, path)) => {
+                    let info = &function.inputs()[position];
                     inputs.push((info.name().to_owned(), self.read_one(path, info)?))
                 }
                 None => unnamed.push(argument),
@@ -106,18 +108,23 @@ pub fn has(inputs: &Inputs, name: &str) -> bool {
     inputs.iter().any(|(own, _)| own == name)
 }
 
-/// Splits `NAME=FILE`. Either part may have a `=` of its own, so the model's names decide.
-fn split_name<'a>(
+/// Splits `NAME=FILE` into a position among `names` and a path. Either part may have a `=` of its
+/// own, so the model's names decide.
+pub fn split_name<'a>(
+    role: &str,
     argument: &'a str,
-    infos: &'a [TensorInfo],
-) -> Result<Option<(&'a TensorInfo, &'a str)>> {
-    let named = infos
-        .iter()
-        .filter_map(|info| Some((info, argument.strip_prefix(info.name())?.strip_prefix('=')?)));
+    names: &[&str],
+) -> Result<Option<(usize, &'a str)>> {
+    let path_after = |name| argument.strip_prefix(name)?.strip_prefix('=');
+    let named = names.iter().enumerate().filter_map(|(at, name)| Some((at, path_after(name)?)));
+    // An output need not exist yet, but its folder must.
+    let is_path = |name: &str| {
+        Path::new(argument).exists()
+            || name.contains('/') && Path::new(argument).parent().is_some_and(Path::exists)
+    };
     match (named.min_by_key(|(_, path)| path.len()), argument.split_once('=')) {
-        (None, Some((name, _))) if !Path::new(argument).exists() => {
-            let known: Vec<_> = infos.iter().map(|info| format!("`{}`", info.name())).collect();
-            bail!("the model has no input `{name}`: expected {}", known.join(", "))
+        (None, Some((name, _))) if !is_path(name) => {
+            bail!("the model has no {role} `{name}`: expected `{}`", names.join("`, `"))
         }
         (found, _) => Ok(found),
     }

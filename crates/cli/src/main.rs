@@ -29,6 +29,8 @@ enum Command {
     Inspect(commands::inspect::Arguments),
     /// Run folders in ONNX's test layout, and compare the outputs
     Test(commands::test::Arguments),
+    /// Stream a .npy file that is too large for memory through a model, without seams
+    Tile(commands::tile::Arguments),
     /// Compile for Tensil's FPGA accelerator, and emulate it, with the flags of `tensil`
     #[command(subcommand)]
     Tcu(commands::tcu::Command),
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         Command::Plan(arguments) => arguments.execute(out),
         Command::Inspect(arguments) => arguments.execute(out),
         Command::Test(arguments) => arguments.execute(out),
+        Command::Tile(arguments) => arguments.execute(),
         Command::Tcu(command) => command.execute(out),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -194,10 +194,7 @@ fn view_sources(graph: &Graph) -> Vec<ValueId> {
 
 /// For each value, whether it is a view that all its readers see through.
 fn seen_through(graph: &Graph) -> Vec<bool> {
-    let is_view = |value| {
-        let op = graph.producer(value).map(|(op, _)| op);
-        matches!(op, Some(Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_)))
-    };
+    let is_view = |value| graph.producer(value).is_some_and(|(op, _)| op.is_forward_view());
     let mut unread: Vec<_> = graph.nodes().map(|(value, _)| is_view(value)).collect();
     graph.outputs().iter().for_each(|(_, value)| unread[value.index()] = false);
     for (value, _) in graph.nodes().rev() {

@@ -22,10 +22,7 @@ impl Chain {
         let mut nodes = Vec::new();
         while let Some((op, &[source])) = graph.producer(operand)
             && nodes.len() < MAX_CHAIN
-            && match op {
-                Op::Slice(slice) => slice.steps.iter().all(|&step| step > 0),
-                _ => matches!(op, Op::Reshape(_) | Op::Transpose(_) | Op::Expand(_)),
-            }
+            && op.is_forward_view()
         {
             nodes.insert(0, (op.clone(), graph.ty(operand).shape.clone()));
             operand = source;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bayplan_tensor::scalar::Scalar;
 
+use crate::cutting::Resampling;
 use crate::size::{Requirement, Sizes};
 use crate::{Constant, Op, TensorType};
 
@@ -53,6 +54,8 @@ pub struct Graph {
     pub(crate) outputs: Vec<(String, ValueId)>,
     pub(crate) sizes: Sizes,
     pub(crate) requirements: Vec<Requirement>,
+    /// They hold only until the first pass.
+    pub(crate) resamplings: Vec<Resampling>,
 }
 
 impl Graph {

@@ -13,6 +13,7 @@ mod builder;
 mod constant;
 mod control_flow;
 mod control_runner;
+pub mod cutting;
 mod data_sizes;
 mod error;
 mod flops;

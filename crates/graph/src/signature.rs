@@ -8,7 +8,7 @@ use bayplan_tensor::scalar::ReadScalars;
 use bayplan_tensor::shape::Dims;
 
 use crate::ops::ReadSizes;
-use crate::size::{Expr, Requirement, SizeValues, Sizes, Source};
+use crate::size::{Expr, Relation, Requirement, SizeValues, Sizes, Source};
 use crate::{Graph, Invalid, Origin, RunError, Size, TensorType, ValueId, invalid};
 
 const UNDEFINED: &str = "the model's arithmetic on shapes overflows or divides by zero";
@@ -75,7 +75,8 @@ impl Signature {
             shapes.collect::<Vec<_>>().join(", ")
         };
         if let Some((needed, cause)) = self.unmet(0, values) {
-            let (shapes, origin) = (describe(self.inputs_behind(needed)), &needed.origin);
+            let inputs = self.axes_behind([needed.left, needed.right]).into_iter();
+            let (shapes, origin) = (describe(inputs.map(|it| it.0).collect()), &needed.origin);
             return Err(invalid!(
                 "the input shapes do not fit the model: {shapes}\nat {origin}: {cause}"
             ));
@@ -84,6 +85,29 @@ impl Signature {
             return Ok(());
         }
         Err(invalid!("{UNDEFINED}: {}", describe((0..self.inputs.len()).collect())))
+    }
+
+    /// Gives each `unknown` axis of an input the length that the model needs it to share with
+    /// something known, or else 0.
+    pub fn settle_axes(&self, shapes: &mut [Dims], unknown: &[(usize, usize)]) {
+        // A length of 1 leaves a broadcast with the other side's.
+        unknown.iter().for_each(|&(input, axis)| shapes[input][axis] = 1);
+        let mut values = SizeValues::default();
+        let _ = self.evaluate(|input| &shapes[input], &mut values);
+        let unknown: BTreeSet<_> = unknown.iter().copied().collect();
+        let mut left = unknown.clone();
+        for needed in self.requirements[0].iter().filter(|it| it.relation != Relation::AtLeast) {
+            for (own, other) in [(needed.left, needed.right), (needed.right, needed.left)] {
+                if let Some(Source::Axis { input, axis }) =
+                    self.sizes.as_symbol(own).map(|it| it.source)
+                    && (other.fixed().is_some() || !self.axes_behind([other]).is_subset(&unknown))
+                    && left.remove(&(input, axis))
+                {
+                    shapes[input][axis] = values.get(other).max(0) as usize;
+                }
+            }
+        }
+        left.into_iter().for_each(|(input, axis)| shapes[input][axis] = 0);
     }
 
     /// Works out the stage that `node` begins, from its operand.
@@ -129,15 +153,15 @@ impl Signature {
         })
     }
 
-    fn inputs_behind(&self, needed: &Requirement) -> BTreeSet<usize> {
-        let parts = self.sizes.parts_of([needed.left, needed.right]).into_iter();
-        let inputs = parts.filter_map(|part| {
+    /// Each as an input and its axis.
+    fn axes_behind(&self, sizes: impl IntoIterator<Item = Size>) -> BTreeSet<(usize, usize)> {
+        let axes = self.sizes.parts_of(sizes).into_iter().filter_map(|part| {
             let Expr::Symbol(index) = self.sizes.expr(part) else { return None };
-            let Source::Axis { input, .. } = self.sizes.symbols()[*index].source else {
+            let Source::Axis { input, axis } = self.sizes.symbols()[*index].source else {
                 return None;
             };
-            Some(input)
+            Some((input, axis))
         });
-        inputs.collect()
+        axes.collect()
     }
 }

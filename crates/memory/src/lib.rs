@@ -8,6 +8,7 @@
 
 mod block;
 mod checker;
+mod growing;
 mod pages;
 mod placement;
 mod planner;
@@ -15,6 +16,7 @@ mod schedule;
 
 pub use block::{Block, OutOfMemory};
 pub use checker::{Fault, check};
+pub use growing::GrowingBytes;
 pub use pages::Pages;
 pub use planner::{Plan, Planner};
 pub use schedule::{BufferId, Schedule, Step};

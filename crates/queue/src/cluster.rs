@@ -8,6 +8,7 @@ use std::thread;
 use crate::access::Effect;
 use crate::buffer::{BufferId, Data};
 use crate::executor::Executor;
+use crate::fingerprint::Fingerprint;
 use crate::geometry::Cuboid;
 use crate::options::{MAX_NODES, check_count};
 use crate::order::Id;
@@ -16,21 +17,24 @@ use crate::{Error, ErrorKind, Options, Queue, Result};
 
 /// What a message is for. Both ends work it out alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "mpi", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) enum Tag {
     /// What a task is about to read.
     Transfer {
         task: Id,
         buffer: BufferId,
+        history: u64,
     },
     Collective {
         group: u64,
         round: u64,
+        history: u64,
     },
 }
 
 impl Tag {
     pub fn transfer(task: &Task, slot: usize) -> Self {
-        Self::Transfer { task: task.id, buffer: task.buffers[slot].info.id }
+        Self::Transfer { task: task.id, buffer: task.buffers[slot].info.id, history: task.history }
     }
 }
 
@@ -53,6 +57,8 @@ pub(crate) enum Message {
     },
     /// The sender will do nothing for this task or any later one.
     Failure(Id, Error),
+    /// From the node before this one.
+    Submitted(Fingerprint),
 }
 
 /// Carries messages to [`Executor::deliver`] on other nodes, in any order.
@@ -66,6 +72,13 @@ pub(crate) struct Link {
     pub node: usize,
     pub nodes: usize,
     pub transport: Option<Arc<dyn Transport>>,
+}
+
+/// Whether `mpirun` or a launcher like it started this process. Without one, MPI would start a
+/// daemon that listens on the network.
+pub(crate) fn is_launched() -> bool {
+    let variables = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "PMIX_RANK"];
+    variables.into_iter().any(|name| std::env::var_os(name).is_some())
 }
 
 #[derive(Debug, Default)]
@@ -99,7 +112,7 @@ pub fn simulate<R: Send>(
     }
     let transport = Arc::new(InProcess::default());
     let link = |node| Link { node, nodes, transport: Some(transport.clone()) };
-    let executors = (0..nodes).map(|node| Executor::on_cpu(options, link(node)));
+    let executors = (0..nodes).map(|node| Executor::on_cpu(options, link(node), nodes));
     let executors = executors.collect::<Result<Vec<_>>>()?;
     transport.0.get_or_init(|| executors.iter().map(Arc::downgrade).collect());
     let queues = executors.into_iter().map(|executor| Queue::start(options, executor));
@@ -144,6 +157,7 @@ pub struct Communicator {
     pub(crate) executor: Arc<Executor>,
     pub(crate) group: CollectiveGroup,
     pub(crate) task: Id,
+    pub(crate) history: u64,
 }
 
 impl Communicator {
@@ -160,7 +174,7 @@ impl Communicator {
     /// Waits until every node has called this, and returns the values of each.
     pub fn all_gather<T: Data>(&mut self, values: &[T]) -> Result<Vec<Vec<T>>> {
         let round = self.group.rounds.fetch_add(1, Ordering::Relaxed);
-        let tag = Tag::Collective { group: self.group.effect.object, round };
+        let tag = Tag::Collective { group: self.group.effect.object, round, history: self.history };
         let bounds = Cuboid::line(self.node()..self.node() + 1);
         for node in 0..self.nodes() {
             let bytes = bytemuck::cast_slice(values).to_vec();

@@ -39,7 +39,7 @@ pub enum ErrorKind {
     Resize,
     /// A budget would be passed, or the system has too little memory or too few threads.
     Resources,
-    /// Another node ended before it had submitted the same tasks.
+    /// Another node submitted different tasks, or ended before it had submitted the same.
     Cluster,
     /// A file could not be written.
     Io,

@@ -4,7 +4,7 @@
 //! node's *commands*, holds those that need new memory, and compiles them to *instructions*, which the
 //! executor runs out of order. The design follows Celerity's.
 //!
-//! This crate is internal to bayplan. What `bayplan::queue` exports of it is public, and [`device`]
+//! This crate is internal to bayplan. What `bayplan::queue` exports of it is public, and the rest
 //! may change in any release.
 
 #![warn(missing_docs)]
@@ -17,10 +17,13 @@ pub mod device;
 mod error;
 mod executor;
 mod fence;
+mod fingerprint;
 mod geometry;
 mod index_set;
 mod instruction;
 mod lookahead;
+#[cfg(feature = "mpi")]
+mod mpi;
 mod options;
 mod order;
 mod queue;
@@ -29,8 +32,8 @@ mod scheduler;
 mod task;
 
 pub use access::{
-    Accesses, HostObject, Mapper, ObjectGuard, ReadAccess, ReduceAccess, Reducer, SideEffect, View,
-    ViewMut, WriteAccess,
+    Accesses, HostObject, Mapper, ObjectGuard, ReadAccess, ReduceAccess, Reducer, SideEffect,
+    UntypedAccess, UntypedBuffer, UntypedView, View, ViewMut, WriteAccess,
 };
 pub use buffer::{Buffer, Data};
 pub use cluster::{CollectiveGroup, Communicator, simulate};

@@ -86,6 +86,7 @@ pub struct Options {
     pub(crate) horizon_parallelism: usize,
     pub(crate) memory_budget: usize,
     pub(crate) host_memory_budget: usize,
+    pub(crate) is_alone: bool,
     pub(crate) is_strict: bool,
     pub(crate) is_recorded: bool,
     pub(crate) dry_run_nodes: Option<usize>,
@@ -104,6 +105,7 @@ impl Default for Options {
             horizon_parallelism: 64,
             memory_budget: usize::MAX,
             host_memory_budget: usize::MAX,
+            is_alone: false,
             is_strict: false,
             is_recorded: false,
             dry_run_nodes: None,
@@ -174,6 +176,12 @@ impl Options {
     /// The same for host memory, where host tasks, fences and messages find their data.
     pub fn host_memory_budget(mut self, bytes: usize) -> Self {
         self.host_memory_budget = bytes;
+        self
+    }
+
+    /// Keeps the queue to this process, even where that is a rank of an MPI job.
+    pub fn alone(mut self, is_alone: bool) -> Self {
+        self.is_alone = is_alone;
         self
     }
 

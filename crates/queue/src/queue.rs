@@ -9,9 +9,10 @@ use parking_lot::Mutex;
 
 use crate::access::{Accesses, Declarations, Effect};
 use crate::buffer::{Buffer, BufferInfo, Contents, Data, Handle};
-use crate::cluster::{CollectiveGroup, Communicator, Link, Message};
+use crate::cluster::{self, CollectiveGroup, Communicator, Link, Message};
 use crate::device::{Device, Storage, UserData};
 use crate::executor::Executor;
+use crate::fingerprint::Fingerprint;
 use crate::geometry::{Bounds, Cuboid, Region, TaskRange};
 use crate::options::{MAX_DEVICES, MAX_NODES, Warnings, check_count};
 use crate::order::Id;
@@ -41,6 +42,8 @@ pub struct Queue {
     /// The number of the last buffer, host object or group.
     last_object: u64,
     barriers: CollectiveGroup,
+    last_task: Id,
+    history: u64,
     /// Answers when the scheduler has got as far as the last stride.
     pacer: Mutex<Option<Receiver<()>>>,
 }
@@ -60,11 +63,20 @@ fn lone_node(options: &Options) -> Result<Link> {
 impl Queue {
     /// Starts the queue's threads.
     ///
+    /// With the feature `mpi`, in a process that `mpirun` started, each rank is a node. All must make
+    /// their queues in the same order, and drop them before they exit.
+    ///
     /// # Errors
     ///
     /// An option, or one of the variables behind them, is out of range.
     pub fn new(options: &Options) -> Result<Self> {
-        Self::start(options, Executor::on_cpu(options, lone_node(options)?)?)
+        if !options.is_alone && options.dry_run_nodes.is_none() && cluster::is_launched() {
+            #[cfg(feature = "mpi")]
+            return Self::start(options, crate::mpi::join(options)?);
+            #[cfg(not(feature = "mpi"))]
+            options.warnings.warn("without the feature `mpi`, each rank does all the work");
+        }
+        Self::start(options, Executor::on_cpu(options, lone_node(options)?, 1)?)
     }
 
     pub(crate) fn start(options: &Options, executor: Arc<Executor>) -> Result<Self> {
@@ -89,6 +101,8 @@ impl Queue {
             warnings: options.warnings.clone(),
             last_object: 0,
             barriers: CollectiveGroup::new(Effect { queue, object: 0 }),
+            last_task: 0,
+            history: 0,
             pacer: Mutex::new(None),
         })
     }
@@ -196,7 +210,7 @@ impl Queue {
             Declarations { effects: vec![group.effect], ..Declarations::default() };
         let (executor, group) = (self.executor.clone(), group.clone());
         let body = Body::once::<1, A>(accesses.declare(&mut declarations), |task, views| {
-            body(&mut Communicator { executor, group, task: task.id }, views)
+            body(&mut Communicator { executor, group, task: task.id, history: task.history }, views)
         });
         let outline = Outline::new(TaskKind::Host, name.into(), Bounds::from_shape([self.nodes()]));
         self.submit(outline, declarations, body).map(drop)
@@ -242,6 +256,18 @@ impl Queue {
         self.executor.await_epoch(epoch)
     }
 
+    /// Reports a failure of the tasks so far, if one is known yet. It does not flush or wait.
+    pub fn check(&self) -> Result<()> {
+        self.executor.check(self.last_task)
+    }
+
+    /// Fails the queue on every node, from the last task on, for a cause outside any task.
+    pub fn abort(&mut self, cause: impl std::fmt::Display) {
+        self.executor.fail(self.last_task, Error::new(ErrorKind::Task, cause));
+        // The caller knows, so dropping the queue need not warn.
+        let _ = self.check();
+    }
+
     /// Waits for all the tasks so far, on all nodes.
     pub fn barrier(&mut self) -> Result<()> {
         let task = self.add_epoch();
@@ -250,7 +276,9 @@ impl Queue {
             return Ok(());
         }
         let (executor, group) = (self.executor.clone(), self.barriers.clone());
-        Communicator { executor, group, task }.all_gather::<u8>(&[]).map(drop)
+        Communicator { executor, group, task, history: self.history }
+            .all_gather::<u8>(&[])
+            .map(drop)
     }
 
     /// What the scheduler has done about the tasks so far. It does not flush, or wait for them to run.
@@ -322,14 +350,28 @@ impl Queue {
     }
 
     fn add_epoch(&mut self) -> Id {
-        let epoch = self.graph.add_epoch();
+        let mut epoch = self.graph.add_epoch();
+        // The others learn of the last one through a failure, which says more.
+        if self.scheduler.is_some() {
+            self.announce(&mut epoch);
+        }
         let id = epoch.id;
         self.send(Event::Task(Arc::new(epoch)));
         id
     }
 
+    fn announce(&mut self, task: &mut Task) {
+        self.last_task = task.id;
+        if self.nodes() > 1 {
+            let fingerprint = Fingerprint::new(self.node(), task, self.history);
+            (self.history, task.history) = (fingerprint.history, fingerprint.history);
+            self.executor.announce(fingerprint);
+        }
+    }
+
     /// The channel has no bound, since a buffer may be dropped on a thread that must not wait.
-    fn send_task(&mut self, task: Task) {
+    fn send_task(&mut self, mut task: Task) {
+        self.announce(&mut task);
         let ends_stride = task.id.is_multiple_of(SUBMISSION_STRIDE);
         self.send(Event::Task(Arc::new(task)));
         if ends_stride {

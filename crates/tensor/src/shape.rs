@@ -1,5 +1,7 @@
 //! Shapes, their limits, and walks over strided memory.
 
+use std::ops::Range;
+
 use tinyvec::ArrayVec;
 
 use crate::error::Cause;
@@ -66,6 +68,29 @@ pub fn broadcast_strides(from: &[usize], to: &[usize]) -> Strides {
         step *= own as isize;
     }
     strides
+}
+
+/// The box that is all of a tensor.
+pub fn whole(shape: &[usize]) -> Vec<Range<usize>> {
+    shape.iter().map(|&len| 0..len).collect()
+}
+
+/// The length of the longest runs in which the box `part` lies in each row-major box `around` it,
+/// and where they begin in each.
+pub fn runs<const N: usize>(
+    part: &[Range<usize>],
+    around: [&[Range<usize>]; N],
+) -> (usize, [Offsets; N]) {
+    let lengths = |ranges: &[Range<usize>]| ranges.iter().map(Range::len).collect::<Dims>();
+    let is_cut = |&axis: &usize| around.iter().any(|other| other[axis] != part[axis]);
+    let (shape, axis) = (lengths(part), (0..part.len()).rfind(is_cut).unwrap_or(0));
+    let firsts = around.map(|other| {
+        let strides = strides(&lengths(other));
+        let skipped =
+            (0..part.len()).map(|it| (part[it].start - other[it].start) * strides[it] as usize);
+        Offsets::new(&shape[..axis], &strides[..axis], skipped.sum())
+    });
+    (shape[axis..].iter().product(), firsts)
 }
 
 /// Picks one item for each of `axes`.

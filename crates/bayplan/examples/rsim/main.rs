@@ -28,7 +28,6 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Arguments { size, steps, simulation } = Arguments::parse();
-    let light =
-        simulation.run(|queue| radiosity::submit(queue, size.get().into(), steps.get().into()));
-    simulation::exit(light.map(drop))
+    let (size, steps) = (size.get().into(), steps.get().into());
+    simulation::exit(simulation.run(|queue| radiosity::submit(queue, size, steps)))
 }

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
+use bayplan::files;
 use bayplan::queue::{self, Buffer, Counters, Options, Queue};
-use bayplan::{TensorView, files};
 use bytesize::ByteSize;
 use serde_json::json;
 
@@ -34,23 +34,25 @@ pub struct Common {
 }
 
 impl Common {
-    /// Runs what `submit` submits, and returns the contents of the buffer that it names.
+    /// Runs what `submit` submits, and saves the buffer that it names. Node 0 reports on itself.
     pub fn run(
         &self,
         submit: impl FnOnce(&mut Queue) -> queue::Result<Buffer<f32, 2>>,
-    ) -> Result<Vec<f32>> {
+    ) -> Result<()> {
         let options = Options::new()
             .devices(self.devices.get())
             .memory_budget(self.memory_budget.map_or(usize::MAX, |size| size.as_u64() as usize))
             .record(self.trace.is_some() || self.dot.is_some());
         let (mut queue, start) = (Queue::new(&options)?, Instant::now());
         let result = submit(&mut queue)?;
-        let values = queue.fence(&result)?.wait()?;
-        queue.wait()?;
+        queue.barrier()?;
         let seconds = start.elapsed().as_secs_f64();
 
         if let Some(path) = &self.out {
-            files::write_npy(path, TensorView::new(&result.shape(), &values)?)?;
+            files::write_buffer(&mut queue, path, &result)?;
+        }
+        if queue.node() > 0 {
+            return Ok(());
         }
         if let Some(path) = &self.trace {
             queue.record()?.write_trace(path)?;
@@ -65,7 +67,7 @@ impl Common {
                 .with_context(|| format!("`{}`", folder.display()))?;
         }
         self.report(queue.counters(), seconds);
-        Ok(values)
+        Ok(())
     }
 
     fn report(&self, counters: Counters, seconds: f64) {

@@ -11,9 +11,9 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use bayplan::queue::Mapper;
 use clap::Parser;
-use image::{ImageFormat, Rgb, RgbImage};
+use image::{ImageFormat, ImageResult, Rgb, RgbImage};
 
 /// Simulates a wave on a square grid.
 #[derive(Debug, Parser)]
@@ -34,19 +34,26 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let Arguments { size, steps, png, simulation } = Arguments::parse();
-    let heights = simulation.run(|queue| wave::submit(queue, size.get() as usize, steps));
-    simulation::exit(heights.and_then(|it| png.map_or(Ok(()), |path| draw(&it, size.get(), &path))))
+    simulation::exit(simulation.run(|queue| {
+        let heights = wave::submit(queue, size.get() as usize, steps)?;
+        if let Some(path) = png {
+            queue.once("draw", heights.read(Mapper::all()), move |heights| {
+                let heights = heights.as_slice().ok_or("the grid has gaps")?;
+                draw(heights, size.get(), &path)
+                    .map_err(|it| format!("`{}`: {it}", path.display()).into())
+            })?;
+        }
+        Ok(heights)
+    }))
 }
 
 /// Crests are red, and troughs blue.
-fn draw(heights: &[f32], size: u32, path: &Path) -> Result<()> {
+fn draw(heights: &[f32], size: u32, path: &Path) -> ImageResult<()> {
     let highest = heights.iter().fold(f32::MIN_POSITIVE, |highest, it| it.abs().max(highest));
     let picture = RgbImage::from_fn(size, size, |x, y| {
         let height = heights[y as usize * size as usize + x as usize] / highest;
         let pale = (255.0 * (1.0 - height.abs())) as u8;
         Rgb(if height > 0.0 { [255, pale, pale] } else { [pale, pale, 255] })
     });
-    picture
-        .save_with_format(path, ImageFormat::Png)
-        .with_context(|| format!("`{}`", path.display()))
+    picture.save_with_format(path, ImageFormat::Png)
 }

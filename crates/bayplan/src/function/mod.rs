@@ -1,6 +1,9 @@
 //! Compiled functions, and the contexts in which they run.
 
+mod carried;
+mod held;
 mod run;
+mod state;
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
@@ -8,10 +11,13 @@ use std::mem::take;
 use std::sync::Arc;
 
 use bayplan_graph::backend::{Backend, Runner, recycle};
+use bayplan_graph::cutting::Skeleton;
 use bayplan_graph::size::{Entropy, SizeValues};
-use bayplan_graph::{Budget, Room, Signature, trace};
-use bayplan_tensor::shape::byte_len;
+use bayplan_graph::{Budget, Port, Room, Signature, trace};
+use bayplan_tensor::shape::{Dims, byte_len};
 
+pub(crate) use self::carried::Carried;
+use self::held::Held;
 use crate::binding::Ports;
 use crate::life_cycle::ReadyBackend;
 use crate::{
@@ -22,16 +28,25 @@ use crate::{
 /// A compiled model. It never changes, is cheap to clone, and can be shared by any number of
 /// threads.
 #[derive(Clone)]
-pub struct Function(Arc<Compiled>);
+pub struct Function(pub(crate) Arc<Compiled>);
 
-struct Compiled {
-    signature: Signature,
-    inputs: Ports,
-    outputs: Ports,
-    backend: ReadyBackend,
+/// What a function keeps of its graph.
+pub(crate) struct Interface {
+    pub signature: Signature,
+    pub skeleton: Skeleton,
+    pub carried: Vec<Carried>,
+}
+
+pub(crate) struct Compiled {
+    pub signature: Signature,
+    pub skeleton: Skeleton,
+    pub carried: Vec<Carried>,
+    pub inputs: Ports,
+    pub outputs: Ports,
+    pub backend: ReadyBackend,
     program: Option<tcu::Program>,
     /// What each context starts with.
-    budget: Budget,
+    pub budget: Budget,
 }
 
 /// One caller's working memory for a [`Function`]: an arena, and the plans for recent shapes.
@@ -45,6 +60,9 @@ pub struct Context {
     function: Function,
     sizes: SizeValues,
     budget: Budget,
+    state: Vec<Held>,
+    /// Those of the inputs of the current run.
+    shapes: Vec<Dims>,
     // Always empty between runs. They are kept for their allocations.
     input_slots: Vec<Option<TensorView<'static>>>,
     output_slots: Vec<Option<TensorViewMut<'static>>>,
@@ -53,9 +71,10 @@ pub struct Context {
 }
 
 impl Context {
-    /// The bytes of working memory that the context keeps for its next run.
+    /// The bytes of working memory and state that the context keeps for its next run.
     pub fn memory_bytes(&self) -> usize {
-        self.budget.bytes_held - self.function.0.budget.bytes_held
+        let state: usize = self.state.iter().map(Held::memory_bytes).sum();
+        self.budget.bytes_held - self.function.0.budget.bytes_held + state
     }
 
     /// Seeds the model's random operators, and starts their sequence of runs again.
@@ -69,17 +88,20 @@ impl Context {
 
 impl Function {
     pub(crate) fn new(
-        signature: Signature,
+        Interface { signature, skeleton, carried }: Interface,
         backend: Box<dyn Backend>,
         program: Option<tcu::Program>,
         options: &Options,
     ) -> Result<Self> {
         let budget = Budget { bytes_held: backend.constants_bytes(), ..options.budget() };
         memory_limit::check_before_setup(&signature, &*backend, &budget)?;
+        let Signature { inputs, outputs, sizes, .. } = &signature;
         Ok(Self(Arc::new(Compiled {
-            inputs: Ports::new("input", &signature.inputs, &signature.sizes),
-            outputs: Ports::new("output", &signature.outputs, &signature.sizes),
+            inputs: Ports::new("input", inputs, sizes, carried.iter().map(|it| it.input)),
+            outputs: Ports::new("output", outputs, sizes, carried.iter().map(|it| it.output)),
             signature,
+            skeleton,
+            carried,
             backend: ReadyBackend::set_up(backend).map_err(Error::run)?,
             program,
             budget,
@@ -88,12 +110,12 @@ impl Function {
 
     /// What a run must be given, in the model's order.
     pub fn inputs(&self) -> &[TensorInfo] {
-        &self.0.inputs.infos
+        &self.0.inputs.visible
     }
 
     /// What a run gives, in the model's order. The types are worked out, not taken from the file.
     pub fn outputs(&self) -> &[TensorInfo] {
-        &self.0.outputs.infos
+        &self.0.outputs.visible
     }
 
     /// A new context. It takes no memory to speak of until its first run.
@@ -104,6 +126,8 @@ impl Function {
             sizes: SizeValues::default(),
             room: Room::default(),
             budget: self.0.budget,
+            state: self.0.new_state(),
+            shapes: Vec::new(),
             input_slots: Vec::new(),
             output_slots: Vec::new(),
             inputs: Vec::new(),
@@ -155,13 +179,23 @@ impl Function {
                 "the context belongs to another function: expected one that this function made",
             ));
         }
+        let mut state = take(&mut context.state);
         let mut input_slots = recycle(take(&mut context.input_slots));
         let mut output_slots = recycle(take(&mut context.output_slots));
+        // This shortens the views' lifetimes to that of the state, which joins them in the slots.
+        let inputs = inputs.into_iter().map(|(name, view)| (name, view as TensorView<'_>));
+        let outputs = outputs.into_iter().map(|(name, view)| (name, view as TensorViewMut<'_>));
+        let lent = &mut state[..];
         let outcome = (self.0.inputs.arrange(inputs, &mut input_slots))
             .and_then(|()| self.0.outputs.arrange(outputs, &mut output_slots))
-            .and_then(|()| trace::run(|| self.0.run(context, &input_slots, &mut output_slots)));
+            .and_then(|()| {
+                trace::run(|| self.0.run(context, lent, &mut input_slots, &mut output_slots))
+            });
         (context.input_slots, context.output_slots) = (recycle(input_slots), recycle(output_slots));
-        outcome
+        context.state = state;
+        let mut outputs = outcome?;
+        self.0.advance_state(context, &mut outputs);
+        Ok(outputs)
     }
 
     /// The program that the emulator runs, if the target is the TCU.
@@ -175,10 +209,12 @@ impl Function {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, TensorView<'input>)>,
     ) -> Result<Vec<tcu::LayerError>> {
         let cause = "layers' errors are measured only where the target is a `.tarch` file";
-        let (program, mut slots) = (self.tcu_program().ok_or(Error::argument(cause))?, Vec::new());
+        let program = self.tcu_program().ok_or(Error::argument(cause))?;
+        let mut slots: Vec<Option<TensorView<'_>>> = Vec::new();
         self.0.inputs.arrange(inputs, &mut slots)?;
-        self.0.inputs.require_all(&slots)?;
-        self.0.evaluate_sizes(&slots, |view| view.shape(), &mut SizeValues::default())?;
+        let given = self.0.inputs.infos.iter().zip(&slots);
+        let given = given.filter_map(|(info, slot)| Some((info.name(), slot.as_ref()?.shape())));
+        self.0.sizes_for(&self.0.shapes_for(given)?)?;
         program.layer_errors(&slots.into_iter().flatten().collect::<Vec<_>>())
     }
 
@@ -188,13 +224,9 @@ impl Function {
         name: &str,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<Vec<usize>> {
-        let output = &self.0.signature.outputs[self.0.outputs.position(name)?];
-        if output.is_late {
-            return Err(Error::argument(format!(
-                "the shape of output `{name}` depends on data, so only a run can tell it"
-            )));
-        }
-        Ok(self.0.sizes_for(input_shapes)?.dims(&output.ty.shape).to_vec())
+        let position = self.0.outputs.position(name)?;
+        let sizes = self.0.sizes_for(&self.0.shapes_for(input_shapes)?)?;
+        Ok(self.0.output_shape(position, &sizes)?.to_vec())
     }
 
     /// Where every byte would live in a run with named input shapes. No arena is allocated.
@@ -204,7 +236,7 @@ impl Function {
         &self,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<MemoryPlan> {
-        let sizes = self.0.sizes_for(input_shapes)?;
+        let sizes = self.0.sizes_for(&self.0.shapes_for(input_shapes)?)?;
         let report = self.0.backend.get().plan(&sizes).map_err(Error::run)?;
         let arena_bytes = report.as_ref().map_or(0, |report| report.arena_bytes);
         let output_bytes = memory_limit::output_bytes(&self.0.signature.outputs, &sizes)?;
@@ -217,31 +249,62 @@ impl Function {
 }
 
 impl Compiled {
-    fn sizes_for<S: AsRef<[usize]>>(
+    /// In the model's order. The carried inputs have those of a first run.
+    pub fn shapes_for<S: AsRef<[usize]>>(
         &self,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, S)>,
-    ) -> Result<SizeValues> {
-        let (mut slots, mut sizes) = (Vec::new(), SizeValues::default());
+    ) -> Result<Vec<Dims>> {
+        let (mut slots, mut shapes) = (Vec::new(), Vec::new());
         self.inputs.arrange(input_shapes, &mut slots)?;
-        self.inputs.require_all(&slots)?;
-        for (info, shape) in self.inputs.infos.iter().zip(slots.iter().flatten()) {
-            byte_len(info.element_type(), shape.as_ref())?;
+        self.gather_shapes(&slots, S::as_ref, &self.new_state(), &mut shapes)?;
+        Ok(shapes)
+    }
+
+    pub fn sizes_for(&self, shapes: &[Dims]) -> Result<SizeValues> {
+        for (position, (info, shape)) in self.inputs.infos.iter().zip(shapes).enumerate() {
+            byte_len(info.element_type(), shape)?;
+            self.inputs.check_shape(position, shape)?;
         }
-        self.evaluate_sizes(&slots, S::as_ref, &mut sizes)?;
+        let mut sizes = SizeValues::default();
+        self.evaluate_sizes(shapes, &mut sizes)?;
         Ok(sizes)
     }
 
-    /// Every slot must be filled.
-    fn evaluate_sizes<T>(
+    pub fn output_shape(&self, position: usize, sizes: &SizeValues) -> Result<Dims> {
+        let Port { name, ty, is_late } = &self.signature.outputs[position];
+        if *is_late {
+            return Err(Error::argument(format!(
+                "the shape of output `{name}` depends on data, so only a run can tell it"
+            )));
+        }
+        let shape = sizes.dims(&ty.shape);
+        byte_len(ty.element, &shape)?;
+        Ok(shape)
+    }
+
+    fn gather_shapes<T>(
         &self,
         slots: &[Option<T>],
         shape_of: impl Fn(&T) -> &[usize],
-        sizes: &mut SizeValues,
+        state: &[Held],
+        shapes: &mut Vec<Dims>,
     ) -> Result<()> {
-        let shape_at = |position: usize| slots[position].as_ref().map_or(&[][..], &shape_of);
-        (0..slots.len())
-            .try_for_each(|position| self.inputs.check_shape(position, shape_at(position)))?;
-        self.signature.evaluate(shape_at, sizes).map_err(Error::argument)
+        self.inputs.require_all(slots)?;
+        shapes.resize(slots.len(), Dims::new());
+        for (position, slot) in slots.iter().enumerate() {
+            if let Some(shape) = slot.as_ref().map(&shape_of) {
+                self.inputs.check_shape(position, shape)?;
+                shapes[position] = shape.iter().copied().collect();
+            }
+        }
+        self.add_state_shapes(state, shapes);
+        state
+            .iter()
+            .try_for_each(|it| self.inputs.check_shape(it.carried.input, &shapes[it.carried.input]))
+    }
+
+    fn evaluate_sizes(&self, shapes: &[Dims], sizes: &mut SizeValues) -> Result<()> {
+        self.signature.evaluate(|position| &shapes[position], sizes).map_err(Error::argument)
     }
 }
 

@@ -7,27 +7,31 @@ use bayplan_graph::Room;
 use bayplan_graph::backend::{self, Call, recycle};
 use bayplan_graph::size::SizeValues;
 
+use super::held::Held;
 use super::{Compiled, Context};
 use crate::{Error, Outputs, Result, Tensor, TensorView, TensorViewMut, memory_limit};
 
 impl Compiled {
-    pub(super) fn run(
+    pub(super) fn run<'a>(
         &self,
         context: &mut Context,
-        input_slots: &[Option<TensorView<'_>>],
-        output_slots: &mut [Option<TensorViewMut<'_>>],
+        state: &'a mut [Held],
+        input_slots: &mut [Option<TensorView<'a>>],
+        output_slots: &mut [Option<TensorViewMut<'a>>],
     ) -> Result<Outputs> {
         self.inputs.require_all(input_slots)?;
-        for (position, input) in input_slots.iter().flatten().enumerate() {
-            self.inputs.check_element(position, input.element_type())?;
+        for (position, slot) in input_slots.iter().enumerate() {
+            slot.map_or(Ok(()), |input| self.inputs.check_element(position, input.element_type()))?;
         }
+        self.gather_shapes(input_slots, TensorView::shape, state, &mut context.shapes)?;
+        let state_bytes = self.lend_state(state, context, input_slots, output_slots)?;
         context.sizes.entropy.turn += 1;
         let holds_memory = context.budget.bytes_held > self.budget.bytes_held;
-        match self.run_within_limit(context, input_slots, output_slots) {
+        match self.run_within_limit(context, state_bytes, input_slots, output_slots) {
             // What earlier runs left may be all that stands in the way.
             Err(error) if error.is_over_memory_limit() && holds_memory => {
                 (context.room, context.budget) = (Room::default(), self.budget);
-                self.run_within_limit(context, input_slots, output_slots)
+                self.run_within_limit(context, state_bytes, input_slots, output_slots)
             }
             outcome => outcome,
         }
@@ -36,16 +40,18 @@ impl Compiled {
     fn run_within_limit(
         &self,
         context: &mut Context,
+        state_bytes: usize,
         input_slots: &[Option<TensorView<'_>>],
         output_slots: &mut [Option<TensorViewMut<'_>>],
     ) -> Result<Outputs> {
-        self.evaluate_sizes(input_slots, TensorView::shape, &mut context.sizes)?;
+        self.evaluate_sizes(&context.shapes, &mut context.sizes)?;
         context.budget.iterations = 0;
 
         // The outputs count against the limit until they are the caller's.
         let missing = self.signature.outputs.iter().zip(&*output_slots);
         let missing = missing.filter_map(|(port, slot)| slot.is_none().then_some(port));
-        let bytes = memory_limit::output_bytes(missing, &context.sizes)?;
+        let bytes =
+            memory_limit::output_bytes(missing, &context.sizes)?.saturating_add(state_bytes);
         memory_limit::check_before_run(self.backend.get(), &context.sizes, &context.budget, bytes)?;
         context.budget.bytes_held += bytes;
         let outcome = self.run_counted(context, input_slots, output_slots);
@@ -133,11 +139,5 @@ impl Compiled {
 }
 
 fn check_lent_shape(name: &str, lent: &TensorViewMut<'_>, shape: &[usize]) -> Result<()> {
-    let found = lent.shape();
-    if found == shape {
-        return Ok(());
-    }
-    Err(Error::argument(format!(
-        "output `{name}` has shape {found:?}: expected {shape:?} for these inputs"
-    )))
+    if lent.shape() == shape { Ok(()) } else { Err(Error::output_shape(name, lent.shape(), shape)) }
 }

@@ -6,3 +6,4 @@ pub mod plan;
 pub mod run;
 pub mod tcu;
 pub mod test;
+pub mod tile;

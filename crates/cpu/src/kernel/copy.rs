@@ -1,6 +1,6 @@
 //! Transposes, slices, broadcasts and joins, of any element type.
 
-use bayplan_graph::ops::{Concat, Source};
+use bayplan_graph::ops::{Append, Concat, Source};
 use bayplan_graph::{Invalid, Op};
 use bayplan_kernels::{concat, copy, planes};
 use bayplan_tensor::TensorViewMut;
@@ -75,6 +75,22 @@ impl Kernel for Concat {
         let rows = result.shape()[..self.axis].iter().product();
         let parts = inputs.views.iter().map(|part| part.as_bytes());
         concat::concat(inputs.cpu, parts, rows, result.as_mut_bytes());
+        Ok(())
+    }
+}
+
+impl Kernel for Append {
+    fn describe(&self) -> String {
+        "append in place".to_owned()
+    }
+
+    fn run(
+        &self,
+        inputs: &Inputs<'_>,
+        _: &mut [u8],
+        result: TensorViewMut<'_>,
+    ) -> Result<(), Invalid> {
+        Self::write(inputs.views[0], result);
         Ok(())
     }
 }

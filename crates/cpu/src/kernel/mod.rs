@@ -89,6 +89,7 @@ pub(crate) fn select(
     let tuned = match op {
         Op::Reshape(_) | Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => Some(copy::select(op)),
         Op::Attention(op) if is_f32(result) => Some(attention::select(graph, *op, operands)),
+        Op::Append(append) => Some(Box::new(append.clone()) as _),
         Op::Concat(concat) => Some(Box::new(*concat) as _),
         Op::Formula(formula) => formula::select(graph, formula, operands),
         Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),

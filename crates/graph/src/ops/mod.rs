@@ -2,6 +2,7 @@
 //!
 //! To add one, implement `Operator` in a file of its own and add a line to the list below.
 
+mod append;
 mod arg_extreme;
 mod attention;
 mod attributes;
@@ -44,6 +45,7 @@ mod typing;
 mod unary;
 mod window;
 
+pub use append::Append;
 pub use arg_extreme::ArgExtreme;
 pub use attention::Attention;
 pub(crate) use attributes::{Attribute, Field, Visitor};
@@ -166,6 +168,7 @@ primitives! {
         Unary,
     }
     singles {
+        Append: "append",
         ArgExtreme: "arg_extreme",
         ArgPool: "arg_pool",
         ArgSort: "arg_sort",
@@ -219,6 +222,14 @@ impl Op {
         match self {
             Self::Formula(formula) => formula.is_element_wise(),
             _ => matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select(_) | Self::Cast(_)),
+        }
+    }
+
+    /// Whether the result is the operand with other strides, none of them negative.
+    pub fn is_forward_view(&self) -> bool {
+        match self {
+            Self::Slice(slice) => slice.steps.iter().all(|&step| step > 0),
+            _ => matches!(self, Self::Reshape(_) | Self::Transpose(_) | Self::Expand(_)),
         }
     }
 

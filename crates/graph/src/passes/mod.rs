@@ -1,5 +1,6 @@
 //! Passes: functions from a graph to one that computes the same outputs.
 
+mod appends;
 mod attention;
 mod bodies;
 mod channels_last;
@@ -19,6 +20,7 @@ mod simplify;
 mod transposes;
 mod weight_scales;
 
+pub use appends::{Extension, append_in_place, extensions};
 pub use attention::fuse_attention;
 pub use bodies::move_constants_into_bodies;
 pub use compound::recognise_compounds;

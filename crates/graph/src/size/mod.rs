@@ -11,6 +11,7 @@ mod arithmetic;
 mod bounds;
 mod polynomial;
 mod requirement;
+mod shrinkage;
 mod substitution;
 mod values;
 
@@ -19,6 +20,7 @@ use std::collections::{BTreeSet, HashMap};
 pub use bounds::Bounds;
 pub(crate) use polynomial::Polynomial;
 pub use requirement::{Relation, Requirement};
+pub(crate) use shrinkage::Shrinkage;
 pub use values::{Entropy, SizeValues};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

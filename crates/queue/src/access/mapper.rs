@@ -99,6 +99,12 @@ impl fmt::Debug for Custom {
 }
 
 impl Rule {
+    pub fn one_box(map: impl Fn(&Cuboid) -> Cuboid + Send + Sync + 'static) -> Self {
+        Self::Custom(Custom(Arc::new(move |chunk, _, extent| {
+            map(chunk).intersection(extent).into_iter().collect()
+        })))
+    }
+
     pub fn check(&self, task: &str, buffer: &str, rank: usize) -> Result<()> {
         match *self {
             Self::Slice(axis) if axis >= rank => Err(Error::argument(format!(

@@ -4,6 +4,7 @@ mod elements;
 mod mapper;
 mod reduction;
 mod side_effect;
+mod untyped;
 mod view;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub(crate) use reduction::{Fold, Reduction};
 pub use reduction::{ReduceAccess, Reducer};
 pub(crate) use side_effect::Effect;
 pub use side_effect::{HostObject, ObjectGuard, SideEffect};
+pub use untyped::{UntypedAccess, UntypedBuffer, UntypedView};
 use view::Grant;
 pub use view::{View, ViewMut};
 

@@ -121,7 +121,7 @@ impl<'a, T, const N: usize> Window<'a, T, N> {
 impl Grant<'_> {
     /// Unwinds with an error, and without the panic hook's message, unless `wanted` was declared.
     #[cold]
-    fn check(&self, wanted: Cuboid) {
+    pub(super) fn check(&self, wanted: Cuboid) {
         // It is empty only if an index is the largest number there is.
         if wanted.is_empty() || !self.region.contains_box(&wanted) {
             let (task, name, rank) = (self.task, &self.buffer.name, self.buffer.rank);

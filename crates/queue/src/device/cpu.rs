@@ -105,6 +105,7 @@ impl Device for CpuDevice {
     fn launch(&self, launch: &Launch<'_>) -> Result<()> {
         let Launch { task, chunk, accesses, partial_results } = launch;
         let count = match task.kind {
+            _ if task.split.is_undivided => 1,
             TaskKind::Kernel if !task.reductions.is_empty() => REDUCTION_PARTS,
             TaskKind::Kernel if self.threads > 1 => self.threads * PARTS_PER_THREAD,
             _ => 1,
@@ -189,16 +190,20 @@ impl Placed {
 
 /// The elements of `part`, row-major.
 pub(crate) fn read_bytes(from: &Placed, part: &Cuboid) -> Vec<u8> {
+    let mut bytes = vec![0; part.volume() * from.layout.element_bytes];
+    read_bytes_into(from, part, &mut bytes);
+    bytes
+}
+
+pub(crate) fn read_bytes_into(from: &Placed, part: &Cuboid, bytes: &mut [u8]) {
     assert!(from.layout.bounds.contains(part));
-    let source = from.host_address();
-    let mut bytes = Vec::with_capacity(part.volume() * from.layout.element_bytes);
+    let (source, mut filled) = (from.host_address(), 0);
     for run in from.layout.runs(part) {
         // SAFETY: the run is within the allocation. See also the module.
-        bytes.extend_from_slice(unsafe {
-            std::slice::from_raw_parts(source.add(run.start), run.len())
-        });
+        let run = unsafe { std::slice::from_raw_parts(source.add(run.start), run.len()) };
+        bytes[filled..][..run.len()].copy_from_slice(run);
+        filled += run.len();
     }
-    bytes
 }
 
 /// Writes `part` from `bytes`, which hold the elements of `held` row-major.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use cpu::CpuDevice;
-pub(crate) use cpu::{UserData, read_bytes, write_bytes};
+pub(crate) use cpu::{UserData, read_bytes, read_bytes_into, write_bytes};
 
 pub use crate::geometry::{Cuboid, Layout, Region};
 pub use crate::queue::queue_on;

@@ -22,6 +22,7 @@ use window::Window;
 
 use crate::cluster::{Link, Message, Parcel, Tag};
 use crate::device::{CpuDevice, Device};
+use crate::fingerprint::{Agreement, Fingerprint};
 use crate::geometry::Cuboid;
 use crate::instruction::{Instruction, Operation};
 use crate::order::Id;
@@ -51,6 +52,7 @@ struct State {
     threads: Vec<JoinHandle<()>>,
     mailbox: Mailbox,
     outbox: Outbox,
+    agreement: Agreement,
     /// The task of the last epoch that has been reached.
     epoch: Id,
     failure: Option<Failure>,
@@ -77,6 +79,12 @@ impl State {
         self.failure.as_ref().is_some_and(|failure| failure.task <= task)
     }
 
+    /// Whether `epoch` is reached, and it is known if the program so far is that of the others.
+    fn is_settled(&self, epoch: Id) -> bool {
+        let Agreement { submitted, agreed, .. } = self.agreement;
+        self.epoch >= epoch && (agreed >= submitted || self.cancels(submitted))
+    }
+
     /// The error that cancels `task`, if one does.
     fn check(&mut self, task: Id) -> Result<()> {
         match &mut self.failure {
@@ -90,8 +98,9 @@ impl State {
 }
 
 impl Executor {
-    pub fn on_cpu(options: &Options, link: Link) -> Result<Arc<Self>> {
-        let (devices, threads) = options.cpu_devices(link.nodes)?;
+    /// `nodes_here` share this machine's cores.
+    pub fn on_cpu(options: &Options, link: Link, nodes_here: usize) -> Result<Arc<Self>> {
+        let (devices, threads) = options.cpu_devices(nodes_here)?;
         let device = |_| Arc::new(CpuDevice::new(threads)) as Arc<dyn Device>;
         Ok(Self::new(options, link, (0..devices).map(device).collect()))
     }
@@ -104,6 +113,7 @@ impl Executor {
             threads: Vec::new(),
             mailbox: Mailbox::default(),
             outbox: Outbox::default(),
+            agreement: Agreement::default(),
             epoch: 0,
             failure: None,
             is_closed: false,
@@ -213,6 +223,10 @@ impl Executor {
             Message::Receipt { receiver, task, bytes } => {
                 state.outbox.settle(receiver, task, bytes)
             }
+            Message::Submitted(fingerprint) => {
+                drop(state);
+                return self.compare(fingerprint);
+            }
             Message::Failure(task, _) if state.cancels(task) => return,
             Message::Failure(task, error) => {
                 let is_reported = false;
@@ -229,21 +243,55 @@ impl Executor {
     pub fn fail(self: &Arc<Self>, task: Id, error: Error) {
         let is_alone = self.link.transport.is_none();
         let error = if is_alone { error } else { error.on_node(self.link.node) };
+        self.cancel_everywhere(task, &error);
+    }
+
+    fn cancel_everywhere(self: &Arc<Self>, task: Id, error: &Error) {
         (0..self.link.nodes)
             .for_each(|node| self.send(node, Message::Failure(task, error.clone())));
+    }
+
+    /// Lets this node and the next compare a task that was just submitted.
+    pub fn announce(self: &Arc<Self>, fingerprint: Fingerprint) {
+        if self.link.transport.is_some() {
+            self.state.lock().agreement.submitted = fingerprint.task;
+            let next = (self.link.node + 1) % self.link.nodes;
+            self.send(next, Message::Submitted(fingerprint.clone()));
+            self.compare(fingerprint);
+        }
+    }
+
+    fn compare(self: &Arc<Self>, fingerprint: Fingerprint) {
+        // A failure at a wait itself would not be reported by it.
+        let (mut state, place) = (self.state.lock(), fingerprint.task - 1);
+        match state.agreement.add(fingerprint) {
+            Err(error) if !state.cancels(place) => {
+                drop(state);
+                self.cancel_everywhere(place, &error);
+            }
+            _ if state.agreement.agreed >= state.agreement.submitted => {
+                self.progress.notify_all();
+            }
+            _ => {}
+        }
+    }
+
+    /// The failure of `task` or an earlier one, if it is known yet.
+    pub fn check(&self, task: Id) -> Result<()> {
+        self.state.lock().check(task)
     }
 
     /// Waits for `epoch`, and reports a failure before it.
     pub fn await_epoch(&self, epoch: Id) -> Result<()> {
         let mut state = self.state.lock();
-        self.progress.wait_while(&mut state, |state| state.epoch < epoch);
+        self.progress.wait_while(&mut state, |state| !state.is_settled(epoch));
         state.check(epoch - 1)
     }
 
     /// The failure before `epoch`, if nobody has been told of it.
     pub fn unreported_failure(&self, epoch: Id) -> Option<Error> {
         let mut state = self.state.lock();
-        self.progress.wait_while(&mut state, |state| state.epoch < epoch);
+        self.progress.wait_while(&mut state, |state| !state.is_settled(epoch));
         let failure = state.failure.as_ref().filter(|it| it.task < epoch && !it.is_reported);
         failure.map(|failure| failure.error.clone())
     }

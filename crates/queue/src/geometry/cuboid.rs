@@ -7,7 +7,7 @@ use std::ops::Range;
 pub const MAX_AXES: usize = 6;
 
 /// A box. Axes past its rank run over `0..1`, so no operation needs to know the rank.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Cuboid {
     pub start: [usize; MAX_AXES],
     pub end: [usize; MAX_AXES],

@@ -11,10 +11,12 @@ pub(crate) struct Split {
     /// On each axis, every chunk's length is a multiple of this.
     pub granularity: [usize; MAX_AXES],
     pub is_2d: bool,
+    /// Whether a device's chunk is kept from its threads.
+    pub is_undivided: bool,
 }
 
 impl Split {
-    pub const ROWS: Self = Self { granularity: [1; MAX_AXES], is_2d: false };
+    pub const ROWS: Self = Self { granularity: [1; MAX_AXES], is_2d: false, is_undivided: false };
 
     /// At most `count` chunks of nearly equal size, the larger first.
     pub fn cut(self, range: Cuboid, count: usize) -> impl Iterator<Item = Cuboid> {

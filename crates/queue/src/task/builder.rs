@@ -43,6 +43,12 @@ impl<'q, const K: usize> RangeTask<'q, K> {
         self
     }
 
+    /// Gives each device's chunk to one call, for a closure that brings its own threads.
+    pub fn undivided(mut self) -> Self {
+        self.outline.split.is_undivided = true;
+        self
+    }
+
     /// Makes each chunk's shape a multiple of `granularity`, which must divide the range. The
     /// range's own shape keeps the task whole.
     pub fn constrain_split(mut self, granularity: [usize; K]) -> Self {

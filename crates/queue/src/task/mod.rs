@@ -25,6 +25,8 @@ use crate::{Error, Result, TaskError, TaskKind};
 #[derive(Debug)]
 pub(crate) struct Task {
     pub id: Id,
+    /// A hash of the program up to and with this task, if there are other nodes.
+    pub history: u64,
     pub dependencies: Dependencies,
     pub kind: TaskKind,
     pub name: String,
@@ -114,6 +116,7 @@ impl Task {
     pub fn bare(kind: TaskKind, name: String) -> Self {
         Self {
             id: 0,
+            history: 0,
             dependencies: Dependencies::new(),
             kind,
             name,

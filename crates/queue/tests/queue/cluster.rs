@@ -168,3 +168,52 @@ fn a_node_does_not_send_far_ahead_of_a_slow_one() {
     });
     outcome.unwrap();
 }
+
+#[test]
+fn nodes_that_submit_different_tasks_are_told_so() {
+    type Deviation = fn(&mut Queue, &Buffer<usize, 1>, bool) -> Result<()>;
+    let cases: [(Deviation, &str); 4] = [
+        (
+            |queue, _, odd| queue.kernel(if odd { "b" } else { "a" }, [9]).run((), |_, ()| ()),
+            "in the place of task",
+        ),
+        (
+            |queue, _, odd| queue.kernel("a", [9 + usize::from(odd)]).run((), |_, ()| ()),
+            "task `a` with another range, buffer or mapper",
+        ),
+        (
+            |queue, line, odd| {
+                let read = line.read(Mapper::neighborhood([usize::from(odd)]));
+                queue.kernel("a", [9]).run(read, |_, _| ())
+            },
+            "task `a` with another range, buffer or mapper",
+        ),
+        (|queue, _, odd| if odd { queue.wait() } else { Ok(()) }, "a wait"),
+    ];
+    for (deviate, expected) in cases {
+        for (nodes, odd_one) in [(2, 0), (3, 1), (4, 3)] {
+            let outcome = simulate(nodes, &defaults(), |queue| {
+                let (line, odd) = (numbered(queue, 9)?, queue.node() == odd_one);
+                let fenced = deviate(queue, &line, odd).and_then(|()| queue.fence(&line)?.wait());
+                assert!(fenced.is_err(), "it took data from a node with another program");
+                Ok(queue.barrier().unwrap_err())
+            });
+            let message = outcome.unwrap_err().to_string();
+            assert!(message.contains("different tasks") && message.contains(expected), "{message}");
+        }
+    }
+}
+
+#[test]
+fn an_abort_reaches_a_node_that_only_checks() {
+    let outcome = simulate(3, &defaults(), |queue| {
+        if queue.node() == 1 {
+            queue.abort("the disk is full");
+        }
+        while queue.check().is_ok() {
+            std::thread::yield_now();
+        }
+        Ok(())
+    });
+    assert_eq!(outcome.unwrap_err().to_string(), "on node 1: the disk is full");
+}

@@ -72,3 +72,15 @@ fn threads_do_not_share_a_kernel_whose_parts_would_write_the_same_elements() {
     queue.kernel("add", [100]).run(buffer.read_write(Mapper::all()), add).unwrap();
     assert_eq!(queue.fence(&buffer).unwrap().wait().unwrap(), [10_000]);
 }
+
+#[test]
+fn an_undivided_kernel_is_called_once_on_each_device() {
+    let mut queue = Queue::new(&Options::new().devices(2).threads(2)).unwrap();
+    let (sender, chunks) = std::sync::mpsc::channel();
+    let note = move |chunk: Chunk<1>, ()| sender.send(chunk.range(0)).unwrap();
+    queue.kernel("note", [100]).undivided().run((), note).unwrap();
+    queue.wait().unwrap();
+    let mut chunks: Vec<_> = chunks.try_iter().collect();
+    chunks.sort_by_key(|chunk| chunk.start);
+    assert_eq!(chunks, [0..50, 50..100]);
+}

@@ -7,65 +7,109 @@ use npyz::{AutoSerialize, DType, Endianness, NpyHeader, Order, TypeChar, WriterB
 
 use super::invalid;
 use crate::scalar::{self, ReadScalars};
-use crate::shape::{self, Offsets};
-use crate::{Element, ElementType, Tensor, TensorView};
+use crate::shape::{self, Dims, Offsets};
+use crate::{ElementType, Tensor, TensorView};
 
 /// The limit that NumPy itself sets.
 const MAX_HEADER_BYTES: usize = 10_000;
+
+/// What a file says of its elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    pub element: ElementType,
+    pub shape: Dims,
+    /// Whether the first axis is the one whose neighbours are next to each other.
+    pub is_fortran: bool,
+    is_big_endian: bool,
+}
+
+impl Header {
+    pub fn read(reader: &mut impl Read) -> io::Result<Self> {
+        let header = read_header(reader)
+            .map_err(|error| invalid(format!("not a valid .npy file: {error}")))?;
+        let (element, endianness) = element_type(&header.dtype()).ok_or_else(|| {
+            invalid(format!("expected numbers or bools, found dtype {}", header.dtype().descr()))
+        })?;
+        let shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
+        shape::byte_len(element, &shape).map_err(invalid)?;
+        Ok(Self {
+            element,
+            shape: shape.into_iter().collect(),
+            is_fortran: header.order() == Order::Fortran,
+            is_big_endian: endianness == Endianness::Big,
+        })
+    }
+
+    /// Fails if the elements take more than so many bytes.
+    pub fn check_len(&self, bytes: u64) -> io::Result<()> {
+        let needed = self.shape.iter().product::<usize>() * self.element.bytes();
+        if needed as u64 > bytes { Err(self.cut_short()) } else { Ok(()) }
+    }
+
+    /// For whole elements as they were read.
+    pub fn fix_byte_order(&self, bytes: &mut [u8]) {
+        if self.is_big_endian {
+            bytes.chunks_exact_mut(self.element.bytes()).for_each(<[u8]>::reverse);
+        }
+    }
+
+    fn cut_short(&self) -> io::Error {
+        let (element, shape) = (self.element, &self.shape[..]);
+        invalid(format!("the file is cut short: its header promises {element}{shape:?}"))
+    }
+}
 
 /// Reads one array, in either byte order and either axis order.
 ///
 /// The reader holds at most `most_bytes`, so a header that promises more allocates nothing.
 pub fn read(mut reader: impl Read, most_bytes: u64) -> io::Result<Tensor> {
-    let header = read_header(&mut reader)
-        .map_err(|error| invalid(format!("not a valid .npy file: {error}")))?;
-    let (element, endianness) = element_type(&header.dtype()).ok_or_else(|| {
-        invalid(format!("expected numbers or bools, found dtype {}", header.dtype().descr()))
-    })?;
-    let mut shape: Vec<usize> = header.shape().iter().map(|&len| len as usize).collect();
-    let is_fortran = header.order() == Order::Fortran;
-    if is_fortran {
+    let header = Header::read(&mut reader)?;
+    header.check_len(most_bytes)?;
+    let mut shape = header.shape;
+    if header.is_fortran {
         shape.reverse();
     }
-
-    let cut_short = || {
-        invalid(format!("the file is cut short: its header promises {element}{:?}", header.shape()))
-    };
-    if shape::byte_len(element, &shape).map_err(invalid)? as u64 > most_bytes {
-        return Err(cut_short());
-    }
-    let mut tensor = Tensor::zeros(element, &shape).map_err(invalid)?;
+    let mut tensor = Tensor::zeros(header.element, &shape).map_err(invalid)?;
     let bytes = tensor.view_mut().bytes;
     reader.read_exact(bytes).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => cut_short(),
+        io::ErrorKind::UnexpectedEof => header.cut_short(),
         _ => error,
     })?;
-    if endianness == Endianness::Big {
-        bytes.chunks_exact_mut(element.bytes()).for_each(<[u8]>::reverse);
-    }
-    if is_fortran { reverse_axes(tensor.view()) } else { Ok(tensor) }
+    header.fix_byte_order(bytes);
+    if header.is_fortran { reverse_axes(tensor.view()) } else { Ok(tensor) }
 }
 
-/// Writes one array. NumPy has no `bf16`, so that is widened to `f32`, which loses nothing.
-pub fn write(writer: impl Write, tensor: TensorView<'_>) -> io::Result<()> {
-    match tensor.element {
-        ElementType::F32 => write_as::<f32>(writer, tensor),
-        ElementType::F64 => write_as::<f64>(writer, tensor),
-        ElementType::F16 => write_as::<f16>(writer, tensor),
-        ElementType::I8 => write_as::<i8>(writer, tensor),
-        ElementType::I16 => write_as::<i16>(writer, tensor),
-        ElementType::I32 => write_as::<i32>(writer, tensor),
-        ElementType::I64 => write_as::<i64>(writer, tensor),
-        ElementType::U8 => write_as::<u8>(writer, tensor),
-        ElementType::U16 => write_as::<u16>(writer, tensor),
-        ElementType::U32 => write_as::<u32>(writer, tensor),
-        ElementType::U64 => write_as::<u64>(writer, tensor),
-        ElementType::Bool => write_as::<bool>(writer, tensor),
-        ElementType::BF16 => {
-            let values = (0..tensor.len()).map(|index| tensor.get(index));
-            let wide = scalar::collect(ElementType::F32, &tensor.shape, values).map_err(invalid)?;
-            write_as::<f32>(writer, wide.view())
-        }
+/// NumPy has no `bf16`, so that is widened to `f32`, which loses nothing.
+pub fn stored_type(element: ElementType) -> ElementType {
+    if element == ElementType::BF16 { ElementType::F32 } else { element }
+}
+
+/// Writes one array, as its [`stored_type`].
+pub fn write(mut writer: impl Write, tensor: TensorView<'_>) -> io::Result<()> {
+    writer.write_all(&header(tensor.element, &tensor.shape)?)?;
+    let stored = stored_type(tensor.element);
+    if stored == tensor.element {
+        return writer.write_all(tensor.bytes);
+    }
+    let values = (0..tensor.len()).map(|index| tensor.get(index));
+    writer.write_all(scalar::collect(stored, &tensor.shape, values).map_err(invalid)?.view().bytes)
+}
+
+/// What comes before the row-major elements, which are of the [`stored_type`].
+pub fn header(element: ElementType, shape: &[usize]) -> io::Result<Vec<u8>> {
+    match element {
+        ElementType::F32 | ElementType::BF16 => header_of::<f32>(shape),
+        ElementType::F64 => header_of::<f64>(shape),
+        ElementType::F16 => header_of::<f16>(shape),
+        ElementType::I8 => header_of::<i8>(shape),
+        ElementType::I16 => header_of::<i16>(shape),
+        ElementType::I32 => header_of::<i32>(shape),
+        ElementType::I64 => header_of::<i64>(shape),
+        ElementType::U8 => header_of::<u8>(shape),
+        ElementType::U16 => header_of::<u16>(shape),
+        ElementType::U32 => header_of::<u32>(shape),
+        ElementType::U64 => header_of::<u64>(shape),
+        ElementType::Bool => header_of::<bool>(shape),
     }
 }
 
@@ -102,15 +146,12 @@ fn read_header(reader: &mut impl Read) -> io::Result<NpyHeader> {
     NpyHeader::from_reader(&bytes[..])
 }
 
-fn write_as<T: Element + AutoSerialize>(
-    writer: impl Write,
-    tensor: TensorView<'_>,
-) -> io::Result<()> {
-    let shape: Vec<u64> = tensor.shape.iter().map(|&len| len as u64).collect();
+fn header_of<T: AutoSerialize>(shape: &[usize]) -> io::Result<Vec<u8>> {
+    let (shape, mut bytes): (Vec<_>, _) =
+        (shape.iter().map(|&len| len as u64).collect(), Vec::new());
     let options = npyz::WriteOptions::<T>::new().default_dtype().shape(&shape);
-    let mut writer = options.writer(writer).begin_nd()?;
-    writer.extend(tensor.as_slice::<T>().map_err(invalid)?.iter().copied())?;
-    writer.finish()
+    drop(options.writer(&mut bytes).begin_nd()?);
+    Ok(bytes)
 }
 
 fn element_type(dtype: &DType) -> Option<(ElementType, Endianness)> {

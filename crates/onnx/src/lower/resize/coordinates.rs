@@ -41,6 +41,16 @@ impl Mapping {
         )
     }
 
+    /// What is added to an index before it is scaled and taken away after, if that is all.
+    pub fn offsets(self) -> Option<[f64; 2]> {
+        match self {
+            Self::HalfPixel | Self::HalfPixelOrFirst | Self::HalfPixelSymmetric => Some([0.5; 2]),
+            Self::HalfPixelUnshifted => Some([0.5, 0.0]),
+            Self::Asymmetric => Some([0.0; 2]),
+            Self::AlignCorners | Self::Crop => None,
+        }
+    }
+
     /// A vector of coordinates in the input, in pixels.
     pub fn sources(self, b: &mut Builder, stretch: &Stretch) -> Lowered {
         let steps = float_iota(b, stretch.to, ElementType::F32)?;

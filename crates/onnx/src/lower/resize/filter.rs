@@ -73,6 +73,14 @@ impl Filter {
         matches!(self, Self::Weighted(_))
     }
 
+    /// How far from a coordinate pixels count, and whether that grows as an axis shrinks.
+    pub fn radius(self) -> (usize, bool) {
+        match self {
+            Self::Nearest(_) => (1, false),
+            Self::Weighted(kernel) => (1 + usize::from(kernel.slope.is_some()), kernel.antialias),
+        }
+    }
+
     /// Reads `x` at the coordinates `sources` along `axis`.
     pub fn resample(
         self,
@@ -150,7 +158,7 @@ impl Kernel {
 
     /// At most how many pixels on each side of a coordinate have a weight.
     fn reach(self, b: &mut Builder, stretch: &Stretch) -> Size {
-        let (sizes, radius) = (b.sizes(), Size::Fixed(if self.slope.is_some() { 2 } else { 1 }));
+        let (sizes, radius) = (b.sizes(), Filter::Weighted(self).radius().0.into());
         if !self.antialias {
             return radius;
         }

@@ -7,6 +7,7 @@ mod filter;
 mod lengths;
 mod repeat;
 
+use bayplan_graph::cutting::Resampling;
 use bayplan_graph::ops::{Reduction, Select, Transpose, Unary};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
@@ -76,7 +77,21 @@ fn resize(b: &mut Builder, node: &Node<'_>) -> Lowered {
     for stretch in stretches.iter().rev() {
         let axis = places[stretch.axis];
         let sources = mapping.sources(b, stretch)?;
-        y = filter.resample(b, y, axis, stretch, sources)?;
+        let input = y;
+        y = filter.resample(b, input, axis, stretch, sources)?;
+        let (radius, widens) = filter.radius();
+        let follows_lengths =
+            mapping == Mapping::HalfPixelSymmetric || b.as_scalar(stretch.scale).is_none();
+        b.note_resampling(Resampling {
+            input,
+            result: y,
+            axis,
+            offsets: mapping.offsets(),
+            radius: radius as f64,
+            widens,
+            picks: !filter.mixes(),
+            follows_lengths,
+        });
         if mapping == Mapping::Crop {
             let is_outside = coordinates::is_outside(b, sources, stretch.from)?;
             outside.push(append_axes(b, is_outside, rank - 1 - axis)?);

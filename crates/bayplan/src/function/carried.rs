@@ -1,0 +1,105 @@
+//! Which outputs a function carries into which inputs of the next run.
+
+use std::collections::{HashMap, HashSet};
+
+use bayplan_graph::passes::{self, Extension};
+use bayplan_graph::{Graph, ValueId};
+
+use crate::{Error, Options, Result, Target};
+
+const CACHE_INPUT: &str = "past_key_values";
+const CACHE_OUTPUT: &str = "present";
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Carried {
+    pub output: usize,
+    pub input: usize,
+    /// If the output is the input and some more rows.
+    pub extension: Option<Extension>,
+}
+
+impl Carried {
+    /// Finds the pairs that `options` ask for, and has the graph append in place where it can.
+    pub fn all(graph: Graph, options: &Options) -> Result<(Graph, Vec<Self>)> {
+        let pairs = pairs(&graph, options)?;
+        if pairs.is_empty() {
+            return Ok((graph, Vec::new()));
+        }
+        let is_cpu = matches!(options.target, Target::Cpu);
+        let extensions = passes::extensions(&graph, &pairs).into_iter();
+        let carried = pairs.iter().zip(extensions).map(|(&(output, input), extension)| Self {
+            output,
+            input,
+            extension: extension
+                .map(|it| Extension { is_in_place: it.is_in_place && is_cpu, ..it }),
+        });
+        let carried: Vec<_> = carried.collect();
+        let in_place = carried.iter().filter(|it| it.is_in_place()).map(|it| (it.output, it.input));
+        Ok((passes::append_in_place(graph, &in_place.collect::<Vec<_>>()), carried))
+    }
+
+    pub fn axis(&self) -> Option<usize> {
+        self.extension.map(|extension| extension.axis)
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.extension.is_some_and(|extension| extension.is_in_place)
+    }
+}
+
+fn positions(ports: &[(String, ValueId)]) -> HashMap<&str, usize> {
+    ports.iter().map(|(name, _)| name.as_str()).zip(0..).collect()
+}
+
+fn pairs(graph: &Graph, options: &Options) -> Result<Vec<(usize, usize)>> {
+    let (outputs, inputs) = (positions(graph.outputs()), positions(graph.inputs()));
+    let find = |role, known: &HashMap<&str, usize>, name: &str| {
+        let missing = || Error::argument(format!("the model has no {role} `{name}` to carry"));
+        known.get(name).copied().ok_or_else(missing)
+    };
+    let named = (options.carried.iter()).map(|(output, input)| {
+        Ok((find("output", &outputs, output)?, find("input", &inputs, input)?))
+    });
+    let mut pairs = named.collect::<Result<Vec<_>>>()?;
+    if options.carries_cache {
+        pairs.extend(cache_pairs(graph, &outputs)?);
+    }
+    pairs.sort_unstable();
+    pairs.dedup();
+
+    let (mut taken_outputs, mut taken_inputs) = (HashSet::new(), HashSet::new());
+    for &(output, input) in &pairs {
+        let ((from_name, from), (to_name, to)) = (&graph.outputs()[output], &graph.inputs()[input]);
+        let (from, to) = (graph.ty(*from), graph.ty(*to));
+        let mut lengths = from.shape.iter().zip(&to.shape).map(|(a, b)| a.fixed().zip(b.fixed()));
+        let cause = if !taken_outputs.insert(output) || !taken_inputs.insert(input) {
+            "one of them is in another pair".to_owned()
+        } else if (from.element, from.rank()) != (to.element, to.rank())
+            || lengths.any(|both| both.is_some_and(|(a, b)| a != b))
+        {
+            format!("they are {from} and {to}")
+        } else {
+            continue;
+        };
+        return Err(Error::argument(format!(
+            "output `{from_name}` cannot be carried into input `{to_name}`: {cause}"
+        )));
+    }
+    Ok(pairs)
+}
+
+fn cache_pairs(graph: &Graph, outputs: &HashMap<&str, usize>) -> Result<Vec<(usize, usize)>> {
+    let pair = |(input, (name, _)): (usize, &(String, ValueId))| {
+        // Exporters give an encoder's keys only in the first step, and empty ones after that.
+        let rest = name.strip_prefix(CACHE_INPUT).filter(|rest| !rest.contains("encoder"))?;
+        Some((*outputs.get(&*format!("{CACHE_OUTPUT}{rest}"))?, input))
+    };
+    let pairs: Vec<_> = graph.inputs().iter().enumerate().filter_map(pair).collect();
+    if pairs.is_empty() {
+        return Err(Error::argument(format!(
+            "the model has no cache: expected outputs `{CACHE_OUTPUT}.*` for inputs \
+             `{CACHE_INPUT}.*`\nhelp: `Options::carry` names any other pair"
+        )));
+    }
+    Ok(pairs)
+}

@@ -1,0 +1,153 @@
+//! The memory of one carried value.
+
+use bayplan_memory::GrowingBytes;
+use bayplan_tensor::shape::{Dims, byte_len};
+
+use super::carried::Carried;
+use crate::{ElementType, Error, ErrorKind, Result, Tensor, TensorView, TensorViewMut};
+
+/// Addresses are reserved for this many rows, within the bounds below.
+const RESERVED_ROWS: usize = 1 << 18;
+const RESERVED_BYTES: [usize; 2] = [64 << 20, 1 << 30];
+
+pub(super) struct Held {
+    pub carried: Carried,
+    element: ElementType,
+    /// In the model's order. It is not known before the first run.
+    pub shape: Option<Dims>,
+    /// A value that is extended in place, with its growing axis first.
+    rows: GrowingBytes,
+    /// Any other value, and the memory of the one before it, which the next run may write.
+    whole: Option<Tensor>,
+    spare: Option<Tensor>,
+    pub bytes_copied: u64,
+}
+
+impl Held {
+    pub fn new(carried: Carried, element: ElementType) -> Self {
+        let rows = GrowingBytes::default();
+        Self { carried, element, shape: None, rows, whole: None, spare: None, bytes_copied: 0 }
+    }
+
+    pub fn reset(&mut self) {
+        *self = Self { bytes_copied: self.bytes_copied, ..Self::new(self.carried, self.element) };
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let tensors = self.whole.iter().chain(&self.spare);
+        self.rows.len() + tensors.map(|it| it.view().as_bytes().len()).sum::<usize>()
+    }
+
+    /// The length along the growing axis, if there is one.
+    pub fn len(&self) -> Option<usize> {
+        self.carried.axis().map(|axis| self.shape.map_or(0, |shape| shape[axis]))
+    }
+
+    /// The input and the memory for the output, of a run in which they have these shapes. The
+    /// output's is that of the graph, and is missing if it depends on data.
+    pub fn lend(
+        &mut self,
+        input: &[usize],
+        output: Option<Dims>,
+    ) -> Result<(TensorView<'_>, Option<TensorViewMut<'_>>)> {
+        if let Some(output) = output.filter(|_| self.carried.is_in_place()) {
+            let (element, rows) = (self.element, self.room_for(&output)?);
+            let unread = TensorView::from_bytes(element, &[0], &[])?;
+            return Ok((unread, Some(TensorViewMut::from_bytes(element, &output, rows)?)));
+        }
+        if self.shape.is_none() {
+            self.whole = Some(Tensor::zeros(self.element, input)?);
+        }
+        self.spare.take_if(|spare| Some(spare.shape()) != output.as_deref());
+        let whole = self.whole.as_ref().expect("a value with a shape is held").view();
+        Ok((whole, self.spare.as_mut().map(Tensor::view_mut)))
+    }
+
+    /// Takes the output of a run that succeeded, which is `fresh` unless its memory was lent.
+    pub fn advance(&mut self, output: Option<Dims>, fresh: Option<Tensor>) {
+        if let Some((mut shape, axis)) = output.zip(self.axis_in_place()) {
+            shape[..=axis].rotate_left(1);
+            self.shape = Some(shape);
+            return;
+        }
+        let new = fresh.or(self.spare.take()).expect("the run gave every output");
+        self.shape = Some(new.shape().iter().copied().collect());
+        let old = self.whole.replace(new);
+        self.bytes_copied += old.as_ref().map_or(0, |old| old.view().as_bytes().len() as u64);
+        self.spare = old.filter(|old| Some(old.shape()) == self.shape.as_deref());
+    }
+
+    pub fn get(&self) -> Result<Option<Tensor>> {
+        let Some((shape, axis)) = self.shape.zip(self.axis_in_place()) else {
+            return Ok(self.shape.and_then(|_| self.whole.clone()));
+        };
+        let (mut value, outer) = (Tensor::zeros(self.element, &shape)?, outer(&shape, axis));
+        swap_axes(&self.rows, value.view_mut().as_mut_bytes(), [shape[axis], outer]);
+        Ok(Some(value))
+    }
+
+    pub fn set(&mut self, value: TensorView<'_>) -> Result<()> {
+        let shape: Dims = value.shape().iter().copied().collect();
+        if let Some(axis) = self.axis_in_place() {
+            let mut stored = shape;
+            stored[..=axis].rotate_right(1);
+            swap_axes(
+                value.as_bytes(),
+                self.room_for(&stored)?,
+                [outer(&shape, axis), shape[axis]],
+            );
+        } else {
+            self.whole = Some(Tensor::from_bytes(self.element, &shape, value.as_bytes())?);
+        }
+        self.shape = Some(shape);
+        Ok(())
+    }
+
+    /// Keeps at most `len` rows of the growing axis.
+    pub fn truncate(&mut self, len: usize) -> Result<()> {
+        let both = self.shape.zip(self.carried.axis());
+        let Some((mut shape, axis)) = both.filter(|&(shape, axis)| len < shape[axis]) else {
+            return Ok(());
+        };
+        shape[axis] = len;
+        if let Some(old) = &self.whole {
+            let mut new = Tensor::zeros(self.element, &shape)?;
+            let (mut view, from) = (new.view_mut(), old.view().as_bytes());
+            let (to, count) = (view.as_mut_bytes(), outer(&shape, axis).max(1));
+            let (old_run, new_run) = (from.len() / count, to.len() / count);
+            for run in 0..count {
+                to[run * new_run..][..new_run].copy_from_slice(&from[run * old_run..][..new_run]);
+            }
+            self.bytes_copied += to.len() as u64;
+            self.whole = Some(new);
+        }
+        self.shape = Some(shape);
+        Ok(())
+    }
+
+    fn axis_in_place(&self) -> Option<usize> {
+        self.carried.axis().filter(|_| self.carried.is_in_place())
+    }
+
+    fn room_for(&mut self, stored: &[usize]) -> Result<&mut [u8]> {
+        let (len, [least, most]) = (byte_len(self.element, stored)?, RESERVED_BYTES);
+        let room = (len / stored[0].max(1)).saturating_mul(RESERVED_ROWS).clamp(least, most);
+        let copied = self.rows.grow(len, room.max(len.saturating_mul(8)));
+        self.bytes_copied += copied.map_err(|it| Error::new(ErrorKind::Resources, it))? as u64;
+        Ok(&mut self.rows[..len])
+    }
+}
+
+fn outer(shape: &[usize], axis: usize) -> usize {
+    shape[..axis].iter().product()
+}
+
+/// Fills `to` with `[b, a]` blocks from the `[a, b]` at the start of `from`.
+fn swap_axes(from: &[u8], to: &mut [u8], [a, b]: [usize; 2]) {
+    if !to.is_empty() {
+        let block = to.len() / (a * b);
+        for (index, to) in to.chunks_exact_mut(block).enumerate() {
+            to.copy_from_slice(&from[(index % a * b + index / a) * block..][..block]);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! What a context carries from one run into the next.
+
+use std::sync::Arc;
+
+use bayplan_graph::size::SizeValues;
+use bayplan_tensor::shape::{Dims, byte_len};
+
+use super::held::Held;
+use super::{Compiled, Context};
+use crate::{Error, Outputs, Result, Tensor, TensorView, TensorViewMut};
+
+/// The state, for a function that was compiled with [`Options::carry`](crate::Options::carry) or
+/// [`Options::carry_cache`](crate::Options::carry_cache). A failed run leaves it as it was.
+impl Context {
+    /// How many rows the state has along its growing axis, such as the tokens in a cache. Of
+    /// several values it is the longest, and 0 if none grows.
+    pub fn state_len(&self) -> usize {
+        self.state.iter().filter_map(Held::len).max().unwrap_or(0)
+    }
+
+    /// Forgets the state, and frees its memory. The next run is like the first.
+    pub fn reset_state(&mut self) {
+        self.state.iter_mut().for_each(Held::reset);
+    }
+
+    /// Cuts the state back to its first `len` rows, if it has more.
+    ///
+    /// # Errors
+    ///
+    /// Some value is not made by appending to the one before, so its past is gone.
+    pub fn truncate_state(&mut self, len: usize) -> Result<()> {
+        if let Some(held) = self.state.iter().find(|held| held.len().is_none()) {
+            let name = &self.function.0.signature.inputs[held.carried.input].name;
+            return Err(Error::argument(format!(
+                "the state of `{name}` cannot be cut back: the model does not append to it"
+            )));
+        }
+        self.state.iter_mut().try_for_each(|held| held.truncate(len))
+    }
+
+    /// A copy of what the next run will get as the carried `input`, once there is such a value.
+    pub fn state(&self, input: &str) -> Result<Option<Tensor>> {
+        self.state[self.find_state(input)?].get()
+    }
+
+    /// Copies `value` into the state, for the next run to get as the carried `input`.
+    pub fn set_state(&mut self, input: &str, value: TensorView<'_>) -> Result<()> {
+        let (at, inputs) = (self.find_state(input)?, &self.function.0.inputs);
+        let held = &mut self.state[at];
+        inputs.check_element(held.carried.input, value.element_type())?;
+        inputs.check_shape(held.carried.input, value.shape())?;
+        held.set(value)
+    }
+
+    /// The bytes of earlier state that have been moved or written again, since the context was
+    /// made. It stays 0 while all of it grows in place.
+    pub fn state_bytes_copied(&self) -> u64 {
+        self.state.iter().map(|held| held.bytes_copied).sum()
+    }
+
+    fn find_state(&self, input: &str) -> Result<usize> {
+        let inputs = &self.function.0.signature.inputs;
+        let found = self.state.iter().position(|held| *inputs[held.carried.input].name == *input);
+        found.ok_or_else(|| Error::argument(format!("the function carries no input `{input}`")))
+    }
+}
+
+impl Compiled {
+    pub(super) fn new_state(&self) -> Vec<Held> {
+        let element = |input: usize| self.signature.inputs[input].ty.element;
+        self.carried.iter().map(|&carried| Held::new(carried, element(carried.input))).collect()
+    }
+
+    /// Adds the shapes of the carried inputs to those of the others.
+    pub(super) fn add_state_shapes(&self, state: &[Held], shapes: &mut [Dims]) {
+        let mut unknown = Vec::new();
+        for Held { carried, shape, .. } in state {
+            let declared = &self.signature.inputs[carried.input].ty.shape;
+            let empty = declared.iter().map(|len| len.fixed().unwrap_or(0));
+            shapes[carried.input] = shape.unwrap_or_else(|| empty.collect());
+            let is_open = |&axis: &usize| {
+                shape.is_none() && declared[axis].fixed().is_none() && Some(axis) != carried.axis()
+            };
+            unknown.extend((0..declared.len()).filter(is_open).map(|axis| (carried.input, axis)));
+        }
+        if !unknown.is_empty() {
+            self.signature.settle_axes(shapes, &unknown);
+        }
+    }
+
+    /// Fills the slots of the carried values, and returns the bytes that the state then takes.
+    pub(super) fn lend_state<'a>(
+        &self,
+        state: &'a mut [Held],
+        context: &mut Context,
+        inputs: &mut [Option<TensorView<'a>>],
+        outputs: &mut [Option<TensorViewMut<'a>>],
+    ) -> Result<usize> {
+        let mut bytes = 0;
+        if !state.is_empty() {
+            self.evaluate_sizes(&context.shapes, &mut context.sizes)?;
+        }
+        for held in state {
+            let (carried, output) = (held.carried, self.next_shape(held, &context.sizes));
+            let (input, element) = (&context.shapes[carried.input], self.element_of(held));
+            let needed = output.filter(|_| carried.is_in_place()).unwrap_or(*input);
+            bytes += held.memory_bytes().max(byte_len(element, &needed)?);
+            if bytes > self.budget.byte_limit {
+                return Err(Error::over_limit(bytes, self.budget.byte_limit, " for its state"));
+            }
+            let lent = held.lend(input, output)?;
+            (inputs[carried.input], outputs[carried.output]) = (Some(lent.0), lent.1);
+        }
+        Ok(bytes)
+    }
+
+    /// Moves the state on after a run that succeeded, and takes what it can out of `outputs`.
+    pub(super) fn advance_state(&self, context: &mut Context, outputs: &mut Outputs) {
+        for held in &mut context.state {
+            let name = &self.signature.outputs[held.carried.output].name;
+            let at = outputs.0.iter().position(|(own, _)| Arc::ptr_eq(own, name));
+            let output = self.next_shape(held, &context.sizes);
+            held.advance(output, at.map(|at| outputs.0.remove(at).1));
+        }
+    }
+
+    fn element_of(&self, held: &Held) -> crate::ElementType {
+        self.signature.inputs[held.carried.input].ty.element
+    }
+
+    fn next_shape(&self, held: &Held, sizes: &SizeValues) -> Option<Dims> {
+        let port = &self.signature.outputs[held.carried.output];
+        (!port.is_late).then(|| sizes.dims(&port.ty.shape))
+    }
+}

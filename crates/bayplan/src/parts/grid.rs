@@ -1,0 +1,197 @@
+//! Chooses tiles that fit the memory limit, and repeat the least work in their halos.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+use bayplan_tensor::shape::{Dims, unravel};
+
+use super::workspace::port_bytes;
+use super::{Ranges, Whole, shape_of};
+use crate::{Error, Result};
+
+/// What a tile may take beside the weights, where no limit is set.
+const DEFAULT_BYTES: usize = 1 << 30;
+
+/// A box of steps, cut evenly.
+#[derive(Clone, Debug)]
+pub(crate) struct Grid {
+    steps: Ranges,
+    /// The tiles along each cut.
+    counts: Vec<usize>,
+}
+
+impl Grid {
+    /// Tiles for `workers` that each have the function's memory limit, and take them in turns.
+    pub fn plan(whole: &Whole, steps: Ranges, workers: usize) -> Result<Self> {
+        let budget = whole.function.0.budget;
+        let limit = Some(budget.byte_limit).filter(|&limit| limit < usize::MAX);
+        let room = limit.map_or(DEFAULT_BYTES, |limit| limit - budget.bytes_held);
+        let mut planner = Planner { whole, room, arenas: HashMap::new() };
+        let mut grid = Self { counts: vec![1; steps.len()], steps };
+        let (mut least, mut smallest) = (usize::MAX, grid.clone());
+        while !planner.fits(&grid)? {
+            // Planning an arena takes time, and is of no use while the ports alone are too large.
+            let counts_arena = port_bytes(whole, &grid.largest(whole)) <= room;
+            if counts_arena && planner.need(&grid)? < least {
+                (least, smallest) = (planner.need(&grid)?, grid.clone());
+            }
+            match planner.refine(&grid, counts_arena)? {
+                Some(finer) => grid = finer,
+                None if limit.is_none() => return Ok(if counts_arena { smallest } else { grid }),
+                None => {
+                    let needed = budget.bytes_held.saturating_add(least.min(planner.need(&grid)?));
+                    let error = Error::over_limit(needed, budget.byte_limit, " for one tile");
+                    return Err(Error::new(
+                        error.kind(),
+                        format!("{error}{}", whole.refusal_lines()),
+                    ));
+                }
+            }
+        }
+        planner.balance(grid, workers)
+    }
+
+    pub fn len(&self) -> usize {
+        self.counts.iter().product()
+    }
+
+    /// The steps of a tile, counting row-major.
+    pub fn tile(&self, number: usize) -> Ranges {
+        let places = unravel(number, &self.counts).into_iter().enumerate();
+        places.map(|(cut, place)| self.range(cut, place)).collect()
+    }
+
+    /// A tile that is as large as any, along every cut.
+    pub fn largest(&self, whole: &Whole) -> Ranges {
+        let longest = |cut| self.kinds(whole, cut).pop().expect("there is a tile");
+        (0..self.counts.len()).map(longest).collect()
+    }
+
+    fn range(&self, cut: usize, place: usize) -> Range<usize> {
+        let (all, count) = (&self.steps[cut], self.counts[cut] as u128);
+        let edge = |place: usize| all.start + (all.len() as u128 * place as u128 / count) as usize;
+        edge(place)..edge(place + 1)
+    }
+
+    /// The elements of the largest input that a tile reads along a cut.
+    fn extent(whole: &Whole, cut: usize, steps: &Range<usize>) -> usize {
+        let cut = &whole.cuts[cut];
+        cut.with_halo(whole.leading_ruler(cut), steps).len()
+    }
+
+    /// One range for each extent that tiles have along a cut, the shortest first.
+    fn kinds(&self, whole: &Whole, cut: usize) -> Ranges {
+        let ranges = (0..self.counts[cut]).map(|place| self.range(cut, place));
+        let by_extent: BTreeMap<_, _> =
+            ranges.map(|it| (Self::extent(whole, cut, &it), it)).collect();
+        by_extent.into_values().collect()
+    }
+
+    /// In proportion to the work of all tiles.
+    fn work(&self, whole: &Whole) -> f64 {
+        let total = |cut: usize| {
+            let ranges = (0..self.counts[cut]).map(|place| self.range(cut, place));
+            ranges.map(|steps| Self::extent(whole, cut, &steps) as f64).sum::<f64>()
+        };
+        (0..self.counts.len()).map(total).product()
+    }
+
+    fn with_count(&self, cut: usize, count: usize) -> Self {
+        let mut grid = self.clone();
+        grid.counts[cut] = count.min(self.steps[cut].len());
+        grid
+    }
+}
+
+struct Planner<'a> {
+    whole: &'a Whole,
+    /// For a tile's inputs, outputs and arena.
+    room: usize,
+    arenas: HashMap<Vec<Dims>, usize>,
+}
+
+impl Planner<'_> {
+    fn arena_bytes(&mut self, tile: &[Range<usize>]) -> Result<usize> {
+        let inputs = 0..self.whole.inputs.len();
+        let shapes: Vec<_> = inputs.map(|input| shape_of(&self.whole.read(input, tile))).collect();
+        if let Some(&bytes) = self.arenas.get(&shapes) {
+            return Ok(bytes);
+        }
+        let compiled = &self.whole.function.0;
+        let report = compiled.backend.get().plan(&compiled.sizes_for(&shapes)?);
+        let bytes = report.map_err(Error::run)?.map_or(0, |report| report.arena_bytes);
+        self.arenas.insert(shapes, bytes);
+        Ok(bytes)
+    }
+
+    /// The bytes for the largest tile, with or without its arena.
+    fn estimate(&mut self, grid: &Grid, counts_arena: bool) -> Result<usize> {
+        let tile = grid.largest(self.whole);
+        let arena = if counts_arena { self.arena_bytes(&tile)? } else { 0 };
+        Ok(port_bytes(self.whole, &tile).saturating_add(arena))
+    }
+
+    /// The bytes for all tiles. A smaller one can have a larger arena, if it runs without bands.
+    fn need(&mut self, grid: &Grid) -> Result<usize> {
+        let (ports, largest) = (self.estimate(grid, false)?, self.estimate(grid, true)?);
+        if largest > self.room {
+            return Ok(largest);
+        }
+        let kinds: Vec<_> = (0..grid.counts.len()).map(|cut| grid.kinds(self.whole, cut)).collect();
+        let counts: Vec<_> = kinds.iter().map(Vec::len).collect();
+        (0..counts.iter().product()).try_fold(largest, |most, number| {
+            let tile = unravel(number, &counts).into_iter().zip(&kinds);
+            let tile: Ranges = tile.map(|(kind, all)| all[kind].clone()).collect();
+            Ok(most.max(ports.saturating_add(self.arena_bytes(&tile)?)))
+        })
+    }
+
+    fn fits(&mut self, grid: &Grid) -> Result<bool> {
+        Ok(self.estimate(grid, false)? <= self.room && self.need(grid)? <= self.room)
+    }
+
+    /// A few more tiles along the cut where that saves the most memory for the work that it adds.
+    fn refine(&mut self, grid: &Grid, counts_arena: bool) -> Result<Option<Grid>> {
+        let (whole, mut best) = (self.whole, None::<(f64, Grid)>);
+        let (bytes, work) = (self.estimate(grid, counts_arena)? as f64, grid.work(whole));
+        for cut in 0..grid.counts.len() {
+            let extent = |grid: &Grid| Grid::extent(whole, cut, &grid.largest(whole)[cut]);
+            let finer = |grid: &Grid| {
+                let count = grid.counts[cut];
+                (count < grid.steps[cut].len())
+                    .then(|| grid.with_count(cut, count + count.div_ceil(8)))
+            };
+            let old_extent = extent(grid);
+            let Some(finer) =
+                std::iter::successors(finer(grid), finer).find(|it| extent(it) < old_extent)
+            else {
+                continue;
+            };
+            let saved = (bytes / self.estimate(&finer, counts_arena)? as f64).ln();
+            let added = (finer.work(whole) / work).ln();
+            let merit = saved.max(1e-6) / added.max(1e-9);
+            best = best.filter(|(other, _)| *other >= merit).or(Some((merit, finer)));
+        }
+        Ok(best.map(|(_, grid)| grid))
+    }
+
+    /// Adds tiles along one cut, if that leaves less for the busiest worker.
+    fn balance(&mut self, grid: Grid, workers: usize) -> Result<Grid> {
+        let load = |grid: &Grid| {
+            grid.work(self.whole) / grid.len() as f64 * grid.len().div_ceil(workers) as f64
+        };
+        let along = |cut| (1..workers).map(move |more| (cut, more));
+        let finer = (0..grid.counts.len()).flat_map(along);
+        let finer = finer.map(|(cut, more)| grid.with_count(cut, grid.counts[cut] + more));
+        let mut better: Vec<_> = finer.map(|it| (load(&it), it)).collect();
+        let own = load(&grid);
+        better.retain(|(other, _)| *other < own);
+        better.sort_by(|(a, _), (b, _)| a.total_cmp(b));
+        for (_, finer) in better {
+            if self.fits(&finer)? {
+                return Ok(finer);
+            }
+        }
+        Ok(grid)
+    }
+}

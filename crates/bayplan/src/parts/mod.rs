@@ -1,0 +1,163 @@
+//! Running a function on parts of its inputs, with the same result as on the whole.
+
+mod grid;
+mod task;
+mod workspace;
+
+use std::ops::Range;
+
+use bayplan_graph::cutting::{Cut, Ruler};
+use bayplan_tensor::shape::{self, Dims};
+
+pub(crate) use self::grid::Grid;
+pub use self::task::FunctionTask;
+pub(crate) use self::workspace::Workspace;
+use crate::{Error, Function, Result};
+
+/// A box of a tensor, or of steps, as a range on each axis.
+pub(crate) type Ranges = Vec<Range<usize>>;
+
+/// How a run can be cut along one axis, as [`Function::split`] finds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Split {
+    /// A part of the input begins at a multiple of this.
+    pub alignment: usize,
+    /// The elements that a part needs before its own, and after them.
+    pub halo: [usize; 2],
+}
+
+impl Function {
+    /// How a run with named input shapes can be cut along `axis` of its largest input.
+    ///
+    /// # Errors
+    ///
+    /// Parts would not give the same result as the whole. The message names the node in the way.
+    pub fn split(
+        &self,
+        input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
+        axis: usize,
+    ) -> Result<Split> {
+        let whole = Whole::new(self, self.0.shapes_for(input_shapes)?)?;
+        let cut = &whole.cuts[whole.cut_along(axis)?];
+        let ruler = whole.leading_ruler(cut);
+        Ok(Split { alignment: ruler.step, halo: cut.halo(ruler) })
+    }
+}
+
+/// One run that may be too large to do at once, and the axes along which it can be cut.
+#[derive(Debug)]
+pub(crate) struct Whole {
+    pub function: Function,
+    pub inputs: Vec<Dims>,
+    pub outputs: Vec<Dims>,
+    /// The largest input, by whose axes cuts are named.
+    leader: usize,
+    pub cuts: Vec<Cut>,
+    /// The leader's other axes, each with why it cannot be cut.
+    refusals: Vec<(usize, String)>,
+}
+
+impl Whole {
+    pub fn new(function: &Function, inputs: Vec<Dims>) -> Result<Self> {
+        let compiled = &function.0;
+        if !compiled.carried.is_empty() {
+            return Err(Error::argument("a function that carries state cannot run in parts"));
+        }
+        let (signature, sizes) = (&compiled.signature, compiled.sizes_for(&inputs)?);
+        let outputs = (0..signature.outputs.len()).map(|at| compiled.output_shape(at, &sizes));
+        let by_size =
+            (0..inputs.len()).rev().max_by_key(|&at| inputs[at].iter().product::<usize>());
+        let leader = by_size.ok_or_else(|| Error::argument("the model has no input to cut"))?;
+        let (mut cuts, mut refusals) = (Vec::<Cut>::new(), Vec::new());
+        let outputs = outputs.collect::<Result<_>>()?;
+        for (axis, len) in inputs[leader].iter().enumerate() {
+            let is_alike = |&at: &usize| {
+                inputs[at].get(axis) == Some(len)
+                    && signature.inputs[at].ty.shape[axis].fixed().is_none()
+            };
+            if !is_alike(&leader) {
+                refusals.push((axis, "the model fixes its length".to_owned()));
+                continue;
+            }
+            // Which inputs share the axis is a guess, but whatever can be proven is right.
+            let alike: Vec<_> = (0..inputs.len()).filter(is_alike).collect();
+            let cut = |chosen: &[usize]| compiled.skeleton.cut(&sizes, chosen, axis);
+            match cut(&alike).or_else(|cause| cut(&[leader]).map_err(|_| cause)) {
+                Ok(cut) if cuts.iter().any(|earlier| share_an_axis(earlier, &cut)) => {
+                    refusals.push((axis, "an output merges it with an earlier axis".to_owned()));
+                }
+                Ok(cut) => cuts.push(cut),
+                Err(cause) => refusals.push((axis, cause.0)),
+            }
+        }
+        Ok(Self { function: function.clone(), inputs, outputs, leader, cuts, refusals })
+    }
+
+    pub fn all_steps(&self) -> Ranges {
+        self.cuts.iter().map(|cut| 0..cut.steps).collect()
+    }
+
+    /// What a run for `steps`, which has a range for each cut, reads of an input.
+    pub fn read(&self, input: usize, steps: &[Range<usize>]) -> Ranges {
+        self.narrow(&self.inputs[input], steps, |cut| cut.inputs[input], Cut::with_halo)
+    }
+
+    /// What that run computes of an output, rightly or not.
+    pub fn computed(&self, output: usize, steps: &[Range<usize>]) -> Ranges {
+        self.narrow(&self.outputs[output], steps, |cut| Some(cut.outputs[output]), Cut::with_halo)
+    }
+
+    /// What is kept of that.
+    pub fn kept(&self, output: usize, steps: &[Range<usize>]) -> Ranges {
+        self.narrow(&self.outputs[output], steps, |cut| Some(cut.outputs[output]), Cut::share)
+    }
+
+    fn narrow(
+        &self,
+        shape: &[usize],
+        steps: &[Range<usize>],
+        ruler: impl Fn(&Cut) -> Option<Ruler>,
+        range: fn(&Cut, Ruler, &Range<usize>) -> Range<usize>,
+    ) -> Ranges {
+        let mut ranges = shape::whole(shape);
+        for (cut, steps) in self.cuts.iter().zip(steps) {
+            if let Some(ruler) = ruler(cut) {
+                ranges[ruler.axis] = range(cut, ruler, steps);
+            }
+        }
+        ranges
+    }
+
+    fn leading_ruler(&self, cut: &Cut) -> Ruler {
+        cut.inputs[self.leader].expect("every cut is of the largest input")
+    }
+
+    /// The position among the cuts.
+    fn cut_along(&self, axis: usize) -> Result<usize> {
+        let found = self.cuts.iter().position(|cut| self.leading_ruler(cut).axis == axis);
+        found.ok_or_else(|| {
+            let cause = self.refusals.iter().find(|(own, _)| *own == axis);
+            Error::argument(self.refusal(axis, cause.map_or("it has no such axis", |it| &it.1)))
+        })
+    }
+
+    fn refusal(&self, axis: usize, cause: &str) -> String {
+        let name = self.function.inputs()[self.leader].name();
+        format!("input `{name}` cannot be split on axis {axis}: {cause}")
+    }
+
+    /// A line for each axis that would be worth cutting.
+    fn refusal_lines(&self) -> String {
+        let long = self.refusals.iter().filter(|(axis, _)| self.inputs[self.leader][*axis] > 1);
+        long.map(|(axis, cause)| format!("\n{}", self.refusal(*axis, cause))).collect()
+    }
+}
+
+fn share_an_axis(a: &Cut, b: &Cut) -> bool {
+    a.outputs.iter().zip(&b.outputs).any(|(a, b)| a.axis == b.axis)
+}
+
+pub(crate) fn shape_of(ranges: &[Range<usize>]) -> Dims {
+    ranges.iter().map(Range::len).collect()
+}

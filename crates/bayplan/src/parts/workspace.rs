@@ -1,0 +1,70 @@
+//! The memory in which tiles run, one after another.
+
+use std::ops::Range;
+
+use bayplan_memory::{ALIGNMENT, Block};
+use bayplan_tensor::shape::{Dims, element_bytes};
+
+use super::{Grid, Whole, shape_of};
+use crate::{Context, Error, ErrorKind, Result, TensorInfo, TensorView, TensorViewMut};
+
+pub(crate) struct Workspace<'a> {
+    whole: &'a Whole,
+    context: Context,
+    /// One tile's inputs and outputs.
+    ports: Block,
+}
+
+/// The inputs of a tile and then its outputs, each with its shape and its bytes.
+fn ports<'a>(
+    whole: &'a Whole,
+    tile: &'a [Range<usize>],
+) -> impl Iterator<Item = (&'a TensorInfo, Dims, usize)> {
+    let inputs = (0..whole.inputs.len()).map(|input| whole.read(input, tile));
+    let boxes = inputs.chain((0..whole.outputs.len()).map(|output| whole.computed(output, tile)));
+    let infos = whole.function.inputs().iter().chain(whole.function.outputs());
+    infos.zip(boxes).map(|(info, ranges)| {
+        let shape = shape_of(&ranges);
+        (info, shape, shape.iter().product::<usize>() * element_bytes(info.element_type()))
+    })
+}
+
+pub(super) fn port_bytes(whole: &Whole, tile: &[Range<usize>]) -> usize {
+    ports(whole, tile).map(|(.., bytes)| bytes.next_multiple_of(ALIGNMENT)).sum()
+}
+
+impl<'a> Workspace<'a> {
+    pub fn new(whole: &'a Whole, grid: &Grid) -> Result<Self> {
+        let ports = Block::new(port_bytes(whole, &grid.largest(whole)))
+            .map_err(|cause| Error::new(ErrorKind::Resources, cause))?;
+        Ok(Self { whole, context: whole.function.context(), ports })
+    }
+
+    /// `read` fills a box of the input at a position. `write` gets an output's position, the box to
+    /// keep, what was computed, and the box that this is.
+    pub fn run(
+        &mut self,
+        tile: &[Range<usize>],
+        mut read: impl FnMut(usize, &[Range<usize>], &mut [u8]) -> Result<()>,
+        mut write: impl FnMut(usize, &[Range<usize>], TensorView<'_>, &[Range<usize>]) -> Result<()>,
+    ) -> Result<()> {
+        let (whole, mut free) = (self.whole, &mut self.ports[..]);
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        for (position, (info, shape, len)) in ports(whole, tile).enumerate() {
+            let room = free.split_off_mut(..len.next_multiple_of(ALIGNMENT));
+            let bytes = &mut room.expect("no tile is larger than the largest")[..len];
+            let (name, element) = (info.name(), info.element_type());
+            if position < whole.inputs.len() {
+                read(position, &whole.read(position, tile), bytes)?;
+                inputs.push((name, TensorView::from_bytes(element, &shape, bytes)?));
+            } else {
+                outputs.push((name, TensorViewMut::from_bytes(element, &shape, bytes)?));
+            }
+        }
+        let lent = outputs.iter_mut().map(|(name, output)| (*name, output.view_mut()));
+        whole.function.run_into(&mut self.context, inputs, lent)?;
+        outputs.iter().enumerate().try_for_each(|(at, (_, output))| {
+            write(at, &whole.kept(at, tile), output.view(), &whole.computed(at, tile))
+        })
+    }
+}

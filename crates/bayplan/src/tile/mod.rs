@@ -1,0 +1,152 @@
+//! Streams files that outgrow memory through a function.
+
+mod shared_file;
+mod source;
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+pub(crate) use self::shared_file::SharedFile;
+use self::shared_file::{agree, fail_together};
+use self::source::Source;
+use crate::parts::{Grid, Whole, Workspace, shape_of};
+use crate::queue::{self, Queue};
+use crate::{Error, ErrorKind, Function, Result};
+
+/// One run of a [`Function`] from `.npy` files into others, in tiles that leave no seams.
+///
+/// The weights, and one tile's inputs, outputs and working memory, stay within the function's
+/// [memory limit](crate::Options::memory_limit). Without one, a tile takes up to 1 GiB. Under
+/// `mpirun`, with the feature `mpi`, the ranks share the tiles, and all must see the same files.
+///
+/// ```no_run
+/// # use bayplan::{Model, Options};
+/// let function = Model::load("unet.onnx")?.compile(&Options::new().memory_limit(256 << 20))?;
+/// function.tiled().input("image", "slide.npy").output("mask", "mask.npy").run()?;
+/// # Ok::<(), bayplan::Error>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "nothing happens before `run`"]
+pub struct TiledRun {
+    function: Function,
+    inputs: Vec<(String, PathBuf)>,
+    outputs: Vec<(String, PathBuf)>,
+}
+
+/// How far a [`TiledRun`] has come.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct TileProgress {
+    /// The tiles that are finished, if all nodes are as far as this one.
+    pub done: usize,
+    /// The tiles of all nodes.
+    pub tiles: usize,
+    /// What the largest tile reads of each input, halo included.
+    pub tile_shapes: Vec<Vec<usize>>,
+    /// This process's rank in an MPI job, or else 0.
+    pub node: usize,
+}
+
+impl Function {
+    /// Begins a run from files into files.
+    pub fn tiled(&self) -> TiledRun {
+        TiledRun { function: self.clone(), inputs: Vec::new(), outputs: Vec::new() }
+    }
+}
+
+impl TiledRun {
+    /// Reads the input `name` from a file, in either byte order and either axis order. Floats and
+    /// integers of another width are [converted](crate::files::convert). Axes of length 1 that the
+    /// input has before the file's are added.
+    pub fn input(mut self, name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.inputs.push((name.into(), path.into()));
+        self
+    }
+
+    /// Writes the output `name` to a file. Those that are not given are dropped.
+    pub fn output(mut self, name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.outputs.push((name.into(), path.into()));
+        self
+    }
+
+    /// Runs every tile, and only then gives the new files their names.
+    ///
+    /// # Errors
+    ///
+    /// If no tile fits the limit, the message names the node that keeps each axis whole. After any
+    /// error, the files that were there before are as they were.
+    pub fn run(self) -> Result<TileProgress> {
+        self.run_with_progress(|_| ControlFlow::Continue(()))
+    }
+
+    /// The same, with `report` called before the first tile and after each. If it breaks, the run
+    /// ends with an error of the kind [`Interrupted`](ErrorKind::Interrupted).
+    pub fn run_with_progress(
+        self,
+        mut report: impl FnMut(&TileProgress) -> ControlFlow<()>,
+    ) -> Result<TileProgress> {
+        let queue = &mut Queue::new(&queue::Options::new().threads(1))?;
+        let opened = self.open(queue.nodes());
+        let (whole, grid, mut sources, paths) = fail_together(queue, opened)?;
+        let plan = format!("{:?} {grid:?}", whole.inputs).into_bytes();
+        if agree(queue, "compare tiles", Ok(plan.clone()))?.iter().any(|other| *other != plan) {
+            let cause =
+                "the nodes chose different tiles: give all the same files, limit and threads";
+            return Err(Error::argument(cause));
+        }
+        let mut targets = Vec::new();
+        for ((path, info), shape) in paths.iter().zip(self.function.outputs()).zip(&whole.outputs) {
+            let create = |path| SharedFile::create(queue, path, info.element_type(), shape);
+            targets.push(path.map(create).transpose()?);
+        }
+
+        let largest = grid.largest(&whole);
+        let shapes =
+            (0..sources.len()).map(|input| shape_of(&whole.read(input, &largest)).to_vec());
+        let (node, nodes, tiles) = (queue.node(), queue.nodes(), grid.len());
+        let mut progress = TileProgress { done: 0, tiles, tile_shapes: shapes.collect(), node };
+        let mut report = |progress: &TileProgress| match report(progress) {
+            ControlFlow::Continue(()) => Ok(()),
+            ControlFlow::Break(()) => Err(Error::new(ErrorKind::Interrupted, "interrupted")),
+        };
+        let workspace = report(&progress).and_then(|()| Workspace::new(&whole, &grid));
+        let mut workspace = fail_together(queue, workspace)?;
+        for first in (0..tiles).step_by(nodes) {
+            let own = (first + node < tiles).then(|| {
+                workspace.run(
+                    &grid.tile(first + node),
+                    |input, part, bytes| sources[input].read(part, bytes),
+                    |output, part, values, held| {
+                        targets[output].as_ref().map_or(Ok(()), |it| it.write(part, values, held))
+                    },
+                )
+            });
+            progress.done = tiles.min(first + nodes);
+            fail_together(queue, own.unwrap_or(Ok(())).and_then(|()| report(&progress)))?;
+        }
+        drop(workspace);
+        SharedFile::finish(queue, targets.into_iter().flatten().collect())?;
+        Ok(progress)
+    }
+
+    /// Returns a path for each output that has one.
+    #[allow(clippy::type_complexity)]
+    fn open(&self, nodes: usize) -> Result<(Whole, Grid, Vec<Source>, Vec<Option<&PathBuf>>)> {
+        let (compiled, mut inputs, mut outputs) = (&self.function.0, Vec::new(), Vec::new());
+        compiled
+            .inputs
+            .arrange(self.inputs.iter().map(|(name, path)| (name, path)), &mut inputs)?;
+        compiled.inputs.require_all(&inputs)?;
+        compiled.outputs.arrange(self.outputs.iter().map(|(name, it)| (name, it)), &mut outputs)?;
+        for (at, (_, path)) in self.outputs.iter().enumerate() {
+            if self.outputs[..at].iter().any(|(_, earlier)| earlier == path) {
+                return Err(Error::argument("two outputs cannot go to one file").in_file(path));
+            }
+        }
+        let open = |(at, path): (usize, &&PathBuf)| Source::open(path, &compiled.inputs, at);
+        let sources = inputs.iter().flatten().enumerate().map(open).collect::<Result<Vec<_>>>()?;
+        let whole = Whole::new(&self.function, sources.iter().map(|it| it.shape).collect())?;
+        let grid = Grid::plan(&whole, whole.all_steps(), nodes)?;
+        Ok((whole, grid, sources, outputs))
+    }
+}

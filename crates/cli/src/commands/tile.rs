@@ -1,0 +1,116 @@
+//! `bayplan tile`.
+
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use bayplan::{Declaration, Model, TensorInfo, TileProgress};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::arguments::{CompileArguments, ModelArgument};
+use crate::inputs::split_name;
+use crate::trace_flag::TraceFlag;
+
+static IS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: ModelArgument,
+
+    /// One input, from a .npy file. Those without a name fill the model's remaining inputs in order
+    #[arg(short, long, value_name = "[NAME=]FILE.npy", required = true)]
+    input: Vec<String>,
+
+    /// One output, to a .npy file. If the model has others, it needs its name
+    #[arg(short, long, value_name = "[NAME=]FILE.npy", required = true)]
+    output: Vec<String>,
+
+    #[command(flatten)]
+    trace: TraceFlag,
+
+    #[command(flatten)]
+    compile: CompileArguments,
+}
+
+impl Arguments {
+    pub fn execute(self) -> Result<()> {
+        let model = Model::load(self.model.path()?)?;
+        let declared = model.outputs();
+        let names: Vec<_> = declared.iter().map(Declaration::name).collect();
+        let outputs = assign("output", &self.output, &names)?;
+        // An output that is not wanted must not keep the others from being split.
+        let options = self.compile.options(&model)?.outputs(outputs.iter().map(|(name, _)| *name));
+        let function = self.trace.record(|| model.compile(&options))?;
+        drop(model);
+
+        let names: Vec<_> = function.inputs().iter().map(TensorInfo::name).collect();
+        let inputs = assign("input", &self.input, &names)?;
+        let run = inputs.into_iter().fold(function.tiled(), |run, (name, it)| run.input(name, it));
+        let run = outputs.into_iter().fold(run, |run, (name, path)| run.output(name, path));
+
+        // Ending between two tiles lets the unfinished files be removed.
+        ctrlc::set_handler(|| {
+            if IS_INTERRUPTED.swap(true, Ordering::Relaxed) {
+                std::process::abort();
+            }
+        })?;
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} tiles {msg}, {eta} left")?;
+        let mut bar = None;
+        let report = |progress: &TileProgress| {
+            if progress.node == 0 {
+                let bar = bar.get_or_insert_with(|| {
+                    ProgressBar::new(progress.tiles as u64)
+                        .with_style(style.clone())
+                        .with_message(format!("of up to {:?}", progress.tile_shapes[0]))
+                        .with_finish(ProgressFinish::AndClear)
+                });
+                bar.set_position(progress.done as u64);
+            }
+            if IS_INTERRUPTED.load(Ordering::Relaxed) {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        };
+        let TileProgress { tiles, tile_shapes, node, .. } =
+            self.trace.record(|| run.run_with_progress(report))?;
+        drop(bar);
+        if node == 0 {
+            let plural = if tiles == 1 { "" } else { "s" };
+            eprintln!("ran {tiles} tile{plural} of up to {:?}", tile_shapes[0]);
+            self.trace.save()?;
+        }
+        Ok(())
+    }
+}
+
+/// Pairs each `[NAME=]FILE` with one of `names`.
+fn assign<'a>(
+    role: &str,
+    arguments: &'a [String],
+    names: &[&'a str],
+) -> Result<Vec<(&'a str, &'a str)>> {
+    let (mut pairs, mut unnamed) = (Vec::new(), Vec::new());
+    for argument in arguments {
+        match split_name(role, argument, names)? {
+            Some((position, path)) => pairs.push((names[position], path)),
+            None => unnamed.push(argument.as_str()),
+        }
+    }
+    ensure!(
+        unnamed.is_empty() || arguments.len() >= names.len() || role == "input",
+        "the model has the {role}s `{}`: say which you want, as NAME=FILE",
+        names.join("`, `")
+    );
+    for path in unnamed {
+        let name = names.iter().find(|name| pairs.iter().all(|(taken, _)| taken != *name));
+        let none_left = || format!("no {role} is left for `{path}`: the model has {}", names.len());
+        pairs.push((name.with_context(none_left)?, path));
+    }
+    for (_, path) in &pairs {
+        let is_npy = path.to_ascii_lowercase().ends_with(".npy");
+        ensure!(is_npy, "`{path}`: expected a file that ends in .npy");
+    }
+    Ok(pairs)
+}
