@@ -9,6 +9,7 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 PROGRAM = os.environ.get("BAYPLAN", Path(__file__).parents[1] / "target/debug/bayplan")
+EXAMPLES = Path(PROGRAM).parent / "examples"
 TARGETS = ["cpu", "reference"]
 
 

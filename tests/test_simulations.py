@@ -3,15 +3,12 @@
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from cases import PROGRAM
-
-EXAMPLES = Path(PROGRAM).parent / "examples"
+from cases import EXAMPLES
 
 
 def run(example, *flags, **variables):
