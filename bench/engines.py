@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -40,11 +41,11 @@ class Turn:
     seconds: float
 
 
-def build_bayplan() -> Path:
+def build_bayplan(features: Sequence[str] = ()) -> Path:
     # Named outright, or CARGO_TARGET_DIR could leave a stale program here to be timed.
     target = REPOSITORY / "target"
     command = ["cargo", "build", "--release", "-p", "bayplan-cli", "--target-dir", str(target)]
-    subprocess.run(command, cwd=REPOSITORY, check=True)
+    subprocess.run([*command, f"--features={','.join(features)}"], cwd=REPOSITORY, check=True)
     return target / "release" / "bayplan"
 
 

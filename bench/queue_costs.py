@@ -9,7 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TASKS = 203
 # Nodes, and devices on each.
-TOPOLOGIES = [(1, 1), (4, 1), (1, 4)]
+TOPOLOGIES = [(1, 1), (4, 1), (1, 4), (128, 1)]
 GROWTHS = ["in-place", "exact"]
 
 

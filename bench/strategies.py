@@ -56,9 +56,9 @@ def networks() -> dict[str, nn.Module]:
     }
 
 
-def export(network: nn.Module, path: Path) -> None:
+def export(network: nn.Module, path: Path, channels: int = 3) -> None:
     free = {"image": {0: "batch", 2: "height", 3: "width"}}
-    example = (torch.zeros(1, 3, 64, 64),)
+    example = (torch.zeros(1, channels, 64, 64),)
     torch.onnx.export(
         network.eval(), example, path, input_names=["image"], dynamic_axes=free, dynamo=False
     )
