@@ -29,7 +29,7 @@ def write_noise(path: Path, side: int) -> None:
 
 
 def watch(command: list[str]) -> tuple[float, float]:
-    """The seconds, and the peak resident MiB. A child's `ru_maxrss` would start at this script's."""
+    """Seconds and peak resident MiB. A child's `ru_maxrss` would start at this script's."""
     start, peak_kib = time.perf_counter(), 0
     with subprocess.Popen(command) as process:
         while process.poll() is None:
@@ -78,7 +78,9 @@ def main() -> None:
     print(f"tiled: {seconds:.1f} s, {tiled_ns:.0f} ns a pixel, {tiled_ns / whole_ns:.2f}x the time")
     print(f"peak memory: {max(peak for _, peak in alone):.0f} MiB")
     if shared:
-        print(f"{args.ranks} ranks: {median(shared):.1f} s, {seconds / median(shared):.2f}x as fast")
+        print(
+            f"{args.ranks} ranks: {median(shared):.1f} s, {seconds / median(shared):.2f}x as fast"
+        )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ class Images:
         return [int(it) for it in self.net.picks(self.axes, *options)]
 
     def weights(self, inputs, kernel):
-        return self.net.random(self.CHANNELS, inputs, *kernel) * 3 / np.sqrt(inputs * np.prod(kernel))
+        return (
+            self.net.random(self.CHANNELS, inputs, *kernel) * 3 / np.sqrt(inputs * np.prod(kernel))
+        )
 
     def plain(self, x, inputs=CHANNELS):
         net, kernel = self.net, [3] * self.axes
@@ -40,7 +42,10 @@ class Images:
         if net.pick(True, False, False):
             settings["auto_pad"] = net.pick("SAME_UPPER", "SAME_LOWER")
         else:
-            settings |= {"dilations": self.each(1, 1, 2), "pads": self.each(0, 1, 3) + self.each(0, 2)}
+            settings |= {
+                "dilations": self.each(1, 1, 2),
+                "pads": self.each(0, 1, 3) + self.each(0, 2),
+            }
         weights = self.weights(self.CHANNELS // groups, self.each(1, 2, 3, 5))
         return net.LeakyRelu(net.Conv(x, weights, net.random(self.CHANNELS), **settings))
 
@@ -56,7 +61,9 @@ class Images:
         return self.net.Pad(x, pads, mode=self.net.pick("constant", "edge", "reflect"))
 
     def crop(self, x):
-        return self.net.Slice(x, self.each(0, 1, 3), self.each(-2, LAST), self.spatial, self.each(1, 1, 2))
+        return self.net.Slice(
+            x, self.each(0, 1, 3), self.each(-2, LAST), self.spatial, self.each(1, 1, 2)
+        )
 
     def resize(self, x, scales=None):
         net = self.net
@@ -83,7 +90,9 @@ class Images:
         """A linear layer and a softmax, on pixels that are merged into one axis."""
         net, order = self.net, [0, *self.spatial, 1]
         pixels = net.Transpose(x, perm=order)
-        rows = net.Gemm(net.Reshape(pixels, [-1, self.CHANNELS]), net.random(self.CHANNELS, self.CHANNELS))
+        rows = net.Gemm(
+            net.Reshape(pixels, [-1, self.CHANNELS]), net.random(self.CHANNELS, self.CHANNELS)
+        )
         back = net.Reshape(net.Softmax(rows), net.Shape(pixels))
         return net.Add(x, net.Transpose(back, perm=np.argsort(order).tolist()))
 
@@ -128,7 +137,9 @@ def save(folder, net, outputs, *arrays):
     """Writes the model and its inputs. Returns the command's start, and ONNX Runtime's outputs."""
     model, command = net.model(outputs), [PROGRAM, "tile", folder / "model.onnx"]
     (folder / "model.onnx").write_bytes(model.SerializeToString())
-    feed = {name: np.asarray(it, dtype) for (name, _, dtype), it in zip(net.inputs, arrays, strict=True)}
+    feed = {
+        name: np.asarray(it, dtype) for (name, _, dtype), it in zip(net.inputs, arrays, strict=True)
+    }
     for name, array in feed.items():
         np.save(folder / f"{name}.npy", array)
         command += ["-i", folder / f"{name}.npy"]
@@ -136,7 +147,9 @@ def save(folder, net, outputs, *arrays):
 
 
 def call(command, *flags):
-    return subprocess.run([*map(str, [*command, *flags])], capture_output=True, text=True, check=False)
+    return subprocess.run(
+        [*map(str, [*command, *flags])], capture_output=True, text=True, check=False
+    )
 
 
 def least_limit(command):

@@ -26,8 +26,12 @@ def named_output(net, name, value):
 def decoder(seed, groups, window):
     """`groups` heads share their keys. With a `window`, only that many tokens stay in the cache."""
     net, width, outputs = Net(seed), KEY_HEADS * groups * DEPTH, []
-    ids, places = (named_input(net, it, "n", "t", dtype=np.int64) for it in ("input_ids", "position_ids"))
-    x = net.Add(net.Gather(net.random(WORDS, width), ids), net.Gather(net.random(200, width), places))
+    ids, places = (
+        named_input(net, it, "n", "t", dtype=np.int64) for it in ("input_ids", "position_ids")
+    )
+    x = net.Add(
+        net.Gather(net.random(WORDS, width), ids), net.Gather(net.random(200, width), places)
+    )
 
     def heads(count):
         product = net.MatMul(x, net.random(width, count * DEPTH))
@@ -39,7 +43,9 @@ def decoder(seed, groups, window):
         kept = net.Slice(every, [-window], [10_000], [2]) if window else every
         outputs.append(named_output(net, f"present.{name}", kept))
         repeated = net.Expand(net.Unsqueeze(every, [2]), [1, 1, groups, 1, 1])
-        shape = net.Concat(net.length(x, 0), [KEY_HEADS * groups], net.length(every, 2), [DEPTH], axis=0)
+        shape = net.Concat(
+            net.length(x, 0), [KEY_HEADS * groups], net.length(every, 2), [DEPTH], axis=0
+        )
         return net.Reshape(repeated, shape)
 
     for layer in range(2):
@@ -49,7 +55,9 @@ def decoder(seed, groups, window):
         shut = net.Expand(-1e9, net.Concat(new, total, axis=0))
         mask = net.Trilu(shut, net.Squeeze(net.Add(net.Sub(total, new), [1])))
         mixed = net.MatMul(net.Softmax(net.Add(scores, mask)), values)
-        x = net.Tanh(net.Add(x, net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, width])))
+        x = net.Tanh(
+            net.Add(x, net.Reshape(net.Transpose(mixed, perm=[0, 2, 1, 3]), [0, 0, width]))
+        )
     logits = named_output(net, "logits", net.MatMul(x, net.random(width, WORDS)))
     return net.model([logits, *outputs])
 

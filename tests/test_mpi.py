@@ -12,7 +12,10 @@ from image_nets import Images, assert_close, least_limit, save, tile_count
 from nets import Net
 
 RANKS = os.environ.get("BAYPLAN_RANKS_PROGRAM")
-TRANSPORTS = {"memory": ["btl", "self,vader"], "tcp": ["btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"]}
+TRANSPORTS = {
+    "memory": ["btl", "self,vader"],
+    "tcp": ["btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo"],
+}
 
 pytestmark = pytest.mark.skipif(RANKS is None, reason="only `.ci/mpi` runs these")
 
@@ -21,7 +24,9 @@ def mpirun(ranks, command, transport="memory"):
     line = ["mpirun", "--oversubscribe", "--bind-to", "none", "--mca", "mpi_yield_when_idle", "1"]
     line += ["--allow-run-as-root"] * (os.getuid() == 0) + ["--mca", *TRANSPORTS[transport]]
     line += ["-n", ranks, *command]
-    return subprocess.run(list(map(str, line)), capture_output=True, text=True, check=False, timeout=120)
+    return subprocess.run(
+        list(map(str, line)), capture_output=True, text=True, check=False, timeout=120
+    )
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -46,7 +51,7 @@ def u_net(tmp_path):
     output = images.u_net(images.input(), 2)
     command, [expected] = save(tmp_path, net, [output], net.random(1, 4, 211, 157))
     command += ["-o", tmp_path / "out.npy", "--threads", 1]
-    return [*command, "--memory-limit", 3 * least_limit(command)], expected
+    return [*command, "--memory-limit", least_limit(command) + 1_000_000], expected
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -71,7 +76,16 @@ def test_a_tile_that_fails_on_one_rank_ends_all_and_leaves_no_file(tmp_path, u_n
 def test_ranks_with_different_limits_are_refused(u_net):
     command = u_net[0]
     ran = mpirun(1, [*command, ":", "-n", 1, *command[:-1], "1GB"])
-    assert ran.returncode == 1 and "different tiles" in ran.stderr
+    assert ran.returncode == 1 and "differ in their files or tiles" in ran.stderr
+
+
+def test_ranks_with_files_of_their_own_must_run_alone(tmp_path, u_net):
+    command, expected = u_net
+    other = [tmp_path / "other.npy" if it == tmp_path / "out.npy" else it for it in command]
+    assert "differ in their files" in mpirun(1, [*command, ":", "-n", 1, *other]).stderr
+    assert mpirun(1, [*command, "--alone", ":", "-n", 1, *other, "--alone"]).returncode == 0
+    for name in ("out.npy", "other.npy"):
+        assert_close(tmp_path / name, expected)
 
 
 @pytest.mark.parametrize(("ranks", "transport"), [(2, "tcp"), (3, "memory")])

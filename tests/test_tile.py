@@ -10,16 +10,17 @@ import pytest
 from image_nets import Images, assert_close, call, least_limit, save, tile_count
 from nets import Net
 
-LENGTHS = {1: [1501, 1874], 2: [97, 110, 131], 3: [37, 42]}
+LENGTHS = {1: [301, 374], 2: [67, 80, 91], 3: [21, 26]}
 
 
-def check_tiles(folder, net, output, *arrays, factors=(1.0, 1.7, 4.0)):
-    """Returns the most tiles that any limit gave."""
+def check_tiles(folder, net, output, *arrays, shares=(0.2, 0.7)):
+    """Each limit is the least, and a share of the data's bytes. Returns the most tiles of any."""
     command, [expected] = save(folder, net, [output], *arrays)
     command += ["-o", folder / "out.npy", "--threads", 1]
     least, counts = least_limit(command), []
-    for factor in factors:
-        counts.append(tile_count(call(command, "--memory-limit", int(least * factor))))
+    for share in shares:
+        limit = least + int(share * (4 * arrays[0].size + expected.nbytes))
+        counts.append(tile_count(call(command, "--memory-limit", limit)))
         assert_close(folder / "out.npy", expected)
     return max(counts)
 
@@ -34,7 +35,8 @@ def test_chains_of_layers_have_no_seams(tmp_path, seed):
     axes = net.pick(1, 1, 2, 2, 2, 3)
     images = Images(net, axes)
     output = images.chain(images.input(), 2 if axes == 3 else 4)
-    assert check_tiles(tmp_path, net, output, image(net, axes, net.pick(1, 2))) >= 4
+    x, shares = image(net, axes, net.pick(1, 2)), (0, 0.2) if axes == 1 else (0.2, 0.7)
+    assert check_tiles(tmp_path, net, output, x, shares=shares) >= 4
 
 
 @pytest.mark.parametrize("seed", range(16))
@@ -42,8 +44,8 @@ def test_u_nets_have_no_seams(tmp_path, seed):
     net = Net(seed)
     axes = net.pick(1, 2, 2)
     images = Images(net, axes)
-    output = images.u_net(images.input(), 4 if axes == 1 else 2)
-    assert check_tiles(tmp_path, net, output, image(net, axes), factors=(1.3, 2.5)) >= 4
+    output = images.u_net(images.input(), 3 if axes == 1 else 2)
+    assert check_tiles(tmp_path, net, output, image(net, axes), shares=(0.5, 1.5)) >= 4
 
 
 def test_a_resize_to_another_tensors_size_is_split_where_its_scale_is_whole(tmp_path):
@@ -66,7 +68,47 @@ def test_a_long_batch_of_several_inputs_is_split(tmp_path):
     scores = net.Add(net.MatMul(x, net.Transpose(x, perm=[0, 2, 1])), net.Unsqueeze(mask, [1]))
     output = net.ReduceMean(net.MatMul(net.Softmax(scores), x), [1], keepdims=0)
     arrays = net.rng.integers(50, size=(301, 7)), net.random(301, 7)
-    assert check_tiles(tmp_path, net, output, *arrays, factors=(1, 30)) >= 100
+    assert check_tiles(tmp_path, net, output, *arrays, shares=(0, 1)) >= 100
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_integer_convolutions_have_no_seams(tmp_path, seed):
+    net = Net(seed)
+    images, x = Images(net), net.input("n", 3, "h", "w", dtype=np.uint8)
+    settings = {"strides": images.each(1, 2, 3), "dilations": images.each(1, 2)}
+    filters = net.constant(net.rng.integers(64, size=(5, 3, *images.each(1, 2, 3)), dtype=np.uint8))
+    output = net.ConvInteger(x, filters, pads=images.each(0, 1) + images.each(0, 2), **settings)
+    assert check_tiles(tmp_path, net, output, net.rng.integers(256, size=(1, 3, 41, 52))) >= 4
+
+
+def recurrent(net, x):
+    weights = net.random(2, 12, 4), net.random(2, 12, 3)
+    steps = net.LSTM(
+        net.Transpose(x, perm=[1, 0, 2]), *weights, hidden_size=3, direction="bidirectional"
+    )
+    return net.Transpose(steps, perm=[2, 0, 1, 3])
+
+
+@pytest.mark.parametrize(
+    "layer", [recurrent, lambda net, x: net.TopK(x, [2], axis=1, outputs=2)[0]]
+)
+def test_loops_and_gathers_that_keep_a_batch_apart_are_split(tmp_path, layer):
+    net = Net(0)
+    assert check_tiles(tmp_path, net, layer(net, net.input("n", 5, 4)), net.random(200, 5, 4)) >= 4
+
+
+def test_an_input_of_lower_rank_is_cut_with_the_image(tmp_path):
+    net = Net(0)
+    images = Images(net)
+    output = net.Mul(images.plain(images.input()), net.input("h", "w"))
+    assert check_tiles(tmp_path, net, output, net.random(1, 4, 50, 50), net.random(50, 50)) >= 4
+
+
+def test_tiles_keep_long_runs_of_the_file(tmp_path):
+    net = Net(0)
+    command = save(tmp_path, net, [net.Relu(net.input("h", "w", "c"))], net.random(100, 100, 3))[0]
+    ran = call(command, "-o", tmp_path / "out.npy", "--memory-limit", "20KB")
+    assert tile_count(ran) > 10 and ", 100, 3]" in ran.stderr
 
 
 def positions(net, x):
@@ -131,7 +173,9 @@ def test_any_form_of_file_gives_the_same(tmp_path, blur, form):
 
 def test_the_output_may_replace_the_input(blur):
     command, source, expected = blur
+    source.chmod(0o600)
     assert tile_count(call(command, "-o", source)) > 4
+    assert source.stat().st_mode & 0o777 == 0o600
     assert_close(source, expected)
 
 
@@ -139,10 +183,21 @@ def test_of_several_outputs_only_those_that_are_named_must_split(tmp_path):
     net = Net(0)
     images = Images(net)
     x = images.input()
-    names = [images.plain(x), net.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2]), net.GlobalMaxPool(x)]
+    names = [
+        images.plain(x),
+        net.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2]),
+        net.GlobalMaxPool(x),
+    ]
     command, expected = save(tmp_path, net, names, image(net, 2))
     command += ["--memory-limit", "60KB"]
     assert "say which" in call(command, "-o", tmp_path / "0.npy").stderr
+    same = [
+        "-o",
+        f"{names[0]}={tmp_path}/0.npy",
+        "-o",
+        f"{names[1]}={tmp_path}/../{tmp_path.name}/0.npy",
+    ]
+    assert "cannot go to one file" in call(command, *same).stderr
     wanted = [flag for at in (0, 1) for flag in ("-o", f"{names[at]}={tmp_path}/{at}.npy")]
     assert tile_count(call(command, *wanted)) > 4
     for at in (0, 1):
@@ -177,8 +232,8 @@ def test_a_failure_leaves_the_folder_as_it_was(tmp_path, blur, message):
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interruption_leaves_nothing_that_looks_finished(tmp_path, blur, ending):
     command, source, _ = blur
-    # A sparse file, with work for minutes.
-    np.lib.format.open_memmap(source, "w+", np.float32, (1, 4, 20_000, 20_000))
+    # A sparse file, with work for many seconds.
+    np.lib.format.open_memmap(source, "w+", np.float32, (1, 4, 4000, 4000))
     (tmp_path / "out.npy").write_text("earlier")
     with subprocess.Popen([*map(str, command), "-o", tmp_path / "out.npy"]) as process:
         while not any(it.stat().st_size for it in tmp_path.glob("*.partial")):

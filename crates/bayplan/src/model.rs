@@ -116,9 +116,12 @@ impl Model {
     }
 
     fn import(&self, options: &Options) -> Result<Graph> {
-        let declared = || self.onnx.outputs().into_iter().map(|output| output.name).collect();
-        let (inputs, outputs) =
-            (self.narrowed_inputs(options)?, options.outputs.clone().unwrap_or_else(declared));
+        let declared: Vec<_> = self.onnx.outputs().into_iter().map(|output| output.name).collect();
+        let mut outputs = options.outputs.clone().unwrap_or_else(|| declared.clone());
+        let carried = declared.into_iter().filter(|name| Carried::is_asked_for(name, options));
+        let missing: Vec<_> = carried.filter(|name| !outputs.contains(name)).collect();
+        outputs.extend(missing);
+        let inputs = self.narrowed_inputs(options)?;
         trace::phase("import", || self.onnx.import_part(inputs, outputs)).map_err(Error::compile)
     }
 

@@ -129,7 +129,8 @@ impl Options {
     ///
     /// The first run gets zeros. A free axis has the length that the model needs it to share with
     /// the other inputs, or else 0. [`Context::set_state`](crate::Context::set_state) gives any
-    /// other start. Where the output only extends the input, a run writes just the new rows.
+    /// other start. Where the output only extends the input, and nothing but attention reads it, a
+    /// run on the CPU writes just the new rows.
     pub fn carry(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
         self.carried.push((output.into(), input.into()));
         self

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bayplan_tensor::scalar::Scalar;
 
-use crate::cutting::Resampling;
+use crate::cutting::Note;
 use crate::size::{Requirement, Sizes};
 use crate::{Constant, Op, TensorType};
 
@@ -55,7 +55,7 @@ pub struct Graph {
     pub(crate) sizes: Sizes,
     pub(crate) requirements: Vec<Requirement>,
     /// They hold only until the first pass.
-    pub(crate) resamplings: Vec<Resampling>,
+    pub(crate) notes: Vec<Note>,
 }
 
 impl Graph {

@@ -28,6 +28,15 @@ impl GrowingBytes {
         self[..old.len].copy_from_slice(&old);
         Ok(old.len)
     }
+
+    /// Keeps at most `len`, and gives back the pages past them. What grows there later is arbitrary.
+    pub fn truncate(&mut self, len: usize) {
+        if let Some(pages) = self.pages.as_ref().filter(|_| len < self.len) {
+            // SAFETY: `self` is borrowed exclusively.
+            unsafe { pages.release(len..self.len) };
+            self.len = len;
+        }
+    }
 }
 
 impl Deref for GrowingBytes {

@@ -9,6 +9,8 @@ use crate::{Error, Options, Result, Target};
 
 const CACHE_INPUT: &str = "past_key_values";
 const CACHE_OUTPUT: &str = "present";
+/// Exporters give an encoder's keys only in the first step, and empty ones after that.
+const ENCODER: &str = "encoder";
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Carried {
@@ -36,6 +38,12 @@ impl Carried {
         let carried: Vec<_> = carried.collect();
         let in_place = carried.iter().filter(|it| it.is_in_place()).map(|it| (it.output, it.input));
         Ok((passes::append_in_place(graph, &in_place.collect::<Vec<_>>()), carried))
+    }
+
+    /// Whether `options` carry the output of this name.
+    pub fn is_asked_for(output: &str, options: &Options) -> bool {
+        let is_cache = output.starts_with(CACHE_OUTPUT) && !output.contains(ENCODER);
+        options.carries_cache && is_cache || options.carried.iter().any(|(own, _)| own == output)
     }
 
     pub fn axis(&self) -> Option<usize> {
@@ -90,8 +98,7 @@ fn pairs(graph: &Graph, options: &Options) -> Result<Vec<(usize, usize)>> {
 
 fn cache_pairs(graph: &Graph, outputs: &HashMap<&str, usize>) -> Result<Vec<(usize, usize)>> {
     let pair = |(input, (name, _)): (usize, &(String, ValueId))| {
-        // Exporters give an encoder's keys only in the first step, and empty ones after that.
-        let rest = name.strip_prefix(CACHE_INPUT).filter(|rest| !rest.contains("encoder"))?;
+        let rest = name.strip_prefix(CACHE_INPUT).filter(|rest| !rest.contains(ENCODER))?;
         Some((*outputs.get(&*format!("{CACHE_OUTPUT}{rest}"))?, input))
     };
     let pairs: Vec<_> = graph.inputs().iter().enumerate().filter_map(pair).collect();

@@ -1,7 +1,7 @@
 //! The memory of one carried value.
 
 use bayplan_memory::GrowingBytes;
-use bayplan_tensor::shape::{Dims, byte_len};
+use bayplan_tensor::shape::{Dims, byte_len, element_bytes};
 
 use super::carried::Carried;
 use crate::{ElementType, Error, ErrorKind, Result, Tensor, TensorView, TensorViewMut};
@@ -100,6 +100,7 @@ impl Held {
             self.whole = Some(Tensor::from_bytes(self.element, &shape, value.as_bytes())?);
         }
         self.shape = Some(shape);
+        self.trim();
         Ok(())
     }
 
@@ -122,7 +123,14 @@ impl Held {
             self.whole = Some(new);
         }
         self.shape = Some(shape);
+        self.trim();
         Ok(())
+    }
+
+    /// Gives back the memory of rows past the value's last.
+    pub fn trim(&mut self) {
+        let len = self.shape.map_or(0, |shape| shape.iter().product());
+        self.rows.truncate(len * element_bytes(self.element));
     }
 
     fn axis_in_place(&self) -> Option<usize> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use bayplan_tensor::shape::{Dims, unravel};
+use bayplan_tensor::shape::{self, Dims, unravel};
 
 use super::workspace::port_bytes;
 use super::{Ranges, Whole, shape_of};
@@ -11,6 +11,9 @@ use crate::{Error, Result};
 
 /// What a tile may take beside the weights, where no limit is set.
 const DEFAULT_BYTES: usize = 1 << 30;
+
+/// Each run of neighbouring elements that is read or written costs as much as so many more.
+const RUN_COST: f64 = 8.0;
 
 /// A box of steps, cut evenly.
 #[derive(Clone, Debug)]
@@ -93,7 +96,15 @@ impl Grid {
             let ranges = (0..self.counts[cut]).map(|place| self.range(cut, place));
             ranges.map(|steps| Self::extent(whole, cut, &steps) as f64).sum::<f64>()
         };
-        (0..self.counts.len()).map(total).product()
+        let mut tile = whole.read(whole.leader, &self.largest(whole));
+        let mut all = shape::whole(&whole.inputs[whole.leader]);
+        let mut run = shape::runs(&tile, [&all]).0;
+        if whole.is_fortran {
+            tile.reverse();
+            all.reverse();
+            run = run.min(shape::runs(&tile, [&all]).0);
+        }
+        (0..self.counts.len()).map(total).product::<f64>() * (1.0 + RUN_COST / run.max(1) as f64)
     }
 
     fn with_count(&self, cut: usize, count: usize) -> Self {

@@ -12,7 +12,7 @@ use bayplan_tensor::shape::{self, Dims};
 pub(crate) use self::grid::Grid;
 pub use self::task::FunctionTask;
 pub(crate) use self::workspace::Workspace;
-use crate::{Error, Function, Result};
+use crate::{Dim, Error, Function, Result};
 
 /// A box of a tensor, or of steps, as a range on each axis.
 pub(crate) type Ranges = Vec<Range<usize>>;
@@ -52,7 +52,9 @@ pub(crate) struct Whole {
     pub inputs: Vec<Dims>,
     pub outputs: Vec<Dims>,
     /// The largest input, by whose axes cuts are named.
-    leader: usize,
+    pub leader: usize,
+    /// Whether it is read from a file whose first axis varies fastest.
+    pub is_fortran: bool,
     pub cuts: Vec<Cut>,
     /// The leader's other axes, each with why it cannot be cut.
     refusals: Vec<(usize, String)>,
@@ -71,19 +73,18 @@ impl Whole {
         let leader = by_size.ok_or_else(|| Error::argument("the model has no input to cut"))?;
         let (mut cuts, mut refusals) = (Vec::<Cut>::new(), Vec::new());
         let outputs = outputs.collect::<Result<_>>()?;
-        for (axis, len) in inputs[leader].iter().enumerate() {
-            let is_alike = |&at: &usize| {
-                inputs[at].get(axis) == Some(len)
-                    && signature.inputs[at].ty.shape[axis].fixed().is_none()
-            };
-            if !is_alike(&leader) {
+        for axis in 0..inputs[leader].len() {
+            if function.inputs()[leader].shape()[axis].fixed().is_some() {
                 refusals.push((axis, "the model fixes its length".to_owned()));
                 continue;
             }
             // Which inputs share the axis is a guess, but whatever can be proven is right.
-            let alike: Vec<_> = (0..inputs.len()).filter(is_alike).collect();
-            let cut = |chosen: &[usize]| compiled.skeleton.cut(&sizes, chosen, axis);
-            match cut(&alike).or_else(|cause| cut(&[leader]).map_err(|_| cause)) {
+            let alike = |at| alike_axis(function, &inputs, (leader, axis), at);
+            let alike: Vec<_> = (0..inputs.len()).map(alike).collect();
+            let alone: Vec<_> =
+                (0..inputs.len()).map(|at| (at == leader).then_some(axis)).collect();
+            let cut = |axes| compiled.skeleton.cut(&sizes, axes);
+            match cut(&alike).or_else(|cause| cut(&alone).map_err(|_| cause)) {
                 Ok(cut) if cuts.iter().any(|earlier| share_an_axis(earlier, &cut)) => {
                     refusals.push((axis, "an output merges it with an earlier axis".to_owned()));
                 }
@@ -91,7 +92,8 @@ impl Whole {
                 Err(cause) => refusals.push((axis, cause.0)),
             }
         }
-        Ok(Self { function: function.clone(), inputs, outputs, leader, cuts, refusals })
+        let function = function.clone();
+        Ok(Self { function, inputs, outputs, leader, is_fortran: false, cuts, refusals })
     }
 
     pub fn all_steps(&self) -> Ranges {
@@ -152,6 +154,23 @@ impl Whole {
         let long = self.refusals.iter().filter(|(axis, _)| self.inputs[self.leader][*axis] > 1);
         long.map(|(axis, cause)| format!("\n{}", self.refusal(*axis, cause))).collect()
     }
+}
+
+/// The free axis of `input` that is as long as the leader's, and has its name or else its place.
+fn alike_axis(
+    function: &Function,
+    shapes: &[Dims],
+    (leader, axis): (usize, usize),
+    input: usize,
+) -> Option<usize> {
+    let (dims, wanted) =
+        (function.inputs()[input].shape(), &function.inputs()[leader].shape()[axis]);
+    let from_end = (axis + dims.len()).checked_sub(shapes[leader].len());
+    let fits =
+        |&at: &usize| dims[at].fixed().is_none() && shapes[input][at] == shapes[leader][axis];
+    let is_named_alike = |at: usize| *wanted != Dim::Free(None) && dims[at] == *wanted;
+    let merit = |&at: &usize| (is_named_alike(at), at == axis, Some(at) == from_end);
+    (0..dims.len()).filter(fits).max_by_key(merit).filter(|at| merit(at) != (false, false, false))
 }
 
 fn share_an_axis(a: &Cut, b: &Cut) -> bool {

@@ -6,6 +6,8 @@ mod source;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use bayplan_tensor::files::destination;
+
 pub(crate) use self::shared_file::SharedFile;
 use self::shared_file::{agree, fail_together};
 use self::source::Source;
@@ -31,6 +33,7 @@ pub struct TiledRun {
     function: Function,
     inputs: Vec<(String, PathBuf)>,
     outputs: Vec<(String, PathBuf)>,
+    is_alone: bool,
 }
 
 /// How far a [`TiledRun`] has come.
@@ -41,8 +44,8 @@ pub struct TileProgress {
     pub done: usize,
     /// The tiles of all nodes.
     pub tiles: usize,
-    /// What the largest tile reads of each input, halo included.
-    pub tile_shapes: Vec<Vec<usize>>,
+    /// What the largest tile reads of the largest input, halo included.
+    pub tile_shape: Vec<usize>,
     /// This process's rank in an MPI job, or else 0.
     pub node: usize,
 }
@@ -50,7 +53,12 @@ pub struct TileProgress {
 impl Function {
     /// Begins a run from files into files.
     pub fn tiled(&self) -> TiledRun {
-        TiledRun { function: self.clone(), inputs: Vec::new(), outputs: Vec::new() }
+        TiledRun {
+            function: self.clone(),
+            inputs: Vec::new(),
+            outputs: Vec::new(),
+            is_alone: false,
+        }
     }
 }
 
@@ -69,12 +77,18 @@ impl TiledRun {
         self
     }
 
+    /// Keeps the run to this process, so that each rank of an MPI job can have files of its own.
+    pub fn alone(mut self, is_alone: bool) -> Self {
+        self.is_alone = is_alone;
+        self
+    }
+
     /// Runs every tile, and only then gives the new files their names.
     ///
     /// # Errors
     ///
-    /// If no tile fits the limit, the message names the node that keeps each axis whole. After any
-    /// error, the files that were there before are as they were.
+    /// If no tile fits the limit, the message names the node that keeps each axis whole. After an
+    /// error the files that were there before are as they were, unless it came between renaming two.
     pub fn run(self) -> Result<TileProgress> {
         self.run_with_progress(|_| ControlFlow::Continue(()))
     }
@@ -85,13 +99,12 @@ impl TiledRun {
         self,
         mut report: impl FnMut(&TileProgress) -> ControlFlow<()>,
     ) -> Result<TileProgress> {
-        let queue = &mut Queue::new(&queue::Options::new().threads(1))?;
+        let queue = &mut Queue::new(&queue::Options::new().threads(1).alone(self.is_alone))?;
         let opened = self.open(queue.nodes());
         let (whole, grid, mut sources, paths) = fail_together(queue, opened)?;
-        let plan = format!("{:?} {grid:?}", whole.inputs).into_bytes();
+        let plan = format!("{self:?} {:?} {grid:?}", whole.inputs).into_bytes();
         if agree(queue, "compare tiles", Ok(plan.clone()))?.iter().any(|other| *other != plan) {
-            let cause =
-                "the nodes chose different tiles: give all the same files, limit and threads";
+            let cause = "the nodes differ in their files or tiles: give all the same paths, limit and threads";
             return Err(Error::argument(cause));
         }
         let mut targets = Vec::new();
@@ -100,11 +113,9 @@ impl TiledRun {
             targets.push(path.map(create).transpose()?);
         }
 
-        let largest = grid.largest(&whole);
-        let shapes =
-            (0..sources.len()).map(|input| shape_of(&whole.read(input, &largest)).to_vec());
+        let tile_shape = shape_of(&whole.read(whole.leader, &grid.largest(&whole))).to_vec();
         let (node, nodes, tiles) = (queue.node(), queue.nodes(), grid.len());
-        let mut progress = TileProgress { done: 0, tiles, tile_shapes: shapes.collect(), node };
+        let mut progress = TileProgress { done: 0, tiles, tile_shape, node };
         let mut report = |progress: &TileProgress| match report(progress) {
             ControlFlow::Continue(()) => Ok(()),
             ControlFlow::Break(()) => Err(Error::new(ErrorKind::Interrupted, "interrupted")),
@@ -139,13 +150,17 @@ impl TiledRun {
         compiled.inputs.require_all(&inputs)?;
         compiled.outputs.arrange(self.outputs.iter().map(|(name, it)| (name, it)), &mut outputs)?;
         for (at, (_, path)) in self.outputs.iter().enumerate() {
-            if self.outputs[..at].iter().any(|(_, earlier)| earlier == path) {
+            if self.outputs[..at]
+                .iter()
+                .any(|(_, earlier)| destination(earlier) == destination(path))
+            {
                 return Err(Error::argument("two outputs cannot go to one file").in_file(path));
             }
         }
         let open = |(at, path): (usize, &&PathBuf)| Source::open(path, &compiled.inputs, at);
         let sources = inputs.iter().flatten().enumerate().map(open).collect::<Result<Vec<_>>>()?;
-        let whole = Whole::new(&self.function, sources.iter().map(|it| it.shape).collect())?;
+        let mut whole = Whole::new(&self.function, sources.iter().map(|it| it.shape).collect())?;
+        whole.is_fortran = sources[whole.leader].header.is_fortran;
         let grid = Grid::plan(&whole, whole.all_steps(), nodes)?;
         Ok((whole, grid, sources, outputs))
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
-use bayplan_tensor::files::{npy, partial_beside};
+use bayplan_tensor::files::{destination, npy, partial_beside};
 use bayplan_tensor::shape::{self, Dims, element_bytes};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
@@ -42,7 +42,7 @@ impl SharedFile {
         let name = name.unwrap_or_default().as_encoded_bytes().to_vec();
         let name = agree(queue, "name a file", Ok(name))?.swap_remove(0);
 
-        let path = given.canonicalize().unwrap_or_else(|_| given.to_owned());
+        let path = destination(given);
         let file =
             File::options().write(true).open(path.with_file_name(&*String::from_utf8_lossy(&name)));
         let file = file.map_err(|cause| {
@@ -87,7 +87,7 @@ impl SharedFile {
 
     fn publish(mut self) -> Result<()> {
         let Some(mut partial) = self.partial.take() else { return Ok(()) };
-        let written = partial.write_all(&self.header);
+        let written = partial.write_all(&self.header).and_then(|()| partial.as_file().sync_data());
         written
             .and_then(|()| Ok(partial.persist(&self.path).map(drop)?))
             .map_err(|it| self.fault(it))

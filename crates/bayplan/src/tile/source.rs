@@ -18,7 +18,7 @@ const PIECE: usize = 1 << 16;
 pub(super) struct Source {
     path: PathBuf,
     file: File,
-    header: Header,
+    pub header: Header,
     /// Where the elements begin.
     start: u64,
     /// As the model sees them.

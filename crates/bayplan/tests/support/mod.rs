@@ -197,3 +197,14 @@ pub fn named<'a>(
 ) -> impl Iterator<Item = (&'a str, bayplan::TensorView<'a>)> {
     function.inputs().iter().map(|info| info.name()).zip(tensors.iter().map(Tensor::view))
 }
+
+/// Within 1e-4 of the largest expected value.
+#[track_caller]
+pub fn assert_close(found: &Tensor, expected: &Tensor) {
+    assert_eq!(found.shape(), expected.shape());
+    let [found, expected] = [found, expected].map(|it| it.view().to_f64_vec());
+    let tolerance = 1e-4 * expected.iter().fold(0.0, |most, it| it.abs().max(most));
+    let wrong =
+        found.iter().zip(&expected).find(|(a, b)| !(..=tolerance).contains(&(*a - *b).abs()));
+    assert_eq!(wrong, None);
+}

@@ -26,6 +26,10 @@ pub struct Arguments {
     #[arg(short, long, value_name = "[NAME=]FILE.npy", required = true)]
     output: Vec<String>,
 
+    /// Under mpirun, do not share the tiles with other ranks, which have files of their own
+    #[arg(long)]
+    alone: bool,
+
     #[command(flatten)]
     trace: TraceFlag,
 
@@ -46,7 +50,8 @@ impl Arguments {
 
         let names: Vec<_> = function.inputs().iter().map(TensorInfo::name).collect();
         let inputs = assign("input", &self.input, &names)?;
-        let run = inputs.into_iter().fold(function.tiled(), |run, (name, it)| run.input(name, it));
+        let run = function.tiled().alone(self.alone);
+        let run = inputs.into_iter().fold(run, |run, (name, it)| run.input(name, it));
         let run = outputs.into_iter().fold(run, |run, (name, path)| run.output(name, path));
 
         // Ending between two tiles lets the unfinished files be removed.
@@ -62,7 +67,7 @@ impl Arguments {
                 let bar = bar.get_or_insert_with(|| {
                     ProgressBar::new(progress.tiles as u64)
                         .with_style(style.clone())
-                        .with_message(format!("of up to {:?}", progress.tile_shapes[0]))
+                        .with_message(format!("of up to {:?}", progress.tile_shape))
                         .with_finish(ProgressFinish::AndClear)
                 });
                 bar.set_position(progress.done as u64);
@@ -73,12 +78,12 @@ impl Arguments {
                 ControlFlow::Continue(())
             }
         };
-        let TileProgress { tiles, tile_shapes, node, .. } =
+        let TileProgress { tiles, tile_shape, node, .. } =
             self.trace.record(|| run.run_with_progress(report))?;
         drop(bar);
         if node == 0 {
             let plural = if tiles == 1 { "" } else { "s" };
-            eprintln!("ran {tiles} tile{plural} of up to {:?}", tile_shapes[0]);
+            eprintln!("ran {tiles} tile{plural} of up to {tile_shape:?}");
             self.trace.save()?;
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{Resampling, axes};
+use super::{Note, axes};
 use crate::ops::{Conv, Pad, PadMode, Pool, Window};
 use crate::size::Shrinkage;
 use crate::{Graph, Invalid, Op, Size, ValueId, ensure, invalid};
@@ -20,6 +20,15 @@ pub(super) struct Part {
     /// The axis holds so many runs, each of which is cut, as when rows are merged with a batch.
     runs: i64,
     pub spoiled: [i64; 2],
+}
+
+impl Part {
+    /// For a value that is made of both.
+    fn join(self, other: Self) -> Result<Self, Cause> {
+        let spoiled = [0, 1].map(|end| self.spoiled[end].max(other.spoiled[end]));
+        let is_alike = (self.axis, self.runs) == (other.axis, other.runs);
+        is_alike.then_some(Self { spoiled, ..self }).ok_or(MIXES)
+    }
 }
 
 /// How a value of the cut run compares with that of the whole.
@@ -45,18 +54,16 @@ pub(super) struct Flow<'a, 'b> {
 
 impl<'a, 'b> Flow<'a, 'b> {
     pub fn through(graph: &'a Graph, shrinkage: &'a mut Shrinkage<'b>) -> Self {
-        let resamplings: HashMap<_, _> =
-            graph.resamplings.iter().map(|it| (it.result, it)).collect();
+        let mut notes = HashMap::<_, Vec<_>>::new();
+        graph.notes.iter().for_each(|note| notes.entry(note.result).or_default().push(note));
         let mut flow = Self { graph, shrinkage, likenesses: Vec::new() };
         for (value, node) in graph.nodes() {
-            let resampled = resamplings.get(&value).and_then(|it| match flow.likeness(it.input) {
-                Likeness::Part(part) if part.axis == it.axis => Some(flow.resample(it, part)),
-                _ => None,
-            });
+            let mut own = notes.get(&value).into_iter().flatten();
+            let noted = own.find_map(|note| Some(flow.by_note(note, flow.part_under(note)?)));
             let mut operands = node.operands().iter().map(|&operand| flow.likeness(operand));
             let likeness = match operands.find(|it| matches!(it, Likeness::Lost(..))) {
-                Some(lost) if resampled.is_none() => lost,
-                _ => (resampled.map_or_else(|| flow.follow(value), |part| part.map(Some)))
+                Some(lost) if noted.is_none() => lost,
+                _ => (noted.map_or_else(|| flow.follow(value), |part| part.map(Some)))
                     .and_then(|part| flow.confirm(value, part))
                     .unwrap_or_else(|cause| Likeness::Lost(value, cause)),
             };
@@ -133,11 +140,7 @@ impl<'a, 'b> Flow<'a, 'b> {
                 Some(axis) => Part { axis, ..part },
                 None => self.along(value, position, part)?,
             };
-            let all = joined.get_or_insert(own);
-            if (all.axis, all.runs) != (own.axis, own.runs) {
-                return Err(MIXES);
-            }
-            all.spoiled = [0, 1].map(|end| all.spoiled[end].max(own.spoiled[end]));
+            joined = Some(joined.unwrap_or(own).join(own)?);
         }
         match op {
             Op::Expand(_) if joined.is_none() => Ok(self.shrinking_axis(value)?.map(unspoiled)),
@@ -167,7 +170,7 @@ impl<'a, 'b> Flow<'a, 'b> {
             }
             _ => return Err(MIXES),
         };
-        let ([from, to], [lost, lost_after]) = self.measure(operand, value, axis)?;
+        let ([from, to], [lost, lost_after]) = self.measure((operand, axis), (value, axis))?;
         let Slide { stride, before, span } = slide;
         if (from, lost, stride, before, span) == (to, lost_after, 1, 0, 1) {
             return Ok(part);
@@ -181,9 +184,13 @@ impl<'a, 'b> Flow<'a, 'b> {
         Ok(Part { spoiled: [first, (to - 1).saturating_sub(last)], ..part })
     }
 
-    /// The lengths of two values along `axis`, and their losses.
-    fn measure(&self, a: ValueId, b: ValueId, axis: usize) -> Result<([i64; 2], [i64; 2]), Cause> {
-        let sizes = [a, b].map(|value| self.len(value, axis));
+    /// The lengths of two values, each along an axis, and their losses.
+    fn measure(
+        &self,
+        a: (ValueId, usize),
+        b: (ValueId, usize),
+    ) -> Result<([i64; 2], [i64; 2]), Cause> {
+        let sizes = [a, b].map(|(value, axis)| self.len(value, axis));
         let [a, b] = sizes.map(|size| self.shrinkage.loss(size).ok_or(MEASURES));
         Ok((sizes.map(|size| self.shrinkage.whole(size)), [a?, b?]))
     }
@@ -238,10 +245,30 @@ impl<'a, 'b> Flow<'a, 'b> {
         Ok(Part { axis, runs, spoiled: part.spoiled.map(scaled) })
     }
 
-    fn resample(&self, resampling: &Resampling, part: Part) -> Result<Part, Cause> {
-        self.shrinking_axis(resampling.result)?;
-        let (lengths, losses) = self.measure(resampling.input, resampling.result, part.axis)?;
-        let spoiled = resampling.spoiled(part.spoiled, lengths, losses)?;
-        (part.runs == 1).then_some(Part { spoiled, ..part }).ok_or(MEASURES)
+    /// What a note's operands share, if they are cut along its axis and in no other way.
+    fn part_under(&self, note: &Note) -> Option<Part> {
+        // Folding can make the result one of its own operands, or a constant from before them.
+        let known = |value: ValueId| self.likenesses.get(value.0).copied();
+        note.whole.iter().all(|&it| matches!(known(it), Some(Likeness::Same))).then_some(())?;
+        let mut parts = note.along.iter().map(|&(value, axis)| match known(value)? {
+            Likeness::Part(part) if part.axis == axis => Some(Part { axis: note.axis, ..part }),
+            _ => None,
+        });
+        let first = parts.next()??;
+        parts.try_fold(first, |all, part| all.join(part?).ok())
+    }
+
+    fn by_note(&self, note: &Note, part: Part) -> Result<Part, Cause> {
+        self.shrinking_axis(note.result)?;
+        let mut spoiled = part.spoiled;
+        for &operand in &note.along {
+            let (lengths, losses) = self.measure(operand, (note.result, note.axis))?;
+            match &note.resampling {
+                Some(how) if part.runs == 1 => spoiled = how.spoiled(spoiled, lengths, losses)?,
+                None if (lengths[0], losses[0]) == (lengths[1], losses[1]) => {}
+                _ => return Err(MEASURES),
+            }
+        }
+        Ok(Part { spoiled, ..part })
     }
 }

@@ -6,12 +6,13 @@
 
 mod axes;
 mod flow;
-mod resampling;
+mod notes;
 
 use std::ops::Range;
 
 use self::flow::Flow;
-pub use self::resampling::Resampling;
+pub(crate) use self::notes::Note;
+pub use self::notes::Resampling;
 use crate::ops::SizeList;
 use crate::size::{Shrinkage, SizeValues, Source};
 use crate::{Definition, Graph, Invalid, Node, Op, invalid};
@@ -61,22 +62,25 @@ impl Skeleton {
             outputs: graph.outputs.clone(),
             sizes: graph.sizes.clone(),
             requirements: graph.requirements.clone(),
-            resamplings: graph.resamplings.clone(),
+            notes: graph.notes.clone(),
         })
     }
 
-    /// Cuts `axis` of the `chosen` inputs together. `values` are the sizes of the whole run, for a
-    /// graph that was made from this one.
-    pub fn cut(&self, values: &SizeValues, chosen: &[usize], axis: usize) -> Result<Cut, Invalid> {
+    /// Cuts the inputs together, each along its one of `axes` if it has one. `values` are the sizes
+    /// of the whole run, for a graph that was made from this one.
+    pub fn cut(&self, values: &SizeValues, axes: &[Option<usize>]) -> Result<Cut, Invalid> {
         let graph = &self.0;
         let of_nodes = graph.nodes().flat_map(|(value, node)| {
             let attributes = graph.producer(value).map(|(op, _)| op.free_sizes());
             node.ty.shape.iter().copied().chain(attributes.unwrap_or_default())
         });
         let roots = of_nodes.chain(graph.requirements.iter().flat_map(|it| [it.left, it.right]));
-        let mut shrinkage = Shrinkage::of(&graph.sizes, values, roots, |source| {
-            chosen.iter().any(|&input| source == Source::Axis { input, axis })
-        });
+        let mut shrinkage = Shrinkage::of(
+            &graph.sizes,
+            values,
+            roots,
+            |source| matches!(source, Source::Axis { input, axis } if axes[input] == Some(axis)),
+        );
         let parts = Flow::through(graph, &mut shrinkage).outputs()?;
         if let Some(needed) = graph.requirements.iter().find(|needed| !shrinkage.keep(needed)) {
             return Err(invalid!("{} needs the axis to have its whole length", needed.origin));
@@ -87,8 +91,8 @@ impl Skeleton {
             let (step, len) = (shrinkage.loss(size).unwrap_or(0), shrinkage.whole(size));
             Ruler { axis, step: step as usize, len: len as usize }
         };
-        let inputs = graph.inputs.iter().enumerate();
-        let inputs = inputs.map(|(at, (_, it))| chosen.contains(&at).then(|| ruler(*it, axis)));
+        let inputs = graph.inputs.iter().zip(axes);
+        let inputs = inputs.map(|((_, it), axis)| axis.map(|axis| ruler(*it, axis)));
         let outputs = graph.outputs.iter().zip(&parts).map(|((_, it), part)| ruler(*it, part.axis));
         let (outputs, most) = (outputs.collect::<Vec<_>>(), shrinkage.most_steps as usize);
         let steps = outputs.iter().map(|it| it.len.div_ceil(it.step)).min().unwrap_or(1).max(1);

@@ -42,7 +42,11 @@ pub(super) fn gather_elements(
 ) -> Lowered {
     let positions = b.add(RavelAlong { axis, shape: b.ty(data).shape.clone() }, &[indices])?;
     let flat = flatten(b, data)?;
-    b.add(Gather { axis: 0 }, &[flat, positions])
+    let result = b.add(Gather { axis: 0 }, &[flat, positions])?;
+    for other in (0..b.ty(data).rank()).filter(|&other| other != axis) {
+        b.note_lanes((result, other), vec![(data, other), (indices, other)], Vec::new());
+    }
+    Ok(result)
 }
 
 fn gather_nd(b: &mut Builder, node: &Node<'_>) -> Lowered {

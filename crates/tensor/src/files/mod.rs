@@ -28,10 +28,17 @@ pub fn write_whole(
     Ok(())
 }
 
-/// The file that `path` leads to, and a new one that can later take its place.
+/// The one name of the file that `path` leads to, which need not exist yet.
+pub fn destination(path: &Path) -> PathBuf {
+    let in_folder =
+        || Some(Path::new(".").join(path).parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.to_owned())
+}
+
+/// The [`destination`], and a new file that can later take its place.
 pub fn partial_beside(path: &Path) -> io::Result<(PathBuf, NamedTempFile)> {
     // That must not happen to a link or a device.
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let path = destination(path);
     if path.exists() && !path.is_file() {
         return Err(io::Error::other("expected a file, found a folder or a stream"));
     }
@@ -39,5 +46,9 @@ pub fn partial_beside(path: &Path) -> io::Result<(PathBuf, NamedTempFile)> {
     // Unlike a default temporary file, one made by `create_new` has ordinary permissions.
     let partial =
         builder.prefix("bayplan-").suffix(".partial").make_in(folder, |it| File::create_new(it))?;
+    if let Ok(old) = path.metadata() {
+        // Some file systems have none to set.
+        let _ = partial.as_file().set_permissions(old.permissions());
+    }
     Ok((path, partial))
 }

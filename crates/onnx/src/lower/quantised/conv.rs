@@ -165,6 +165,8 @@ impl Layer<'_> {
         }
         let area = b.sizes().product(&whole[1..=axes]);
         let pixels = b.reshape(padded, vec![whole[0], area, whole[axes + 1]])?;
-        Ok((b.add(Gather { axis: 1 }, &[pixels, positions])?, shape))
+        let patches = b.add(Gather { axis: 1 }, &[pixels, positions])?;
+        b.note_patches([padded, patches], window, kernel);
+        Ok((patches, shape))
     }
 }

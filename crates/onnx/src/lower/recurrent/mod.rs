@@ -206,6 +206,7 @@ impl<'a> Layer<'a> {
             pairs.map(|(new, old)| b.add(Select, &[is_valid, new, old])).collect()
         })?;
         results.rotate_right(1);
+        self.note_batch(b, &states, &rows, &results);
         results[0] = in_direction(b, results[0], is_backward)?;
         if let Some(lengths) = self.lengths {
             // As in ONNX Runtime, an empty sequence ends in zeros and not in its first state.
@@ -216,6 +217,25 @@ impl<'a> Layer<'a> {
             }
         }
         Ok(results)
+    }
+
+    /// Says that the loop keeps the sequences apart, unless they are rounded together.
+    fn note_batch(
+        &self,
+        b: &mut Builder,
+        states: &[ValueId],
+        rows: &[ValueId],
+        results: &[ValueId],
+    ) {
+        if self.is_quantised {
+            return;
+        }
+        let along = states.iter().map(|&it| (it, 0)).chain(rows.iter().map(|&it| (it, 1)));
+        let weights = [RECURRENCE, BIASES, PEEPHOLES].map(|input| self.node.optional(input));
+        for (at, &result) in results.iter().enumerate() {
+            let weights = weights.into_iter().flatten().collect();
+            b.note_lanes((result, usize::from(at == 0)), along.clone().collect(), weights);
+        }
     }
 
     /// `[time, batch, gates]`: what the input and its bias add to each gate.

@@ -82,16 +82,14 @@ fn resize(b: &mut Builder, node: &Node<'_>) -> Lowered {
         let (radius, widens) = filter.radius();
         let follows_lengths =
             mapping == Mapping::HalfPixelSymmetric || b.as_scalar(stretch.scale).is_none();
-        b.note_resampling(Resampling {
-            input,
-            result: y,
-            axis,
+        let how = Resampling {
             offsets: mapping.offsets(),
             radius: radius as f64,
             widens,
             picks: !filter.mixes(),
             follows_lengths,
-        });
+        };
+        b.note_resampling([input, y], axis, how);
         if mapping == Mapping::Crop {
             let is_outside = coordinates::is_outside(b, sources, stretch.from)?;
             outside.push(append_axes(b, is_outside, rank - 1 - axis)?);
