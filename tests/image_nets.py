@@ -109,14 +109,14 @@ class Images:
             x = layer(x)
         return x
 
-    def u_net(self, x, levels):
+    def u_net(self, x, levels, rounds_up=None):
         """Takes any size, by one of the ways in which such networks make their two paths fit."""
         net, two, skipped = self.net, [2] * self.axes, self.plain(x)
         if levels == 0:
             return skipped
-        rounds_up = net.pick(0, 1)
+        rounds_up = net.pick(0, 1) if rounds_up is None else rounds_up
         coarse = net.MaxPool(skipped, kernel_shape=two, strides=two, ceil_mode=rounds_up)
-        coarse = self.u_net(coarse, levels - 1)
+        coarse = self.u_net(coarse, levels - 1, rounds_up)
         if net.pick(True, False):
             up = net.ConvTranspose(coarse, self.weights(self.CHANNELS, two), strides=two)
         else:

@@ -77,6 +77,11 @@ impl Context {
         self.budget.bytes_held - self.function.0.budget.bytes_held + state
     }
 
+    /// Leaves so much of the memory limit to the caller.
+    pub(crate) fn set_aside(&mut self, bytes: usize) {
+        self.budget.byte_limit = self.budget.byte_limit.saturating_sub(bytes);
+    }
+
     /// Seeds the model's random operators, and starts their sequence of runs again.
     ///
     /// Each run draws new numbers. A context that is not seeded takes a seed from the system. An

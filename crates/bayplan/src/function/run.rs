@@ -30,7 +30,8 @@ impl Compiled {
         match self.run_within_limit(context, state_bytes, input_slots, output_slots) {
             // What earlier runs left may be all that stands in the way.
             Err(error) if error.is_over_memory_limit() && holds_memory => {
-                (context.room, context.budget) = (Room::default(), self.budget);
+                (context.room, context.budget.bytes_held) =
+                    (Room::default(), self.budget.bytes_held);
                 self.run_within_limit(context, state_bytes, input_slots, output_slots)
             }
             outcome => outcome,

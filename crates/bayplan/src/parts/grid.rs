@@ -15,6 +15,9 @@ const DEFAULT_BYTES: usize = 1 << 30;
 /// Each run of neighbouring elements that is read or written costs as much as so many more.
 const RUN_COST: f64 = 8.0;
 
+/// Allows for the memory of loops, which a plan leaves out. A tile that still fails is halved.
+const LOOP_FACTOR: usize = 3;
+
 /// A box of steps, cut evenly.
 #[derive(Clone, Debug)]
 pub(crate) struct Grid {
@@ -130,7 +133,9 @@ impl Planner<'_> {
         }
         let compiled = &self.whole.function.0;
         let report = compiled.backend.get().plan(&compiled.sizes_for(&shapes)?);
-        let bytes = report.map_err(Error::run)?.map_or(0, |report| report.arena_bytes);
+        let bytes = report.map_err(Error::run)?.map_or(0, |report| {
+            report.arena_bytes.saturating_mul(if report.is_complete { 1 } else { LOOP_FACTOR })
+        });
         self.arenas.insert(shapes, bytes);
         Ok(bytes)
     }

@@ -37,12 +37,36 @@ impl<'a> Workspace<'a> {
     pub fn new(whole: &'a Whole, grid: &Grid) -> Result<Self> {
         let ports = Block::new(port_bytes(whole, &grid.largest(whole)))
             .map_err(|cause| Error::new(ErrorKind::Resources, cause))?;
-        Ok(Self { whole, context: whole.function.context(), ports })
+        let mut context = whole.function.context();
+        if whole.function.0.budget.byte_limit < usize::MAX {
+            context.set_aside(ports.len());
+        }
+        Ok(Self { whole, context, ports })
     }
 
     /// `read` fills a box of the input at a position. `write` gets an output's position, the box to
     /// keep, what was computed, and the box that this is.
     pub fn run(
+        &mut self,
+        tile: &[Range<usize>],
+        mut read: impl FnMut(usize, &[Range<usize>], &mut [u8]) -> Result<()>,
+        mut write: impl FnMut(usize, &[Range<usize>], TensorView<'_>, &[Range<usize>]) -> Result<()>,
+    ) -> Result<()> {
+        let mut pending = vec![tile.to_vec()];
+        while let Some(mut tile) = pending.pop() {
+            let Err(error) = self.run_once(&tile, &mut read, &mut write) else { continue };
+            // No plan knows what a loop's body will take.
+            let longest = (0..tile.len()).max_by_key(|&cut| tile[cut].len());
+            let cut = longest.filter(|&cut| tile[cut].len() > 1 && error.is_over_memory_limit());
+            let (cut, mut second) = (cut.ok_or(error)?, tile.clone());
+            let middle = tile[cut].start.midpoint(tile[cut].end);
+            (tile[cut].end, second[cut].start) = (middle, middle);
+            pending.extend([second, tile]);
+        }
+        Ok(())
+    }
+
+    fn run_once(
         &mut self,
         tile: &[Range<usize>],
         mut read: impl FnMut(usize, &[Range<usize>], &mut [u8]) -> Result<()>,
