@@ -51,7 +51,7 @@ def u_net(tmp_path):
     output = images.u_net(images.input(), 2)
     command, [expected] = save(tmp_path, net, [output], net.random(1, 4, 211, 157))
     command += ["-o", tmp_path / "out.npy", "--threads", 1]
-    return [*command, "--memory-limit", least_limit(command) + 1_000_000], expected
+    return [*command, "--memory-limit", least_limit(command) + 400_000], expected
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
