@@ -106,6 +106,18 @@ fn a_named_pair_starts_from_zeros_and_each_context_has_its_own() {
 }
 
 #[test]
+fn a_first_length_may_follow_from_that_of_other_state() {
+    let model = Onnx::new().input("x", F32, "n 1").input("a", F32, "n p").input("b", F32, "n q");
+    let model = model.node("more_b Concat b a").int("axis", 1).node("more_a Concat a x");
+    let model = model.int("axis", 1).node("y Neg more_b").output("y").output("more_a");
+    let options = Options::new().carry("more_a", "a").carry("more_b", "b");
+    let function = model.output("more_b").compile(&options).unwrap();
+    let (mut context, x) = (function.context(), Tensor::new(&[2, 1], &[1_f32, 2.0]).unwrap());
+    let [_, second] = [0; 2].map(|_| step(&function, &mut context, &x).unwrap());
+    assert_eq!(second, Tensor::new(&[2, 1], &[-1_f32, -2.0]).unwrap());
+}
+
+#[test]
 fn a_cache_that_passes_the_memory_limit_is_refused_and_kept() {
     let function =
         decoder().compile(&Options::new().carry_cache().memory_limit(1 << 20).threads(1));

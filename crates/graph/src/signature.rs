@@ -92,18 +92,23 @@ impl Signature {
     pub fn settle_axes(&self, shapes: &mut [Dims], unknown: &[(usize, usize)]) {
         // A length of 1 leaves a broadcast with the other side's.
         unknown.iter().for_each(|&(input, axis)| shapes[input][axis] = 1);
-        let mut values = SizeValues::default();
-        let _ = self.evaluate(|input| &shapes[input], &mut values);
-        let unknown: BTreeSet<_> = unknown.iter().copied().collect();
-        let mut left = unknown.clone();
-        for needed in self.requirements[0].iter().filter(|it| it.relation != Relation::AtLeast) {
-            for (own, other) in [(needed.left, needed.right), (needed.right, needed.left)] {
+        let (mut values, mut is_stale) = (SizeValues::default(), true);
+        let (mut left, mut before) = (BTreeSet::from_iter(unknown.iter().copied()), usize::MAX);
+        // One axis can be tied to what is known through another.
+        while std::mem::replace(&mut before, left.len()) > left.len() {
+            let ties = self.requirements[0].iter().filter(|it| it.relation != Relation::AtLeast);
+            for (own, other) in ties.flat_map(|it| [(it.left, it.right), (it.right, it.left)]) {
                 if let Some(Source::Axis { input, axis }) =
                     self.sizes.as_symbol(own).map(|it| it.source)
-                    && (other.fixed().is_some() || !self.axes_behind([other]).is_subset(&unknown))
-                    && left.remove(&(input, axis))
+                    && left.contains(&(input, axis))
+                    && (other.fixed().is_some() || !self.axes_behind([other]).is_subset(&left))
                 {
+                    if is_stale {
+                        let _ = self.evaluate(|input| &shapes[input], &mut values);
+                    }
                     shapes[input][axis] = values.get(other).max(0) as usize;
+                    is_stale = shapes[input][axis] != 1;
+                    left.remove(&(input, axis));
                 }
             }
         }
