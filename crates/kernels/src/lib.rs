@@ -25,6 +25,7 @@ pub mod matmul;
 pub mod packed_matmul;
 pub mod planes;
 pub mod pool;
+mod prefetch;
 pub mod product;
 mod quantised_tile;
 pub mod quantize;

@@ -10,8 +10,6 @@ use crate::vector::{Native, lanes, load_partial, store_partial};
 /// Six rows of two vectors, two of weights, a broadcast and a product fill 16 registers.
 pub(crate) const TILE_ROWS: usize = 6;
 
-const CACHE_LINE: usize = 64;
-
 /// Enough tasks that threads finish at about the same time.
 const TASKS_PER_THREAD: usize = 6;
 
@@ -60,28 +58,6 @@ macro_rules! with_height {
     };
 }
 pub(crate) use with_height;
-
-/// Starts to bring `values[range]` into the cache. The range may reach past the end.
-#[inline(always)]
-pub(crate) fn prefetch<T>(values: &[T], range: Range<usize>) {
-    let mut index = range.start;
-    while index < range.end {
-        prefetch_one(values, index);
-        index += CACHE_LINE.div_ceil(size_of::<T>());
-    }
-}
-
-#[inline(always)]
-pub(crate) fn prefetch_one<T>(values: &[T], index: usize) {
-    let _address = values.as_ptr().wrapping_add(index);
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code)]
-    // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
-    }
-}
 
 /// How many columns a task of `height` rows takes: a whole number of panels.
 pub(crate) fn task_width(cpu: &Cpu, [rows, depth, columns]: [usize; 3], height: usize) -> usize {

@@ -2,9 +2,13 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Attention, Head};
+use super::{Attention, Head, Matrix};
 use crate::functions::exp_of_negative;
+use crate::prefetch::prefetch_range;
 use crate::vector::{self, WIDE, Wide, load, splat};
+
+/// The processor does not foresee rows that lie apart, as those of a cache that grows in place do.
+const ROWS_AHEAD: usize = 16;
 
 impl Attention {
     /// The elements of a query, a key and a value must be next to each other.
@@ -19,6 +23,7 @@ impl Attention {
     ) {
         let own = &head.queries.from(query, 0).data[..self.depth];
         for (key, score) in scores.iter_mut().enumerate() {
+            fetch_ahead(head.keys, key, 0, self.depth);
             *score = match head.hidden {
                 Some(hidden) if hidden.get(query, key) != 0 => self.fill,
                 _ => self.scale * dot(simd, own, &head.keys.from(key, 0).data[..self.depth]),
@@ -54,6 +59,12 @@ impl Attention {
 }
 
 #[inline(always)]
+fn fetch_ahead(matrix: Matrix<'_, f32>, row: usize, column: usize, len: usize) {
+    let start = (row + ROWS_AHEAD) * matrix.strides[0] + column;
+    prefetch_range(matrix.data, start..start + len);
+}
+
+#[inline(always)]
 fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
     let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<WIDE>(), b.as_chunks::<WIDE>());
     let mut sum = splat(simd, 0.0);
@@ -76,6 +87,7 @@ fn weigh<S: Simd, const N: usize>(
     while column + N * WIDE <= output.len() {
         let mut sums = [splat(simd, 0.0); N];
         for (key, &weight) in weights.iter().enumerate() {
+            fetch_ahead(head.values, key, column, N * WIDE);
             let value = &head.values.from(key, column).data[..N * WIDE];
             for (index, sum) in sums.iter_mut().enumerate() {
                 *sum = load::<S, Wide<S>>(simd, value, index * WIDE).mul_add(weight, *sum);

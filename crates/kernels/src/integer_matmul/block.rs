@@ -8,8 +8,9 @@ use super::Dequantise;
 use super::dot::{Dot, Words};
 use super::pack::{ROW_HEADER, Weights};
 use super::tile::{Steps, accumulate, part_of};
+use crate::prefetch::prefetch_range;
 use crate::quantised_tile::{
-    evenly, load_up_to, prefetch, store_up_to, task_width, tiles, with_constant, with_height,
+    evenly, load_up_to, store_up_to, task_width, tiles, with_constant, with_height,
 };
 use crate::threads::Block;
 use crate::vector::{Native, lanes};
@@ -130,7 +131,7 @@ impl<'a> PreparedBand<'a> {
                     // Each tile fetches its share of the next block, so that memory and arithmetic
                     // overlap.
                     let upcoming = end + index * fetch_step;
-                    prefetch(panel.quads, upcoming..upcoming + fetch_step);
+                    prefetch_range(panel.quads, upcoming..upcoming + fetch_step);
                     let (lhs, sums) =
                         (self.lhs(block.rows.start + top, start * PARTS), &mut sums[top..bottom]);
                     with_height!(sums.len().min(D::TILE_ROWS), |ROWS| {

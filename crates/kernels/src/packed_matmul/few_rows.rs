@@ -9,7 +9,8 @@ use fearless_simd::prelude::*;
 use super::{Format, PackedWeights, ZeroPoints, middle, with_bits};
 use crate::Cpu;
 use crate::isa::vectorize;
-use crate::quantised_tile::{evenly, prefetch_one, task_width, with_constant};
+use crate::prefetch::prefetch_one;
+use crate::quantised_tile::{evenly, task_width, with_constant};
 use crate::threads::Block;
 use crate::vector::{Native, lanes, load};
 

@@ -6,9 +6,8 @@ use fearless_simd::prelude::*;
 
 use super::{Format, PackedWeights, with_bits};
 use crate::isa::vectorize;
-use crate::quantised_tile::{
-    TILE_ROWS, evenly, prefetch, prefetch_one, store_up_to, task_width, tiles, with_height,
-};
+use crate::prefetch::{prefetch_one, prefetch_range};
+use crate::quantised_tile::{TILE_ROWS, evenly, store_up_to, task_width, tiles, with_height};
 use crate::threads::Block;
 use crate::transpose::transpose;
 use crate::vector::{Native, lanes, load};
@@ -160,7 +159,7 @@ impl Staged {
 
         let blocks = depth.start / format.block_size..depth.end.div_ceil(format.block_size);
         for (lane, column) in columns.enumerate() {
-            prefetch(stored, lane * stride + words..lane * stride + 2 * words);
+            prefetch_range(stored, lane * stride + words..lane * stride + 2 * words);
             let scales = &weights.scales[column * per_column..];
             prefetch_one(scales, blocks.end + MAX_BLOCKS);
             for (index, block) in blocks.clone().enumerate() {

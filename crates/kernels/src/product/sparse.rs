@@ -10,7 +10,8 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::tile::{CACHE_LINE_FLOATS, L1, L2, Strip, prefetch};
+use super::tile::{CACHE_LINE_FLOATS, Strip};
+use crate::prefetch::{L1, L2, prefetch};
 use crate::vector::{Native, lanes, load_unchecked, store_unchecked};
 
 /// A piece takes half of the nearest cache, and its depth has a bit each in one word.

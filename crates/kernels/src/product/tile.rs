@@ -7,6 +7,7 @@ use std::slice::{from_raw_parts as slice, from_raw_parts_mut as slice_mut};
 
 use fearless_simd::prelude::*;
 
+use crate::prefetch::{L1, L2, prefetch};
 use crate::vector::{self, Native, lanes, load_unchecked};
 
 /// Six rows of two vectors, two vectors of the panel and a broadcast fill 15 of 16 registers.
@@ -295,18 +296,5 @@ unsafe fn multiply_add<S: Simd, const ROWS: usize, const VECTORS: usize>(
             }
         }
         *panel = panel.add(2 * lanes(simd));
-    }
-}
-
-/// The cache levels, as x86 numbers its hints.
-pub(super) const L1: i32 = 3;
-pub(super) const L2: i32 = 2;
-
-#[inline(always)]
-pub(super) fn prefetch<const LEVEL: i32>(_address: *const f32) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<LEVEL>(_address.cast());
     }
 }
