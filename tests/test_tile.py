@@ -111,6 +111,18 @@ def test_tiles_keep_long_runs_of_the_file(tmp_path):
     assert tile_count(ran) > 10 and ", 100, 3]" in ran.stderr
 
 
+@pytest.mark.parametrize(("side", "counts"), [(200, [1]), (500, range(4, 9))])
+def test_tiles_are_no_larger_than_the_cache_is_good_for(tmp_path, side, counts):
+    """The middle value takes 1 KiB a pixel, so a whole image would take 39 MiB or 244 MiB."""
+    net = Net(0)
+    wide = net.Conv(net.input("n", 1, "h", "w"), net.random(256, 1, 3, 3), pads=[1] * 4)
+    output = net.Conv(net.Relu(wide), net.random(1, 256, 1, 1))
+    command, [expected] = save(tmp_path, net, [output], net.random(1, 1, side, side))
+    ran = call(command, "-o", tmp_path / "out.npy", "--strategy", "local-isolated")
+    assert tile_count(ran) in counts
+    assert_close(tmp_path / "out.npy", expected)
+
+
 def positions(net, x):
     steps = net.Range(0, net.Squeeze(net.length(x, 2)), 1)
     return net.Add(x, net.Cast(steps, to=1))

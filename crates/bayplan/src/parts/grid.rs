@@ -1,4 +1,4 @@
-//! Chooses tiles that fit the memory limit, and repeat the least work in their halos.
+//! Chooses tiles that fit the memory limit, and lose the least time to halos and cache misses.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -14,6 +14,13 @@ const DEFAULT_BYTES: usize = 1 << 30;
 
 /// Each run of neighbouring elements that is read or written costs as much as so many more.
 const RUN_COST: f64 = 8.0;
+
+/// An arena up to this size runs at full speed. It is about two last-level caches, as windows that
+/// wait for a skip connection are seldom touched. It is fixed so that all ranks plan alike.
+const CACHED_BYTES: usize = 64 << 20;
+
+/// How much longer a run would take if none of its arena stayed in the cache.
+const MISS_COST: f64 = 0.8;
 
 /// Allows for the memory of loops, which a plan leaves out. A tile that still fails is halved.
 const LOOP_FACTOR: usize = 3;
@@ -54,6 +61,7 @@ impl Grid {
                 }
             }
         }
+        let grid = planner.fit_cache(&grid)?;
         planner.balance(grid, workers)
     }
 
@@ -115,6 +123,17 @@ impl Grid {
         grid.counts[cut] = count.min(self.steps[cut].len());
         grid
     }
+
+    /// A few more tiles along a cut, if that can make the largest shorter.
+    fn finer(&self, whole: &Whole, cut: usize) -> Option<Self> {
+        let extent = |grid: &Self| Self::extent(whole, cut, &grid.largest(whole)[cut]);
+        let next = |grid: &Self| {
+            let count = grid.counts[cut];
+            (count < grid.steps[cut].len()).then(|| grid.with_count(cut, count + count.div_ceil(8)))
+        };
+        let old_extent = extent(self);
+        std::iter::successors(next(self), next).find(|it| extent(it) < old_extent)
+    }
 }
 
 struct Planner<'a> {
@@ -171,24 +190,39 @@ impl Planner<'_> {
         let (whole, mut best) = (self.whole, None::<(f64, Grid)>);
         let (bytes, work) = (self.estimate(grid, counts_arena)? as f64, grid.work(whole));
         for cut in 0..grid.counts.len() {
-            let extent = |grid: &Grid| Grid::extent(whole, cut, &grid.largest(whole)[cut]);
-            let finer = |grid: &Grid| {
-                let count = grid.counts[cut];
-                (count < grid.steps[cut].len())
-                    .then(|| grid.with_count(cut, count + count.div_ceil(8)))
-            };
-            let old_extent = extent(grid);
-            let Some(finer) =
-                std::iter::successors(finer(grid), finer).find(|it| extent(it) < old_extent)
-            else {
-                continue;
-            };
+            let Some(finer) = grid.finer(whole, cut) else { continue };
             let saved = (bytes / self.estimate(&finer, counts_arena)? as f64).ln();
             let added = (finer.work(whole) / work).ln();
             let merit = saved.max(1e-6) / added.max(1e-9);
             best = best.filter(|(other, _)| *other >= merit).or(Some((merit, finer)));
         }
         Ok(best.map(|(_, grid)| grid))
+    }
+
+    /// The share of the largest tile's arena that the cache cannot hold.
+    fn spill(&mut self, grid: &Grid) -> Result<f64> {
+        let arena = self.arena_bytes(&grid.largest(self.whole))?;
+        Ok(1.0 - CACHED_BYTES as f64 / arena.max(CACHED_BYTES) as f64)
+    }
+
+    /// Adds tiles along one cut, if the cache then saves more time than their halos take.
+    fn fit_cache(&mut self, grid: &Grid) -> Result<Grid> {
+        let whole = self.whole;
+        let time = |grid: &Grid, spill: f64| grid.work(whole) * (1.0 + MISS_COST * spill);
+        let (mut least, mut best) = (time(grid, self.spill(grid)?), grid.clone());
+        for cut in 0..grid.counts.len() {
+            let mut grid = grid.clone();
+            while self.spill(&grid)? > 0.0
+                && let Some(finer) = grid.finer(whole, cut).filter(|it| it.work(whole) < least)
+            {
+                grid = finer;
+                let own = time(&grid, self.spill(&grid)?);
+                if own < least && self.fits(&grid)? {
+                    (least, best) = (own, grid.clone());
+                }
+            }
+        }
+        Ok(best)
     }
 
     /// Adds tiles along one cut, if that leaves less for the busiest worker.
