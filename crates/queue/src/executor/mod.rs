@@ -241,6 +241,10 @@ impl Executor {
 
     /// Cancels `task` and all later ones, on every node.
     pub fn fail(self: &Arc<Self>, task: Id, error: Error) {
+        // This may only echo the earlier failure, and could reach other nodes before it.
+        if self.state.lock().cancels(task) {
+            return;
+        }
         let is_alone = self.link.transport.is_none();
         let error = if is_alone { error } else { error.on_node(self.link.node) };
         self.cancel_everywhere(task, &error);

@@ -103,8 +103,13 @@ fn a_barrier_waits_for_the_work_of_all_nodes() {
     assert_eq!(seen.unwrap(), [4; 4]);
 }
 
+/// Repeated, as the collective's echo of the failure races the failure itself.
 #[test]
 fn a_failure_on_one_node_reaches_all() {
+    (0..200).for_each(|_| fail_before_a_collective());
+}
+
+fn fail_before_a_collective() {
     let errors = std::sync::Mutex::new(Vec::new());
     let outcome = simulate(4, &defaults(), |queue| {
         let line = numbered(queue, 8)?;
