@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Task,
     /// The caller asked for the work to stop.
     Interrupted,
+    /// There is no such GPU, or it was lost or refused the work.
+    Device,
 }
 
 impl Error {
@@ -87,6 +89,7 @@ impl Error {
         match cause {
             RunError::Node { .. } => Self::argument(cause),
             RunError::Resources(_) => Self::new(ErrorKind::Resources, cause),
+            RunError::Device(_) => Self::new(ErrorKind::Device, cause),
             RunError::OverLimit { needed, limit } => Self::over_limit(needed, limit, ""),
         }
     }
@@ -110,6 +113,13 @@ impl From<TensorError> for Error {
             if cause.is_out_of_memory() { ErrorKind::Resources } else { ErrorKind::Argument },
             cause,
         )
+    }
+}
+
+#[cfg(feature = "gpu")]
+impl Error {
+    pub(crate) fn gpu(cause: bayplan_gpu::GpuError) -> Self {
+        Self::run(cause.into())
     }
 }
 

@@ -29,6 +29,7 @@
 //!
 //! # Features
 //!
+//! - `gpu`: the module `gpu`, which runs models and the queue's kernels on GPUs.
 //! - `mpi`: queues and tiled runs that span the ranks of an MPI job.
 //! - `hub`: `download`, which fetches models from the Hugging Face Hub.
 
@@ -38,6 +39,8 @@ mod binding;
 mod error;
 pub mod files;
 mod function;
+#[cfg(feature = "gpu")]
+pub mod gpu;
 #[cfg(feature = "hub")]
 mod hub;
 mod info;

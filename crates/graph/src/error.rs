@@ -40,6 +40,9 @@ pub enum RunError {
     /// The system lacks memory or threads, or loops have used up their iterations.
     #[error("{0}")]
     Resources(String),
+    /// An accelerator was lost, or refused the work.
+    #[error("{0}")]
+    Device(String),
     /// The [`Budget`](crate::Budget) does not allow the bytes.
     #[error("{needed} bytes are needed, and the limit is {limit}")]
     OverLimit { needed: usize, limit: usize },

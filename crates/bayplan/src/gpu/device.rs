@@ -1,0 +1,112 @@
+//! Finding and opening GPUs.
+
+use std::fmt;
+
+use super::AdapterKind;
+use crate::{Error, Result};
+
+/// A GPU as one driver offers it. It prints as its name, and says so if it is only software.
+#[derive(Clone)]
+pub struct Adapter(bayplan_gpu::Adapter);
+
+impl Adapter {
+    /// Those of this machine, the best first.
+    pub fn all() -> Vec<Self> {
+        bayplan_gpu::Adapter::all().iter().cloned().map(Self).collect()
+    }
+
+    /// The first of [`all`](Self::all), which may be a software adapter.
+    pub fn best() -> Result<Self> {
+        bayplan_gpu::Adapter::best().cloned().map(Self).map_err(Error::gpu)
+    }
+
+    /// The one at a position in [`all`](Self::all), such as `1`, or the best whose name contains a
+    /// text, such as `radeon`.
+    pub fn find(position_or_name: &str) -> Result<Self> {
+        bayplan_gpu::Adapter::find(position_or_name).cloned().map(Self).map_err(Error::gpu)
+    }
+
+    /// Opens a device with memory of its own. An adapter can open several.
+    pub fn open(&self) -> Result<Gpu> {
+        bayplan_gpu::Gpu::open(&self.0).map(Gpu).map_err(Error::gpu)
+    }
+
+    /// The name that the driver gives.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Whether it is a card, a part of the processor, or software.
+    pub fn kind(&self) -> AdapterKind {
+        self.0.kind
+    }
+
+    /// `Vulkan`, `Metal` or `DirectX 12`.
+    pub fn api(&self) -> &str {
+        self.0.api
+    }
+
+    /// The driver's name and version. It may be empty.
+    pub fn driver(&self) -> &str {
+        &self.0.driver
+    }
+
+    /// The most bytes of one tensor, or of what one chunk of a kernel touches in one buffer.
+    pub fn binding_limit(&self) -> usize {
+        self.0.abilities.binding_bytes
+    }
+
+    /// The most bytes of one context's arena, or of one of the queue's allocations.
+    pub fn buffer_limit(&self) -> usize {
+        self.0.abilities.buffer_bytes
+    }
+
+    /// Whether shaders can use subgroups.
+    pub fn has_subgroups(&self) -> bool {
+        self.0.abilities.has_subgroups
+    }
+
+    /// Whether shaders can use `f16`.
+    pub fn has_f16(&self) -> bool {
+        self.0.abilities.has_f16
+    }
+}
+
+impl fmt::Display for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Adapter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Adapter({self})")
+    }
+}
+
+/// An open device. Clones are handles to the same one, and any thread can use them.
+#[derive(Clone)]
+pub struct Gpu(pub(crate) bayplan_gpu::Gpu);
+
+impl Gpu {
+    /// Opens the [best](Adapter::best) adapter.
+    pub fn new() -> Result<Self> {
+        Adapter::best()?.open()
+    }
+
+    /// What it was opened from.
+    pub fn adapter(&self) -> Adapter {
+        Adapter(self.0.adapter().clone())
+    }
+
+    /// Waits for all the work that has been sent to it.
+    pub fn wait(&self) -> Result<()> {
+        self.0.finish().map_err(Error::gpu)
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

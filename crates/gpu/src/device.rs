@@ -1,0 +1,200 @@
+//! An open device. wgpu reports errors on the side, or panics, and this turns them into results.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, OnceLock};
+
+use wgpu::{BufferUsages, ErrorFilter, Features};
+
+use crate::error::describe_bytes;
+use crate::{Abilities, Adapter, GpuError};
+
+/// No adapter needs a binding's offset to be a multiple of more.
+pub(crate) const BINDING_ALIGNMENT: usize = 256;
+
+/// A device with its own memory and its one queue, which runs submissions in order.
+#[derive(Clone)]
+pub struct Gpu(Arc<Opened>);
+
+struct Opened {
+    adapter: Adapter,
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    /// Why the device cannot be trusted any more.
+    loss: Arc<OnceLock<String>>,
+}
+
+impl Gpu {
+    pub fn open(adapter: &Adapter) -> Result<Self, GpuError> {
+        let wanted = Features::SUBGROUP | Features::SHADER_F16 | Features::TIMESTAMP_QUERY;
+        let request = adapter.raw.request_device(&wgpu::DeviceDescriptor {
+            required_features: wanted & adapter.raw.features(),
+            required_limits: adapter.raw.limits(),
+            ..Default::default()
+        });
+        let (device, queue) = pollster::block_on(request).map_err(|cause| {
+            GpuError::Unavailable(format!("the GPU `{}` cannot be opened: {cause}", adapter.name))
+        })?;
+        let loss = Arc::new(OnceLock::new());
+        let (lost, failed) = (loss.clone(), loss.clone());
+        device.set_device_lost_callback(move |_, cause| drop(lost.set(cause)));
+        device.on_uncaptured_error(Arc::new(move |cause| drop(failed.set(cause.to_string()))));
+        Ok(Self(Arc::new(Opened { adapter: adapter.clone(), device, queue, loss })))
+    }
+
+    pub fn adapter(&self) -> &Adapter {
+        &self.0.adapter
+    }
+
+    /// Whether both are handles to one device.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Waits for all that has been submitted.
+    pub fn finish(&self) -> Result<(), GpuError> {
+        self.wait_for(None)
+    }
+
+    /// Loses the device, as a reset of the driver would. It is for tests.
+    pub fn lose(&self) {
+        self.0.device.destroy();
+    }
+
+    pub(crate) fn abilities(&self) -> &Abilities {
+        &self.0.adapter.abilities
+    }
+
+    pub(crate) fn device(&self) -> &wgpu::Device {
+        &self.0.device
+    }
+
+    pub(crate) fn queue(&self) -> &wgpu::Queue {
+        &self.0.queue
+    }
+
+    /// Gives the first error of what `work` asks of wgpu on this thread.
+    pub(crate) fn checked<T>(&self, work: impl FnOnce() -> T) -> Result<T, GpuError> {
+        self.check_alive()?;
+        let filters = [ErrorFilter::Internal, ErrorFilter::Validation, ErrorFilter::OutOfMemory];
+        let [internal, validation, memory] = filters.map(|it| self.device().push_error_scope(it));
+        let outcome = work();
+        // A lack of memory comes first, since it makes what follows invalid.
+        let errors = [memory, validation, internal].map(|scope| pollster::block_on(scope.pop()));
+        self.check_alive()?;
+        let name = &self.adapter().name;
+        match errors.into_iter().flatten().next() {
+            None => Ok(outcome),
+            Some(wgpu::Error::OutOfMemory { .. }) => {
+                Err(GpuError::Resources(format!("the GPU `{name}` is out of memory")))
+            }
+            Some(cause) => Err(GpuError::Refused(format!("on the GPU `{name}`: {cause}"))),
+        }
+    }
+
+    /// A buffer that shaders and copies can use, filled with zeros.
+    pub(crate) fn storage(&self, bytes: usize) -> Result<wgpu::Buffer, GpuError> {
+        self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST)
+    }
+
+    /// Its length is rounded up to whole vectors, and is never 0.
+    pub(crate) fn buffer(
+        &self,
+        bytes: usize,
+        usage: BufferUsages,
+    ) -> Result<wgpu::Buffer, GpuError> {
+        let (limit, size) = (self.abilities().buffer_bytes, bytes.max(1).next_multiple_of(16));
+        if size > limit {
+            return Err(self.over_limit("a buffer", bytes, "buffer", limit));
+        }
+        let descriptor = wgpu::BufferDescriptor {
+            label: None,
+            size: size as u64,
+            usage,
+            mapped_at_creation: false,
+        };
+        self.checked(|| self.device().create_buffer(&descriptor)).map_err(|error| match error {
+            GpuError::Resources(lack) => {
+                GpuError::Resources(format!("{lack}: it has no room for {}", describe_bytes(bytes)))
+            }
+            other => other,
+        })
+    }
+
+    /// Says that `subject` has more bytes than the adapter's limit of that `kind`.
+    pub(crate) fn over_limit(
+        &self,
+        subject: &str,
+        bytes: usize,
+        kind: &str,
+        limit: usize,
+    ) -> GpuError {
+        let (name, bytes, limit) =
+            (&self.adapter().name, describe_bytes(bytes), describe_bytes(limit));
+        GpuError::Resources(format!(
+            "{subject} takes {bytes}, and the {kind} limit of the GPU `{name}` is {limit}"
+        ))
+    }
+
+    /// Queues a write before the next submission. It may fill up the last word with zeros.
+    pub(crate) fn write(&self, buffer: &wgpu::Buffer, offset: usize, bytes: &[u8]) {
+        let (words, rest) = bytes.split_at(bytes.len() - bytes.len() % 4);
+        if !words.is_empty() {
+            self.queue().write_buffer(buffer, offset as u64, words);
+        }
+        if !rest.is_empty() {
+            let mut last = [0; 4];
+            last[..rest.len()].copy_from_slice(rest);
+            self.queue().write_buffer(buffer, (offset + words.len()) as u64, &last);
+        }
+    }
+
+    pub(crate) fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device().create_command_encoder(&Default::default())
+    }
+
+    /// Submits what `record` encodes, and does not wait for it.
+    pub(crate) fn submit(
+        &self,
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<wgpu::SubmissionIndex, GpuError> {
+        let submission = self.checked(|| {
+            let mut encoder = self.encoder();
+            record(&mut encoder);
+            self.queue().submit([encoder.finish()])
+        })?;
+        submission.ok_or_else(|| self.lost())
+    }
+
+    /// Waits for one submission, or for all so far.
+    pub(crate) fn wait_for(
+        &self,
+        submission: Option<wgpu::SubmissionIndex>,
+    ) -> Result<(), GpuError> {
+        let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
+        // wgpu panics if the driver reports the loss here.
+        match catch_unwind(AssertUnwindSafe(|| self.device().poll(wait))) {
+            Ok(Ok(_)) => self.check_alive(),
+            _ => Err(self.lost()),
+        }
+    }
+
+    fn check_alive(&self) -> Result<(), GpuError> {
+        if self.0.loss.get().is_some() { Err(self.lost()) } else { Ok(()) }
+    }
+
+    pub(crate) fn lost(&self) -> GpuError {
+        let cause = self.0.loss.get().filter(|cause| !cause.is_empty());
+        GpuError::Lost(format!(
+            "the GPU `{}` was lost{}\nhelp: open it again, and make anew what was on it",
+            self.adapter().name,
+            cause.map_or(String::new(), |cause| format!(": {cause}")),
+        ))
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Gpu({})", self.adapter())
+    }
+}
