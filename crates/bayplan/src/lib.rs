@@ -69,6 +69,6 @@ pub use model::Model;
 pub use options::{Options, Strategy, Target};
 pub use outputs::Outputs;
 pub use parts::{FunctionTask, Split};
-pub use plan::{MemoryPlan, PlannedStep};
+pub use plan::{MemoryPlan, PlannedStep, Site};
 pub use tile::{TileProgress, TiledRun};
 pub use trace::{Profile, ProfiledCost, ProfiledKernel, ProfiledStep, Trace};

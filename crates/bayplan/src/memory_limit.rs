@@ -57,7 +57,10 @@ pub(crate) fn check_before_run(
     if needed <= budget.byte_limit {
         return Ok(());
     }
-    let arena_bytes = backend.plan(sizes).map_err(Error::run)?.map_or(0, |plan| plan.arena_bytes);
+    let arena_bytes = backend
+        .plan(sizes)
+        .map_err(Error::run)?
+        .map_or(0, |plan| plan.arena_bytes + plan.host_bytes);
     let planned = backend.constants_bytes() + arena_bytes + output_bytes;
     Err(Error::over_limit(needed.max(planned), budget.byte_limit, ""))
 }

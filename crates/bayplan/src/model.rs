@@ -61,6 +61,8 @@ impl Model {
                     let program = compiler.compile(options.strategy)?;
                     (program.backend(), Some(program))
                 }
+                #[cfg(feature = "gpu")]
+                Target::Gpu(gpu) => (gpu.compile(graph, options)?, None),
             };
             Function::new(Interface { signature, skeleton, carried }, backend, program, options)
         })
@@ -73,6 +75,10 @@ impl Model {
             Target::Cpu => options.strategy.for_cpu().and(self.graph(options)).map(drop),
             Target::Reference => self.graph(options).map(drop),
             Target::Tcu(_) => Compiler::new(self, options)?.compile(options.strategy).map(drop),
+            #[cfg(feature = "gpu")]
+            Target::Gpu(_) => {
+                options.strategy.check_for_gpu().and_then(|()| self.graph(options)).map(drop)
+            }
         }
     }
 
@@ -146,12 +152,12 @@ impl Model {
 /// Runs the target's passes.
 fn prepare(graph: Graph, options: &Options) -> Result<Graph> {
     Ok(match options.target {
-        Target::Cpu => {
+        Target::Reference => passes::leave_unoptimized(graph),
+        Target::Tcu(_) => bayplan_tcu::compiler::prepare(graph),
+        _ => {
             memory_limit::check_before_folding(&graph, &options.budget())?;
             passes::optimize(graph)
         }
-        Target::Reference => passes::leave_unoptimized(graph),
-        Target::Tcu(_) => bayplan_tcu::compiler::prepare(graph),
     })
 }
 

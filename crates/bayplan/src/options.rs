@@ -24,6 +24,9 @@ pub enum Target {
     /// An emulator of Tensil's accelerator with this architecture. It computes in the
     /// architecture's numbers, and packs and unpacks `f32` tensors on the way.
     Tcu(Architecture),
+    /// Shaders on this device, which compute in `f32`. What it lacks runs on the CPU.
+    #[cfg(feature = "gpu")]
+    Gpu(crate::gpu::Gpu),
 }
 
 /// Where values are kept between layers. On the CPU, results have the same bits under each.
@@ -53,6 +56,16 @@ impl Strategy {
             Self::LocalVars => Ok(backend::Strategy::LocalVars),
             Self::LocalConsts | Self::LocalVarsAndConsts => Err(Error::argument(format!(
                 "the strategy {self} is for the TCU: a CPU cannot keep constants in its cache"
+            ))),
+        }
+    }
+
+    #[cfg(feature = "gpu")]
+    pub(crate) fn check_for_gpu(self) -> Result<()> {
+        match self {
+            Self::Auto | Self::LocalIsolated => Ok(()),
+            _ => Err(Error::argument(format!(
+                "the strategy {self} is not for a GPU, whose layers pass values on in its main memory"
             ))),
         }
     }
@@ -89,6 +102,7 @@ pub struct Options {
     pub(crate) outputs: Option<Vec<String>>,
     pub(crate) carried: Vec<(String, String)>,
     pub(crate) carries_cache: bool,
+    pub(crate) has_half_weights: bool,
     threads: usize,
     memory_limit: Option<usize>,
     iteration_limit: Option<u64>,
@@ -140,6 +154,15 @@ impl Options {
     /// Hugging Face's decoders name them. An encoder's keys and values are left to you.
     pub fn carry_cache(mut self) -> Self {
         self.carries_cache = true;
+        self
+    }
+
+    /// Allows the weights of products and convolutions to be rounded to `f16`, which halves their
+    /// bytes and changes results by about a thousandth. Sums stay `f32`.
+    ///
+    /// Only a GPU that has `f16` does so, and only for weights within the range of that type.
+    pub fn half_weights(mut self, is_allowed: bool) -> Self {
+        self.has_half_weights = is_allowed;
         self
     }
 

@@ -1,5 +1,6 @@
 //! What a run returns.
 
+use std::fmt::Debug;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -10,11 +11,11 @@ use crate::{Tensor, TensorView, TensorViewMut};
 /// Outputs that you lent to the run are not here, and do not count for positions. Indexing by a
 /// name or a position that is not there panics. [`get`](Self::get) does not.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Outputs(pub(crate) Vec<(Arc<str>, Tensor)>);
+pub struct Outputs<T = Tensor>(pub(crate) Vec<(Arc<str>, T)>);
 
-impl Outputs {
+impl<T> Outputs<T> {
     /// The output of that name.
-    pub fn get(&self, name: &str) -> Option<&Tensor> {
+    pub fn get(&self, name: &str) -> Option<&T> {
         self.0.iter().find(|(own, _)| **own == *name).map(|(_, tensor)| tensor)
     }
 
@@ -29,6 +30,18 @@ impl Outputs {
     }
 
     /// Each output with its name.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &T)> {
+        self.0.iter().map(|(name, tensor)| (&**name, tensor))
+    }
+
+    /// Takes the outputs apart.
+    pub fn into_vec(self) -> Vec<(String, T)> {
+        self.0.into_iter().map(|(name, tensor)| (name.to_string(), tensor)).collect()
+    }
+}
+
+impl Outputs {
+    /// A view of each output, with its name.
     pub fn views(&self) -> impl ExactSizeIterator<Item = (&str, TensorView<'_>)> {
         self.0.iter().map(|(name, tensor)| (&**name, tensor.view()))
     }
@@ -37,25 +50,20 @@ impl Outputs {
     pub fn views_mut(&mut self) -> impl ExactSizeIterator<Item = (&str, TensorViewMut<'_>)> {
         self.0.iter_mut().map(|(name, tensor)| (&**name, tensor.view_mut()))
     }
-
-    /// Takes the outputs apart.
-    pub fn into_vec(self) -> Vec<(String, Tensor)> {
-        self.0.into_iter().map(|(name, tensor)| (name.to_string(), tensor)).collect()
-    }
 }
 
-impl Index<&str> for Outputs {
-    type Output = Tensor;
+impl<T: Debug> Index<&str> for Outputs<T> {
+    type Output = T;
 
-    fn index(&self, name: &str) -> &Tensor {
+    fn index(&self, name: &str) -> &T {
         self.get(name).unwrap_or_else(|| panic!("there is no output `{name}` in {:?}", self.0))
     }
 }
 
-impl Index<usize> for Outputs {
-    type Output = Tensor;
+impl<T> Index<usize> for Outputs<T> {
+    type Output = T;
 
-    fn index(&self, position: usize) -> &Tensor {
+    fn index(&self, position: usize) -> &T {
         &self.0[position].1
     }
 }

@@ -1,5 +1,6 @@
 //! Where the bytes of a run go.
 
+pub use bayplan_graph::backend::Site;
 use bayplan_graph::backend::{MemoryReport, StepReport};
 
 /// The memory that a run needs for one set of input shapes, besides its inputs and outputs.
@@ -12,6 +13,9 @@ pub struct MemoryPlan {
     pub arena_bytes: usize,
     /// The most bytes live at one step: the floor for `arena_bytes`.
     pub live_peak_bytes: usize,
+    /// What each context of a GPU keeps in the host's memory, for the steps there and for the values
+    /// that cross. It is 0 for other targets.
+    pub host_bytes: usize,
     /// The steps, in running order.
     pub steps: Vec<PlannedStep>,
     /// False if the run needs more than shapes can tell. The plan then ends at the first size that
@@ -25,6 +29,10 @@ pub struct MemoryPlan {
 pub struct PlannedStep {
     /// The model's node that the step comes from.
     pub node: String,
+    /// Where the step happens.
+    pub site: Site,
+    /// What an upload or a download copies.
+    pub copied_bytes: usize,
     /// The kernel, and what is fused into it.
     pub kernel: String,
     /// The result's type and shape.
@@ -44,11 +52,24 @@ pub struct PlannedStep {
 }
 
 impl MemoryPlan {
+    /// What the steps at `site` copy in one run.
+    pub fn copied_bytes(&self, site: Site) -> usize {
+        self.steps.iter().filter(|step| step.site == site).map(|step| step.copied_bytes).sum()
+    }
+
     pub(crate) fn new(report: MemoryReport) -> Self {
-        let MemoryReport { constants_bytes, arena_bytes, live_peak_bytes, steps, is_complete } =
-            report;
+        let MemoryReport {
+            constants_bytes,
+            arena_bytes,
+            live_peak_bytes,
+            host_bytes,
+            steps,
+            is_complete,
+        } = report;
         let steps = steps.into_iter().map(|step: StepReport| PlannedStep {
             node: step.origin.to_string(),
+            site: step.site,
+            copied_bytes: step.copied_bytes,
             kernel: step.kernel,
             result: step.result,
             offset: step.offset,
@@ -58,6 +79,13 @@ impl MemoryPlan {
             scratch_bytes: step.scratch_bytes,
             live_bytes: step.live_bytes,
         });
-        Self { constants_bytes, arena_bytes, live_peak_bytes, steps: steps.collect(), is_complete }
+        Self {
+            constants_bytes,
+            arena_bytes,
+            live_peak_bytes,
+            host_bytes,
+            steps: steps.collect(),
+            is_complete,
+        }
     }
 }

@@ -8,6 +8,7 @@ use bayplan::{Function, Model, Options, Strategy, Target};
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum};
 
+use crate::commands::devices;
 use crate::input_shapes::InputShapes;
 
 #[derive(Args)]
@@ -35,7 +36,7 @@ impl ModelArgument {
 #[command(next_help_heading = "Compiling")]
 pub struct CompileArguments {
     /// What runs the model: `cpu` (tuned kernels), `reference` (plain definitions, for checking),
-    /// or FILE.tarch (an emulator of that Tensil accelerator)
+    /// `gpu`, `gpu:ADAPTER` (a number or a part of a name from `bayplan devices`), or FILE.tarch (an emulator of that Tensil accelerator)
     #[arg(long, default_value = "cpu", value_parser = TargetName::parse)]
     target: TargetName,
 
@@ -46,6 +47,10 @@ pub struct CompileArguments {
     /// Where values are kept between layers
     #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
     strategy: StrategyName,
+
+    /// Let a GPU that has f16 round the weights of products to it
+    #[arg(long)]
+    half_weights: bool,
 
     /// Fix free axes when compiling, as in `x [1, 3, 224, 224], mask [1]`
     #[arg(long, value_name = "SHAPES")]
@@ -64,6 +69,8 @@ pub struct CompileArguments {
 enum TargetName {
     Cpu,
     Reference,
+    /// With the adapter, if one is named.
+    Gpu(Option<String>),
     Tcu(PathBuf),
 }
 
@@ -73,7 +80,9 @@ impl TargetName {
             "cpu" => Ok(Self::Cpu),
             "reference" => Ok(Self::Reference),
             name if name.ends_with(".tarch") => Ok(Self::Tcu(text.into())),
-            _ => Err("possible values: cpu, reference, FILE.tarch"),
+            "gpu" => Ok(Self::Gpu(None)),
+            name if name.starts_with("gpu:") => Ok(Self::Gpu(Some(text["gpu:".len()..].into()))),
+            _ => Err("possible values: cpu, reference, gpu, gpu:ADAPTER, FILE.tarch"),
         }
     }
 }
@@ -113,10 +122,11 @@ impl CompileArguments {
         let target = match &self.target {
             TargetName::Cpu => Target::Cpu,
             TargetName::Reference => Target::Reference,
+            TargetName::Gpu(adapter) => devices::target(adapter.as_deref())?,
             TargetName::Tcu(path) => Target::Tcu(Architecture::load(path)?),
         };
         let mut options = Options::new().target(target).strategy(self.strategy.into());
-        options = options.threads(self.threads.unwrap_or(0));
+        options = options.threads(self.threads.unwrap_or(0)).half_weights(self.half_weights);
         if let Some(shapes) = &self.input_shapes {
             options = shapes.apply(model, options);
         }

@@ -31,6 +31,8 @@ enum Command {
     Test(commands::test::Arguments),
     /// Stream a .npy file that is too large for memory through a model, without seams
     Tile(commands::tile::Arguments),
+    /// List the GPU adapters that `--target gpu` can use
+    Devices(commands::devices::Arguments),
     /// Compile for Tensil's FPGA accelerator, and emulate it, with the flags of `tensil`
     #[command(subcommand)]
     Tcu(commands::tcu::Command),
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Command::Inspect(arguments) => arguments.execute(out),
         Command::Test(arguments) => arguments.execute(out),
         Command::Tile(arguments) => arguments.execute(),
+        Command::Devices(arguments) => arguments.execute(out),
         Command::Tcu(command) => command.execute(out),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

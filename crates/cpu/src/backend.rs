@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bayplan_graph::backend::{Backend, MemoryReport, Runner, Strategy};
 use bayplan_graph::size::SizeValues;
@@ -19,8 +19,7 @@ use crate::timing::shared_phase;
 
 pub struct CpuBackend {
     program: Arc<Program>,
-    threads: NonZeroUsize,
-    isa: Isa,
+    cpu: SharedCpu,
     banding: Banding,
     /// The constants as the graph has them, until they are packed.
     unpacked: Constants,
@@ -30,29 +29,53 @@ pub struct CpuBackend {
 
 /// What `setup_runs` takes from the system.
 pub(crate) struct Resources {
-    pub cpu: Cpu,
+    pub cpu: Arc<Cpu>,
     pub banding: Banding,
     pub constants: Block,
 }
 
+/// Threads that back ends with clones of this share. They run for as long as one is set up.
+#[derive(Clone, Debug)]
+pub struct SharedCpu {
+    isa: Isa,
+    threads: NonZeroUsize,
+    started: Arc<Mutex<Weak<Cpu>>>,
+}
+
+impl SharedCpu {
+    pub fn new(isa: Isa, threads: NonZeroUsize) -> Self {
+        Self { isa, threads, started: Arc::default() }
+    }
+
+    fn start(&self) -> Result<Arc<Cpu>, RunError> {
+        let mut started = self.started.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(cpu) = started.upgrade() {
+            return Ok(cpu);
+        }
+        let threads = Threads::new(self.threads).map_err(|cause| {
+            RunError::resources(format!("could not start {} threads: {cause}", self.threads))
+        })?;
+        let cpu = Arc::new(Cpu { isa: self.isa, threads });
+        *started = Arc::downgrade(&cpu);
+        Ok(cpu)
+    }
+}
+
 impl CpuBackend {
     pub fn compile(graph: Graph, isa: Isa, threads: NonZeroUsize) -> Self {
+        Self::compile_for(graph, SharedCpu::new(isa, threads))
+    }
+
+    pub fn compile_for(graph: Graph, cpu: SharedCpu) -> Self {
         let mut unpacked = Constants::default();
-        let program = trace::phase("lower", || Program::lower(&graph, isa, &mut unpacked));
+        let program = trace::phase("lower", || Program::lower(&graph, cpu.isa, &mut unpacked));
         let constants_bytes = unpacked.total_bytes();
         let (program, banding) = (Arc::new(program), Strategy::Auto.into());
-        Self { program, threads, isa, banding, unpacked, constants_bytes, ready: None }
+        Self { program, cpu, banding, unpacked, constants_bytes, ready: None }
     }
 
     pub fn with_banding(self, banding: impl Into<Banding>) -> Self {
         Self { banding: banding.into(), ..self }
-    }
-
-    fn start_cpu(&self) -> Result<Cpu, RunError> {
-        let threads = Threads::new(self.threads).map_err(|cause| {
-            RunError::resources(format!("could not start {} threads: {cause}", self.threads))
-        })?;
-        Ok(Cpu { isa: self.isa, threads })
     }
 }
 
@@ -62,7 +85,7 @@ impl Backend for CpuBackend {
     }
 
     fn setup_runs(&mut self) -> Result<(), RunError> {
-        let cpu = self.start_cpu()?;
+        let cpu = self.cpu.start()?;
         let unpacked = std::mem::take(&mut self.unpacked);
         let constants =
             shared_phase("pack", || unpacked.pack(&cpu)).map_err(RunError::resources)?;
@@ -81,10 +104,7 @@ impl Backend for CpuBackend {
 
     fn plan(&self, sizes: &SizeValues) -> Result<Option<MemoryReport>, RunError> {
         let mut layout = Layout::default();
-        let cpu = match &self.ready {
-            Some(resources) => &resources.cpu,
-            None => &self.start_cpu()?,
-        };
+        let cpu = &*self.cpu.start()?;
         layout.reach(0, &self.program, (cpu, self.banding), sizes, &mut Planner::default())?;
         Ok(Some(layout.report(&self.program, sizes, self.constants_bytes)))
     }
@@ -92,6 +112,6 @@ impl Backend for CpuBackend {
 
 impl fmt::Debug for CpuBackend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "CpuBackend({:?}, {} threads)", self.isa, self.threads)
+        write!(f, "CpuBackend({:?}, {} threads)", self.cpu.isa, self.cpu.threads)
     }
 }

@@ -79,7 +79,7 @@ impl Executor {
 
     /// Lays a stage out, and makes the arena large enough for it.
     fn reach(&mut self, stage: usize, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
-        let machine = (&self.resources.cpu, self.resources.banding);
+        let machine = (&*self.resources.cpu, self.resources.banding);
         let bytes = self.layouts.reach(stage, &self.program, machine, call.sizes)?;
         let arena: &mut Block = call.room.memory.get();
         if bytes <= arena.len() {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bayplan_graph::backend::{MemoryReport, StepReport};
+use bayplan_graph::backend::{MemoryReport, Site, StepReport};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{RunError, trace};
 use bayplan_kernels::Cpu;
@@ -120,6 +120,8 @@ impl Layout {
     ) -> MemoryReport {
         let planned = program.steps.iter().take(self.plan.overwrites.len());
         let steps = planned.enumerate().map(|(index, step)| StepReport {
+            site: Site::Target,
+            copied_bytes: 0,
             origin: step.origin.clone(),
             kernel: step.action.describe(),
             result: step.result.describe(sizes),
@@ -131,6 +133,7 @@ impl Layout {
             live_bytes: self.plan.live_bytes[index],
         });
         MemoryReport {
+            host_bytes: 0,
             constants_bytes,
             arena_bytes: self.plan.arena_bytes,
             live_peak_bytes: self.plan.live_peak_bytes(),

@@ -12,6 +12,6 @@ mod program;
 mod timing;
 mod views;
 
-pub use backend::CpuBackend;
+pub use backend::{CpuBackend, SharedCpu};
 pub use bands::Banding;
 pub use bayplan_kernels::Isa;

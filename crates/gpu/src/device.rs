@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use wgpu::{BufferUsages, ErrorFilter, Features};
 
 use crate::error::describe_bytes;
+use crate::shader::PipelineCache;
 use crate::{Abilities, Adapter, GpuError};
 
 /// No adapter needs a binding's offset to be a multiple of more.
@@ -22,6 +23,7 @@ struct Opened {
     queue: wgpu::Queue,
     /// Why the device cannot be trusted any more.
     loss: Arc<OnceLock<String>>,
+    pipelines: PipelineCache,
 }
 
 impl Gpu {
@@ -39,7 +41,8 @@ impl Gpu {
         let (lost, failed) = (loss.clone(), loss.clone());
         device.set_device_lost_callback(move |_, cause| drop(lost.set(cause)));
         device.on_uncaptured_error(Arc::new(move |cause| drop(failed.set(cause.to_string()))));
-        Ok(Self(Arc::new(Opened { adapter: adapter.clone(), device, queue, loss })))
+        let (adapter, pipelines) = (adapter.clone(), PipelineCache::default());
+        Ok(Self(Arc::new(Opened { adapter, device, queue, loss, pipelines })))
     }
 
     pub fn adapter(&self) -> &Adapter {
@@ -71,6 +74,10 @@ impl Gpu {
 
     pub(crate) fn queue(&self) -> &wgpu::Queue {
         &self.0.queue
+    }
+
+    pub(crate) fn pipelines(&self) -> &PipelineCache {
+        &self.0.pipelines
     }
 
     /// Gives the first error of what `work` asks of wgpu on this thread.
@@ -158,12 +165,25 @@ impl Gpu {
         &self,
         record: impl FnOnce(&mut wgpu::CommandEncoder),
     ) -> Result<wgpu::SubmissionIndex, GpuError> {
-        let submission = self.checked(|| {
+        self.submit_all([self.encode(record)?])
+    }
+
+    pub(crate) fn encode(
+        &self,
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<wgpu::CommandBuffer, GpuError> {
+        self.checked(|| {
             let mut encoder = self.encoder();
             record(&mut encoder);
-            self.queue().submit([encoder.finish()])
-        })?;
-        submission.ok_or_else(|| self.lost())
+            encoder.finish()
+        })
+    }
+
+    pub(crate) fn submit_all(
+        &self,
+        commands: impl IntoIterator<Item = wgpu::CommandBuffer>,
+    ) -> Result<wgpu::SubmissionIndex, GpuError> {
+        self.checked(|| self.queue().submit(commands))?.ok_or_else(|| self.lost())
     }
 
     /// Waits for one submission, or for all so far.

@@ -82,13 +82,32 @@ pub struct MemoryReport {
     pub constants_bytes: usize,
     pub arena_bytes: usize,
     pub live_peak_bytes: usize,
+    /// What a GPU's run keeps in the host's memory.
+    pub host_bytes: usize,
     pub steps: Vec<StepReport>,
     /// False if later stages, or the bodies of branches and loops, need more.
     pub is_complete: bool,
 }
 
+/// Where a step of a run happens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Site {
+    /// On the function's target.
+    Target,
+    /// On the CPU, because the GPU lacks the operator or cannot hold its tensors.
+    Host,
+    /// The step copies a value to the GPU.
+    Upload,
+    /// The step copies a value from the GPU.
+    Download,
+}
+
 #[derive(Clone, Debug)]
 pub struct StepReport {
+    pub site: Site,
+    /// What an upload or a download copies.
+    pub copied_bytes: usize,
     pub origin: Origin,
     pub kernel: String,
     /// The result's type, as text.

@@ -20,6 +20,7 @@ mod flops;
 mod graph;
 mod held;
 pub mod ops;
+mod part;
 pub mod passes;
 mod reference;
 mod room;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bayplan_graph::backend::{Backend, Call, MemoryReport, Runner, StepReport};
+use bayplan_graph::backend::{Backend, Call, MemoryReport, Runner, Site, StepReport};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Invalid, Room, RunError};
 use bayplan_tensor::{Tensor, TensorView};
@@ -48,6 +48,8 @@ impl Backend for TcuBackend {
         let Compiled { program, summary, .. } = &*self.compiled;
         let vector_bytes = program.architecture.vector_bytes();
         let steps = summary.layers.iter().map(|layer| StepReport {
+            site: Site::Target,
+            copied_bytes: 0,
             origin: layer.origin.clone(),
             kernel: format!("{} cycles", layer.estimate.cycles),
             result: format!("{}{:?}", program.architecture.data_type, layer.shape),
@@ -60,6 +62,7 @@ impl Backend for TcuBackend {
         });
         let live_peak = summary.layers.iter().map(|layer| layer.dram_live).max().unwrap_or(0);
         Ok(Some(MemoryReport {
+            host_bytes: 0,
             constants_bytes: self.constants_bytes(),
             arena_bytes: summary.dram0_peak * vector_bytes,
             live_peak_bytes: live_peak * vector_bytes,

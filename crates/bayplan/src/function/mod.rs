@@ -2,6 +2,8 @@
 
 mod carried;
 mod held;
+#[cfg(feature = "gpu")]
+mod resident;
 mod run;
 mod state;
 
@@ -21,7 +23,7 @@ use self::held::Held;
 use crate::binding::Ports;
 use crate::life_cycle::ReadyBackend;
 use crate::{
-    Error, MemoryPlan, Options, Outputs, Result, TensorInfo, TensorView, TensorViewMut,
+    Error, MemoryPlan, Options, Outputs, Result, Target, TensorInfo, TensorView, TensorViewMut,
     memory_limit, tcu,
 };
 
@@ -45,6 +47,7 @@ pub(crate) struct Compiled {
     pub outputs: Ports,
     pub backend: ReadyBackend,
     program: Option<tcu::Program>,
+    target: Target,
     /// What each context starts with.
     pub budget: Budget,
 }
@@ -109,8 +112,14 @@ impl Function {
             carried,
             backend: ReadyBackend::set_up(backend).map_err(Error::run)?,
             program,
+            target: options.target.clone(),
             budget,
         })))
+    }
+
+    /// What runs it.
+    pub fn target(&self) -> &Target {
+        &self.0.target
     }
 
     /// What a run must be given, in the model's order.
@@ -179,11 +188,7 @@ impl Function {
         inputs: impl IntoIterator<Item = (impl AsRef<str>, TensorView<'input>)>,
         outputs: impl IntoIterator<Item = (impl AsRef<str>, TensorViewMut<'output>)>,
     ) -> Result<Outputs> {
-        if !Arc::ptr_eq(&self.0, &context.function.0) {
-            return Err(Error::argument(
-                "the context belongs to another function: expected one that this function made",
-            ));
-        }
+        self.check_owns(context)?;
         let mut state = take(&mut context.state);
         let mut input_slots = recycle(take(&mut context.input_slots));
         let mut output_slots = recycle(take(&mut context.output_slots));
@@ -243,13 +248,23 @@ impl Function {
     ) -> Result<MemoryPlan> {
         let sizes = self.0.sizes_for(&self.0.shapes_for(input_shapes)?)?;
         let report = self.0.backend.get().plan(&sizes).map_err(Error::run)?;
-        let arena_bytes = report.as_ref().map_or(0, |report| report.arena_bytes);
+        let arena_bytes =
+            report.as_ref().map_or(0, |report| report.arena_bytes + report.host_bytes);
         let output_bytes = memory_limit::output_bytes(&self.0.signature.outputs, &sizes)?;
         let mut budget = self.0.budget;
         budget.spend(arena_bytes.saturating_add(output_bytes), || Ok(())).map_err(Error::run)?;
         report
             .map(MemoryPlan::new)
             .ok_or_else(|| Error::argument("this target does not plan its memory"))
+    }
+
+    fn check_owns(&self, context: &Context) -> Result<()> {
+        if Arc::ptr_eq(&self.0, &context.function.0) {
+            return Ok(());
+        }
+        Err(Error::argument(
+            "the context belongs to another function: expected one that this function made",
+        ))
     }
 }
 

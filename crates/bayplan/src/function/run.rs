@@ -25,14 +25,25 @@ impl Compiled {
         }
         self.gather_shapes(input_slots, TensorView::shape, state, &mut context.shapes)?;
         let state_bytes = self.lend_state(state, context, input_slots, output_slots)?;
+        self.attempt(context, |context| {
+            self.run_within_limit(context, state_bytes, input_slots, output_slots)
+        })
+    }
+
+    /// Makes one run, in two tries if the first passes the memory limit.
+    pub(super) fn attempt<T>(
+        &self,
+        context: &mut Context,
+        mut run: impl FnMut(&mut Context) -> Result<T>,
+    ) -> Result<T> {
         context.sizes.entropy.turn += 1;
         let holds_memory = context.budget.bytes_held > self.budget.bytes_held;
-        match self.run_within_limit(context, state_bytes, input_slots, output_slots) {
+        match run(context) {
             // What earlier runs left may be all that stands in the way.
             Err(error) if error.is_over_memory_limit() && holds_memory => {
                 (context.room, context.budget.bytes_held) =
                     (Room::default(), self.budget.bytes_held);
-                self.run_within_limit(context, state_bytes, input_slots, output_slots)
+                run(context)
             }
             outcome => outcome,
         }

@@ -2,8 +2,13 @@
 
 use std::fmt;
 
-use super::AdapterKind;
-use crate::{Error, Result};
+use bayplan_cpu::{CpuBackend, Isa, SharedCpu};
+use bayplan_gpu::{GpuBackend, GpuTensor, Settings};
+use bayplan_graph::Graph;
+use bayplan_graph::backend::Backend;
+
+use super::{AdapterKind, Tensor};
+use crate::{Error, Options, Result, TensorView};
 
 /// A GPU as one driver offers it. It prints as its name, and says so if it is only software.
 #[derive(Clone)]
@@ -99,9 +104,26 @@ impl Gpu {
         Adapter(self.0.adapter().clone())
     }
 
+    /// Copies a tensor to the device.
+    pub fn upload(&self, tensor: TensorView<'_>) -> Result<Tensor> {
+        GpuTensor::upload(&self.0, tensor).map(Tensor).map_err(Error::gpu)
+    }
+
     /// Waits for all the work that has been sent to it.
     pub fn wait(&self) -> Result<()> {
         self.0.finish().map_err(Error::gpu)
+    }
+
+    pub(crate) fn compile(&self, graph: Graph, options: &Options) -> Result<Box<dyn Backend>> {
+        options.strategy.check_for_gpu()?;
+        let isa = Isa::from_environment().map_err(Error::argument)?;
+        let cpu = SharedCpu::new(isa, options.thread_count()?);
+        let settings = Settings {
+            half_weights: options.has_half_weights,
+            ..Settings::new(self.0.adapter().abilities)
+        };
+        let on_host = |part| Box::new(CpuBackend::compile_for(part, cpu.clone())) as _;
+        Ok(Box::new(GpuBackend::compile(graph, &self.0, &settings, on_host).map_err(Error::run)?))
     }
 }
 

@@ -1,6 +1,8 @@
 //! One module for each command.
 
 pub mod bench;
+#[cfg_attr(not(feature = "gpu"), path = "no_devices.rs")]
+pub mod devices;
 pub mod inspect;
 pub mod plan;
 pub mod run;

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
-use bayplan::{MemoryPlan, Model};
+use bayplan::{MemoryPlan, Model, Site};
 use comfy_table::{CellAlignment, Table, presets};
 use serde_json::{Value, json};
 
@@ -70,13 +70,42 @@ fn to_json(plan: &MemoryPlan) -> Value {
             "node": step.node, "kernel": step.kernel, "result": step.result, "offset": step.offset,
             "in_place": step.in_place, "scratch_bytes": step.scratch_bytes,
             "live_bytes": step.live_bytes, "held_bytes": step.held_bytes, "group": step.group,
+            "site": site_name(step.site), "copied_bytes": step.copied_bytes,
         })
     });
     json!({
         "constants_bytes": plan.constants_bytes, "arena_bytes": plan.arena_bytes,
         "live_peak_bytes": plan.live_peak_bytes, "is_complete": plan.is_complete,
+        "host_bytes": plan.host_bytes, "uploaded_bytes": plan.copied_bytes(Site::Upload),
+        "downloaded_bytes": plan.copied_bytes(Site::Download),
         "steps": steps.collect::<Vec<_>>(),
     })
+}
+
+fn site_name(site: Site) -> &'static str {
+    match site {
+        Site::Host => "host",
+        Site::Upload => "upload",
+        Site::Download => "download",
+        _ => "target",
+    }
+}
+
+/// How the steps are shared between a GPU and the CPU, if they are.
+fn partition(plan: &MemoryPlan) -> String {
+    let count = |site| plan.steps.iter().filter(|step| step.site == site).count();
+    if count(Site::Target) == plan.steps.len() {
+        return String::new();
+    }
+    format!(
+        "\nhost       {} for each caller\nsteps      {} on the GPU, {} on the CPU\n\
+         crossing   {} to the GPU, {} back",
+        bytes(plan.host_bytes),
+        count(Site::Target),
+        count(Site::Host),
+        bytes(plan.copied_bytes(Site::Upload)),
+        bytes(plan.copied_bytes(Site::Download)),
+    )
 }
 
 /// `elsewhere` says where a result is that the arena does not hold.
@@ -89,14 +118,21 @@ fn to_table(plan: &MemoryPlan, elsewhere: &str) -> String {
         let place = match step.offset {
             Some(offset) if step.in_place => format!("in place, {offset}"),
             Some(offset) => offset.to_string(),
+            None if step.site != Site::Target => "host".to_owned(),
             None => elsewhere.to_owned(),
         };
-        let (kernel, result) = (step.kernel.clone(), step.result.clone());
+        let kernel = match step.site {
+            Site::Host => format!("on the CPU: {}", step.kernel),
+            Site::Upload | Site::Download => {
+                format!("{} {}", step.kernel, bytes(step.copied_bytes))
+            }
+            _ => step.kernel.clone(),
+        };
         table.add_row([
             index.to_string(),
             step.group.map(|group| group.to_string()).unwrap_or_default(),
             kernel,
-            result,
+            step.result.clone(),
             place,
             bytes(step.held_bytes),
             bytes(step.live_bytes),
@@ -109,10 +145,11 @@ fn to_table(plan: &MemoryPlan, elsewhere: &str) -> String {
         }
     }
     format!(
-        "{}\n\nconstants  {}, shared by all callers\narena      {} for each caller\nlive peak  {}",
+        "{}\n\nconstants  {}, shared by all callers\narena      {} for each caller\nlive peak  {}{}",
         table.trim_fmt(),
         bytes(plan.constants_bytes),
         bytes(plan.arena_bytes),
         bytes(plan.live_peak_bytes),
+        partition(plan),
     )
 }

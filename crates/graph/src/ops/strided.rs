@@ -136,7 +136,7 @@ impl Slice {
     }
 
     /// The slice, of shape `to`, of what `source` reads.
-    pub(super) fn within(&self, mut source: Source, to: &[usize], sizes: &SizeValues) -> Source {
+    pub fn within(&self, mut source: Source, to: &[usize], sizes: &SizeValues) -> Source {
         for (axis, stride) in source.strides.iter_mut().enumerate() {
             let skipped = sizes.get(self.starts[axis]) as isize * *stride;
             source.start = source.start.wrapping_add_signed(skipped);

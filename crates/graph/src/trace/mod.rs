@@ -110,17 +110,32 @@ impl StepTimer {
         let time = self.start..Instant::now();
         let call = Arc::new(describe());
         with_log(|recording, log| {
-            let step = log.step_position(origin, identity, &call);
-            let total = recording.run.entry(step).or_default();
-            total.time += (time.end - time.start).saturating_sub(recording.inner);
-            total.flops += call.flops;
-            total.calls += 1;
+            let own_time = (time.end - time.start).saturating_sub(recording.inner);
+            recording.count(log.step_position(origin, identity, &call), own_time, &call);
             for (thread, time) in [&(thread::current(), time)].into_iter().chain(helpers) {
                 log.push(thread, time, Subject::Step(origin.clone(), call.clone()));
             }
             // Up to now, so that the outer step is not charged for this record.
             recording.inner = self.earlier + self.start.elapsed();
         });
+    }
+}
+
+/// Notes a step that a device has timed.
+pub fn note_step((origin, identity): (&Origin, usize), time: Range<Instant>, call: StepCall) {
+    let call = Arc::new(call);
+    with_log(|recording, log| {
+        recording.count(log.step_position(origin, identity, &call), time.end - time.start, &call);
+        log.push(&thread::current(), &time, Subject::Step(origin.clone(), call));
+    });
+}
+
+impl Recording {
+    fn count(&mut self, step: usize, time: Duration, call: &StepCall) {
+        let total = self.run.entry(step).or_default();
+        total.time += time;
+        total.flops += call.flops;
+        total.calls += 1;
     }
 }
 

@@ -1,0 +1,90 @@
+//! Runs whose inputs and outputs stay on a GPU.
+
+use std::mem::take;
+
+use bayplan_gpu::Residents;
+use bayplan_graph::backend::{self, Call};
+use bayplan_graph::trace;
+
+use super::{Compiled, Context, Function};
+use crate::gpu::{Input, Tensor};
+use crate::{Error, Outputs, Result, Target, TensorView, memory_limit};
+
+impl Function {
+    /// Runs a function for [`Target::Gpu`], and leaves its outputs on the device.
+    ///
+    /// Each input may be there already, or on the host. Unless the CPU computes with some of the GPU's
+    /// results, this returns once the work is submitted, and a download waits for it.
+    pub fn run_on_gpu<'input>(
+        &self,
+        context: &mut Context,
+        inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'input>>)>,
+    ) -> Result<Outputs<Tensor>> {
+        self.check_owns(context)?;
+        let mut slots = Vec::new();
+        self.0
+            .inputs
+            .arrange(inputs.into_iter().map(|(name, it)| (name, it.into())), &mut slots)?;
+        self.0.check_resident(&slots)?;
+        self.0.gather_shapes(&slots, Input::shape, &[], &mut context.shapes)?;
+        let inputs: Vec<_> = slots.into_iter().flatten().collect();
+        trace::run(|| self.0.attempt(context, |context| self.0.run_resident(context, &inputs)))
+    }
+}
+
+impl Compiled {
+    fn check_resident(&self, slots: &[Option<Input<'_>>]) -> Result<()> {
+        let Target::Gpu(gpu) = &self.target else {
+            return Err(Error::argument("the function was not compiled for a GPU"));
+        };
+        if !self.carried.is_empty() {
+            return Err(Error::argument(
+                "the context carries its state on the host: compile without `carry`, and give each \
+                 run's outputs to the next",
+            ));
+        }
+        for (position, input) in slots.iter().enumerate().filter_map(|(at, it)| Some((at, (*it)?)))
+        {
+            self.inputs.check_element(position, input.element_type())?;
+            if matches!(input, Input::Device(tensor) if !tensor.0.gpu.is(&gpu.0)) {
+                let name = self.inputs.infos[position].name();
+                return Err(Error::argument(format!(
+                    "input `{name}` is on another device than the function"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn run_resident(&self, context: &mut Context, inputs: &[Input<'_>]) -> Result<Outputs<Tensor>> {
+        let Context { runner, room, sizes, budget, shapes, .. } = context;
+        self.evaluate_sizes(shapes, sizes)?;
+        budget.iterations = 0;
+        let output_bytes = memory_limit::output_bytes(&self.signature.outputs, sizes)?;
+        memory_limit::check_before_run(self.backend.get(), sizes, budget, output_bytes)?;
+
+        let unused = TensorView::new::<u8>(&[0], &[])?;
+        let (views, residents): (Vec<_>, _) = (inputs.iter())
+            .map(|input| match *input {
+                Input::Host(view) => (view, None),
+                Input::Device(tensor) => (unused, Some(tensor.0.clone())),
+            })
+            .unzip();
+        let ports = &self.signature.outputs;
+        *Residents::of(room) = Residents { inputs: residents, outputs: vec![None; ports.len()] };
+        budget.bytes_held += output_bytes;
+        let mut call = Call {
+            signature: &self.signature,
+            sizes,
+            room,
+            budget,
+            inputs: &views,
+            outputs: &mut [],
+        };
+        let outcome = backend::run(&mut **runner, &mut call);
+        budget.give_back(output_bytes);
+        let tensors = take(Residents::of(room)).outputs.into_iter().flatten().map(Tensor);
+        outcome.map_err(Error::run)?;
+        Ok(Outputs(ports.iter().map(|port| port.name.clone()).zip(tensors).collect()))
+    }
+}

@@ -1,0 +1,140 @@
+//! Attention, with its operands read through their transposes.
+
+use bayplan_graph::ValueId;
+use bayplan_graph::ops::Attention;
+use bayplan_tensor::shape::strides;
+
+use super::view::{View, has_quads};
+use super::{Kernel, Launch, Selector, volume};
+use crate::shader::{Given, ShaderBuilder, Walk, Width, literal};
+
+const THREADS: usize = 128;
+const QUERIES: usize = 64;
+/// The keys of a block, the depth of a slice, and the columns for which each thread has one quad.
+const BLOCK: usize = 32;
+
+pub(super) fn select(
+    cx: &Selector<'_>,
+    value: ValueId,
+    attention: &Attention,
+    operands: &[ValueId],
+) -> Kernel {
+    let (attention, shape) = (*attention, cx.shape(value));
+    let view = |position: usize| View::behind(cx, operands[position]);
+    let mut keys_as_rows = Vec::from_iter(0..cx.graph.ty(operands[1]).rank());
+    keys_as_rows.rchunks_mut(2).next().into_iter().for_each(<[_]>::reverse);
+    let matrices =
+        [("query", view(0)), ("key", view(1).transposed(&keys_as_rows)), ("value", view(2))];
+    let masks = [("hidden", attention.hidden_position()), ("mask", attention.mask_position())];
+    let masks: Vec<_> =
+        masks.into_iter().filter_map(|(name, at)| Some((name, view(at?)))).collect();
+
+    // Wider values take several workgroups, which each score the keys again.
+    let wanted = shape[shape.len() - 1].fixed().map_or(2, |width| width.div_ceil(BLOCK));
+    let quads =
+        wanted.clamp(1, if cx.settings.abilities.workgroup_bytes < 32 << 10 { 1 } else { 4 });
+    let mut shader = (cx.shader(include_str!("wgsl/attention.wgsl"), THREADS))
+        .constant("ROWS", 4)
+        .constant("LANES", 4)
+        .constant("QUADS", quads)
+        .constant("KEY_FETCHES", BLOCK * BLOCK / 4 / THREADS)
+        .constant("VALUE_FETCHES", BLOCK * BLOCK / 4 * quads / THREADS)
+        .flag("CLEARS", attention.clears)
+        .flag("HAS_QUADS", has_quads(&shape))
+        .text(masking(&attention))
+        .result(Width::quad_if(has_quads(&shape)));
+    for (name, view) in &matrices {
+        shader = read(shader, name, view, view.width()).text(fetching(name, view.width()));
+    }
+    for (name, view) in &masks {
+        shader = read(shader, name, view, Width::Single);
+    }
+
+    Kernel::new("attention", [shader.build()], move |sizes| {
+        let mut result = sizes.dims(&shape);
+        let mut steps = strides(&result);
+        attention.reorder(&mut result);
+        attention.reorder(&mut steps);
+        let (batch, &[queries, width]) = result.split_last_chunk().expect("it is a matrix");
+        let from_end =
+            |view: &View, back| sizes.get(view.shape()[view.shape().len() - back]) as usize;
+        let (depth, keys) = (from_end(&matrices[0].1, 1), from_end(&matrices[2].1, 2));
+        let (query_blocks, column_blocks) =
+            (queries.div_ceil(QUERIES), width.div_ceil(BLOCK * quads));
+        let mut given = Given::default()
+            .number("queries", queries)
+            .number("keys", keys)
+            .number("depth", depth)
+            .number("width", width)
+            .number("query_blocks", query_blocks)
+            .number("column_blocks", column_blocks)
+            .walk("result_matrix", Walk::new(batch, &steps, 0))
+            .stride("result_row_step", steps[batch.len()]);
+        for (name, view) in matrices.iter().chain(&masks) {
+            let (walk, [row_step, column_step]) = view.split(batch, sizes);
+            given = (given.walk(*name, walk).stride(format!("{name}_row_step"), row_step))
+                .stride(format!("{name}_column_step"), column_step);
+        }
+        let iterations = keys.div_ceil(BLOCK) * (20 + 10 * depth.div_ceil(BLOCK));
+        Ok(Launch {
+            iterations,
+            ..Launch::single(volume(batch) * query_blocks * column_blocks, given)
+        })
+    })
+}
+
+/// Adds `NAME_offset(start, row, column)`.
+fn read<'a>(shader: ShaderBuilder<'a>, name: &str, view: &View, width: Width) -> ShaderBuilder<'a> {
+    shader.read(name, view.stored, width).text(format!(
+        "struct Given {{
+    {name}: Walk,
+    {name}_row_step: u32,
+    {name}_column_step: u32,
+}}
+fn {name}_offset(start: u32, row: u32, column: u32) -> u32 {{
+    return start + row * given.{name}_row_step + column * given.{name}_column_step;
+}}"
+    ))
+}
+
+/// `fetch_NAME` gives four elements of a row, with zeros outside the matrix.
+fn fetching(name: &str, width: Width) -> String {
+    let fetch = |lane, target, read| {
+        format!(
+            "    if row < rows && column + {lane}u < columns {{
+        terms{target} = {name}{read}({name}_offset(start, row, column + {lane}u));
+    }}
+"
+        )
+    };
+    let fetches = match width {
+        Width::Quad => fetch(0, String::new(), "_quad"),
+        Width::Single => (0..4).map(|lane| fetch(lane, format!("[{lane}]"), "")).collect(),
+    };
+    format!(
+        "fn fetch_{name}(start: u32, row: u32, rows: u32, column: u32, columns: u32) -> vec4f {{
+    var terms = vec4f();
+{fetches}    return terms;
+}}"
+    )
+}
+
+fn masking(attention: &Attention) -> String {
+    let (mut score, mut starts) = (format!("product * {}", literal(attention.scale)), ["0u"; 2]);
+    if attention.hides {
+        let is_hidden = "hidden(hidden_offset(starts.x, row, column)) != 0.0";
+        (score, starts[0]) = (
+            format!("select({score}, {}, {is_hidden})", literal(attention.fill)),
+            "walk_hidden(matrix)",
+        );
+    }
+    if attention.mask {
+        (score, starts[1]) =
+            (score + " + mask(mask_offset(starts.y, row, column))", "walk_mask(matrix)");
+    }
+    format!(
+        "fn mask_starts_of(matrix: u32) -> vec2u {{ return vec2u({}); }}
+fn masked(product: f32, starts: vec2u, row: u32, column: u32) -> f32 {{ return {score}; }}",
+        starts.join(", ")
+    )
+}

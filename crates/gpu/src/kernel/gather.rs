@@ -1,0 +1,48 @@
+//! Gather. Its indices come from the host, which checks them first.
+
+use bayplan_graph::ValueId;
+use bayplan_graph::ops::Gather;
+use bayplan_tensor::ElementType;
+
+use super::{Kernel, Selector, map, volume};
+use crate::shader::{Given, Width};
+
+const PICK: &str = "
+struct Given {
+    len: u32,
+    picks: u32,
+    inner: u32,
+}
+fn element(position: u32) -> f32 {
+    let slice = position / given.inner;
+    // An index that is in range fits its lower word.
+    let index = indices_word(slice % given.picks * INDEX_WORDS);
+    let picked = slice / given.picks * given.len + select(index, index + given.len, index >= SIGN_BIT);
+    return data(picked * given.inner + position % given.inner);
+}
+";
+
+pub(super) fn select(
+    cx: &Selector<'_>,
+    value: ValueId,
+    gather: &Gather,
+    operands: &[ValueId],
+) -> Option<Kernel> {
+    let index_words = match cx.graph.ty(operands[1]).element {
+        ElementType::I32 => 1,
+        ElementType::I64 => 2,
+        _ => return None,
+    };
+    let shader = (map::shader(cx).with(PICK).constant("INDEX_WORDS", index_words))
+        .read("data", cx.memory_of(operands[0]), Width::Single)
+        .read("indices", operands[1], Width::Single);
+    let (shapes, axis) = ([value, operands[0], operands[1]].map(|it| cx.shape(it)), gather.axis);
+    Some(Kernel::new("gather", [shader.build()], move |sizes| {
+        let [result, data, indices] = shapes.each_ref().map(|shape| sizes.dims(shape));
+        let given = Given::default()
+            .number("len", data[axis])
+            .number("picks", volume(&indices))
+            .number("inner", volume(&data[axis + 1..]));
+        Ok(map::launch(volume(&result), given))
+    }))
+}

@@ -1,0 +1,42 @@
+//! Pad, in every mode.
+
+use bayplan_graph::ops::{Pad, PadMode};
+use bayplan_graph::{ValueId, ensure};
+
+use super::view::View;
+use super::{Kernel, Selector, map, volume};
+use crate::shader::{Given, Width};
+
+pub(super) fn select(cx: &Selector<'_>, value: ValueId, pad: &Pad, operands: &[ValueId]) -> Kernel {
+    let index = match pad.mode {
+        PadMode::Constant => "at",
+        PadMode::Edge => "clamp(at, 0, len - 1)",
+        PadMode::Wrap => "wrapped(at, len)",
+        PadMode::Reflect => "len - 1 - abs(wrapped(at, max(2 * len - 2, 1)) - (len - 1))",
+    };
+    let (x, shape, pad) = (View::behind(cx, operands[0]), cx.shape(value), pad.clone());
+    let shader = (map::shader(cx).with(include_str!("wgsl/pad.wgsl")))
+        .text(format!("fn source_index(at: i32, len: i32) -> i32 {{ return {index}; }}"))
+        .flag("FILLS", pad.mode == PadMode::Constant)
+        .read("x", x.stored, Width::Single)
+        .read("filling", cx.memory_of(operands[1]), Width::Single);
+    Kernel::new("pad", [shader.build()], move |sizes| {
+        let (result, lengths, mode) = (sizes.dims(&shape), sizes.dims(x.shape()), pad.mode);
+        let (mut source, mut axes) = (x.source(result.len(), sizes), Vec::new());
+        for axis in (0..result.len()).rev() {
+            let [before, after] =
+                [&pad.before, &pad.after].map(|it| i128::from(sizes.get(it[axis])));
+            let (first, len) = ((-before).max(0), result[axis] as i128);
+            let kept = (lengths[axis] as i128 - first - (-after).max(0)).max(0);
+            ensure!(
+                kept > 0 || mode == PadMode::Constant,
+                "an empty axis cannot be padded in {mode} mode"
+            );
+            let stride = source.strides[axis];
+            source.start = source.start.wrapping_add_signed((first as isize).wrapping_mul(stride));
+            axes.push([len as isize, stride, before.clamp(0, len) as isize, kept as isize]);
+        }
+        let given = Given::default().axes("padded", source.start, axes.into_iter());
+        Ok(map::launch(volume(&result), given))
+    })
+}

@@ -1,0 +1,227 @@
+//! Matrix products and convolutions, which are one tiled shader with different ways to fetch operands.
+
+use bayplan_graph::ops::{Conv, MatMul};
+use bayplan_graph::size::SizeValues;
+use bayplan_graph::{Size, ValueId};
+use bayplan_tensor::shape::{Dims, strides};
+
+use super::epilogue::Ending;
+use super::tiles::{Cut, Extent};
+use super::view::{View, has_quads};
+use super::window::Sliding;
+use super::{Dispatch, Kernel, Launch, Selector, volume};
+use crate::shader::{Given, ShaderBuilder, Walk, Width};
+use crate::weights::Packing;
+
+const ENDING: &str = include_str!("wgsl/product_ending.wgsl");
+const PARTS_THREADS: usize = 64;
+
+enum Lhs {
+    Rows(View),
+    Windows(Sliding, ValueId, Width),
+}
+
+enum Rhs {
+    Packed(ValueId, Packing),
+    Matrices(View),
+    /// A convolution's weights that are not constant, and their shape.
+    Filters(ValueId, Dims),
+}
+
+struct Product {
+    lhs: Lhs,
+    rhs: Rhs,
+    ending: Ending,
+    result: Vec<Size>,
+    depth: Size,
+    /// How many products stand side by side in the result.
+    groups: usize,
+    /// Whether each matrix of the batch has its own right operand. If not, all their rows are one.
+    is_stacked: bool,
+}
+
+pub(super) fn select_matmul(
+    cx: &Selector<'_>,
+    value: ValueId,
+    matmul: &MatMul,
+    operands: &[ValueId],
+) -> Option<Kernel> {
+    let lhs = View::behind(cx, operands[0]).transposed(&matmul.lhs_axes);
+    let rhs = View::behind(cx, operands[1]).transposed(&matmul.rhs_axes);
+    let (result, depth) = (cx.shape(value), lhs.shape()[lhs.shape().len() - 1]);
+    let is_stacked = rhs.shape().iter().rev().skip(2).any(|&len| len != Size::ONE);
+    let rhs = match cx.graph.as_constant(operands[1]).filter(|_| !is_stacked) {
+        Some(weights) => {
+            let (shape, steps) = matmul.layout(1, weights.shape(), &vec![1; weights.shape().len()]);
+            let matrix = shape.len() - 2..;
+            let packing = Packing::new(
+                weights,
+                &shape[matrix.clone()],
+                &steps[matrix],
+                cx.settings.packs_halves(),
+            );
+            Rhs::Packed(operands[1], packing)
+        }
+        None => Rhs::Matrices(rhs),
+    };
+    let ending =
+        Ending::new(cx, value, matmul.epilogue, operands, Width::quad_if(has_quads(&result)));
+    Product { lhs: Lhs::Rows(lhs), rhs, ending, result, depth, groups: 1, is_stacked }
+        .into_kernel(cx, "matmul")
+}
+
+pub(super) fn select_conv(
+    cx: &Selector<'_>,
+    value: ValueId,
+    conv: &Conv,
+    operands: &[ValueId],
+) -> Option<Kernel> {
+    let (x, filters) = (operands[0], cx.graph.ty(operands[1]).fixed_shape()?);
+    let (groups, channels, taps) = (conv.groups, filters[1], volume(&filters[2..]));
+    let (columns, window) = (filters[0] / groups, &conv.window);
+    let is_pointwise = (groups, taps) == (1, 1)
+        && window.strides.iter().all(|&stride| stride == 1)
+        && window.before.iter().chain(&window.after).all(|&pad| pad == Size::ZERO);
+    let lhs = if is_pointwise {
+        Lhs::Rows(View::behind(cx, x))
+    } else {
+        let sliding = Sliding::new(cx, (value, x), window, &filters[2..])?;
+        Lhs::Windows(sliding, cx.memory_of(x), Width::quad_if(channels % 4 == 0))
+    };
+    let rhs = match cx.graph.as_constant(operands[1]) {
+        Some(weights) => {
+            let steps = strides(&[groups, columns, channels, taps]);
+            let (shape, steps) =
+                ([groups, taps, channels, columns], [0, 3, 2, 1].map(|it| steps[it]));
+            Rhs::Packed(
+                operands[1],
+                Packing::new(weights, &shape, &steps, cx.settings.packs_halves()),
+            )
+        }
+        None => Rhs::Filters(cx.memory_of(operands[1]), filters),
+    };
+    let ending = Ending::new(cx, value, conv.epilogue, operands, Width::quad_if(columns % 4 == 0));
+    let (result, depth) = (cx.shape(value), (taps * channels).into());
+    Product { lhs, rhs, ending, result, depth, groups, is_stacked: false }.into_kernel(cx, "conv")
+}
+
+impl Product {
+    /// The shaders are one for each tile, and then the one that adds up parts.
+    fn into_kernel(self, cx: &Selector<'_>, name: &str) -> Option<Kernel> {
+        let (settings, mut shaders) = (cx.settings.clone(), Vec::new());
+        let finish = |shader| {
+            Some(
+                self.ending
+                    .add_to(ShaderBuilder::with(shader, ENDING))?
+                    .scratch(Width::Quad)
+                    .build(),
+            )
+        };
+        for tile in &settings.tiles {
+            let shader = tile.add_to(cx.shader(include_str!("wgsl/product.wgsl"), tile.threads()));
+            shaders.push(finish(self.add_operands(shader))?);
+        }
+        shaders.push(finish(
+            cx.shader(include_str!("wgsl/product_parts.wgsl"), PARTS_THREADS)
+                .constant("AT_ONCE", 4),
+        )?);
+        Some(Kernel::new(self.ending.describe(name), shaders, move |sizes| {
+            let extent = self.extent(sizes);
+            Ok(self.launch(extent, Cut::choose(extent, &settings), settings.tiles.len(), sizes))
+        }))
+    }
+
+    fn add_operands<'a>(&self, shader: ShaderBuilder<'a>) -> ShaderBuilder<'a> {
+        let (shader, stored, width) = match &self.lhs {
+            Lhs::Rows(view) => {
+                (shader.with(include_str!("wgsl/lhs_rows.wgsl")), view.stored, view.width())
+            }
+            Lhs::Windows(sliding, stored, width) => (
+                sliding.add_to(shader.with(include_str!("wgsl/lhs_windows.wgsl"))),
+                *stored,
+                *width,
+            ),
+        };
+        let shader = shader.read("lhs", stored, width).flag("LHS_HAS_QUADS", width == Width::Quad);
+        match &self.rhs {
+            Rhs::Packed(value, packing) => shader
+                .with(include_str!("wgsl/rhs_packed.wgsl"))
+                .read_packed("rhs", *value, packing.clone()),
+            Rhs::Matrices(View { stored, .. }) | Rhs::Filters(stored, _) => shader
+                .with(include_str!("wgsl/rhs_strided.wgsl"))
+                .read("rhs", *stored, Width::Single),
+        }
+    }
+
+    fn extent(&self, sizes: &SizeValues) -> Extent {
+        let result = sizes.dims(&self.result);
+        let (&channels, lines) = result.split_last().expect("a product has rows");
+        let stacked = if self.is_stacked { volume(&lines[..lines.len() - 1]) } else { 1 };
+        Extent {
+            matrices: stacked * self.groups,
+            rows: volume(lines) / stacked,
+            columns: channels / self.groups,
+            depth: sizes.get(self.depth) as usize,
+        }
+    }
+
+    fn launch(&self, extent: Extent, cut: Cut, parts_shader: usize, sizes: &SizeValues) -> Launch {
+        let Extent { matrices, rows, columns, depth } = extent;
+        let given = (self.ending.give(self.give_operands(extent, sizes), sizes))
+            .number("matrices", matrices)
+            .number("rows", rows)
+            .number("columns", columns)
+            .number("depth", depth)
+            .number("parts", cut.parts)
+            .number("part_depth", cut.part_depth)
+            .number("row_tiles", cut.row_tiles)
+            .number("column_tiles", cut.column_tiles)
+            .number("lines_per_matrix", if self.is_stacked { rows } else { 0 })
+            .number("channels_per_matrix", if self.is_stacked { 0 } else { columns });
+        let mut dispatches = vec![Dispatch::new(cut.position, cut.groups(extent), given.clone())];
+        if cut.parts > 1 {
+            dispatches.push(Dispatch::new(
+                parts_shader,
+                extent.quads().div_ceil(PARTS_THREADS),
+                given,
+            ));
+        }
+        Launch {
+            dispatches,
+            scratch_bytes: cut.scratch_bytes(extent),
+            detail: cut.to_string(),
+            iterations: cut.iterations(),
+        }
+    }
+
+    fn give_operands(&self, extent: Extent, sizes: &SizeValues) -> Given {
+        let result = sizes.dims(&self.result);
+        let given = match &self.lhs {
+            Lhs::Rows(view) => {
+                let (walk, [step]) = view.split(&result[..result.len() - 1], sizes);
+                Given::default().walk("lhs", walk).stride("lhs_step", step)
+            }
+            Lhs::Windows(sliding, ..) => {
+                let channels = (extent.depth / sliding.taps()).max(1);
+                sliding.give(Given::default().number("group_channels", channels), sizes)
+            }
+        };
+        let (walk, [row_step, column_step], rows_per_tap) = match &self.rhs {
+            Rhs::Packed(..) => return given,
+            Rhs::Matrices(view) => {
+                let (walk, steps) = view.split(&result[..result.len() - 2], sizes);
+                (walk, steps, extent.depth)
+            }
+            Rhs::Filters(_, shape) => {
+                let steps = strides(shape);
+                let walk = Walk::new(&[self.groups], &[steps[0] * extent.columns as isize], 0);
+                (walk, [steps[1], steps[0]], shape[1])
+            }
+        };
+        given
+            .walk("rhs", walk)
+            .stride("rhs_row_step", row_step)
+            .stride("rhs_column_step", column_step)
+            .number("rhs_rows_per_tap", rows_per_tap.max(1))
+    }
+}

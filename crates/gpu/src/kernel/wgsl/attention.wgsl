@@ -1,0 +1,166 @@
+// Attention for a block of queries. It goes through the keys a block at a time, and rescales its sums
+// whenever a block raises the highest score, so it never holds a matrix of scores.
+//
+// A thread has ROWS queries. It scores four keys of a block, and sums QUADS quads of the values.
+
+struct Given {
+    queries: u32,
+    keys: u32,
+    depth: u32,
+    width: u32,
+    query_blocks: u32,
+    column_blocks: u32,
+    result_matrix: Walk,
+    result_row_step: u32,
+}
+
+const ACROSS = 8u;
+const DOWN = THREADS / ACROSS;
+const KEYS = ACROSS * 4u;
+const PITCH = ACROSS + 1u;
+const VALUE_QUADS = ACROSS * QUADS;
+
+// A slice of the queries, and then the weights.
+var<workgroup> near: array<vec4f, ROWS * DOWN * PITCH>;
+// A slice of the keys, and then the values.
+var<workgroup> far: array<vec4f, KEYS * max(PITCH, VALUE_QUADS)>;
+// What each thread has to say about its queries.
+var<workgroup> shares: array<vec4f, DOWN * PITCH>;
+
+fn sum_of(x: vec4f) -> f32 {
+    return x.x + x.y + x.z + x.w;
+}
+
+fn work(group: u32, thread: u32) {
+    let first_column = group % given.column_blocks * VALUE_QUADS * 4u;
+    let first_query = group / given.column_blocks % given.query_blocks * ROWS * DOWN;
+    let matrix = group / given.column_blocks / given.query_blocks;
+    let starts = vec3u(walk_query(matrix), walk_key(matrix), walk_value(matrix));
+    let mask_starts = mask_starts_of(matrix);
+    let place = vec2u(thread % ACROSS, thread / ACROSS);
+    let own = seat(thread, ACROSS);
+
+    var sums: array<array<vec4f, QUADS>, ROWS>;
+    // These have a lane for each of the thread's queries.
+    var tops = vec4f(-infinity());
+    var totals = vec4f();
+    for (var first_key = 0u; first_key < given.keys; first_key += KEYS) {
+        var values: array<vec4f, VALUE_FETCHES>;
+        for (var i = 0u; i < VALUE_FETCHES; i++) {
+            let at = thread + i * THREADS;
+            let column = first_column + at % VALUE_QUADS * 4u;
+            values[i] = fetch_value(starts.z, first_key + at / VALUE_QUADS, given.keys, column, given.width);
+        }
+        var scores: array<vec4f, ROWS>;
+        for (var r = 0u; r < ROWS; r++) {
+            scores[r] = vec4f();
+        }
+        for (var first = 0u; first < given.depth; first += ACROSS * 4u) {
+            let column = first + place.x * 4u;
+            var fetched: array<vec4f, ROWS + KEY_FETCHES>;
+            for (var i = 0u; i < ROWS; i++) {
+                fetched[i] = fetch_query(starts.x, first_query + place.y + i * DOWN, given.queries, column, given.depth);
+            }
+            for (var i = 0u; i < KEY_FETCHES; i++) {
+                fetched[ROWS + i] = fetch_key(starts.y, first_key + place.y + i * DOWN, given.keys, column, given.depth);
+            }
+            workgroupBarrier();
+            for (var i = 0u; i < ROWS; i++) {
+                near[(place.y + i * DOWN) * PITCH + place.x] = fetched[i];
+            }
+            for (var i = 0u; i < KEY_FETCHES; i++) {
+                far[(place.y + i * DOWN) * PITCH + place.x] = fetched[ROWS + i];
+            }
+            workgroupBarrier();
+            for (var quad = 0u; quad < ACROSS; quad++) {
+                var keys: mat4x4f;
+                for (var c = 0u; c < LANES; c++) {
+                    keys[c] = far[(own.x + c * ACROSS) * PITCH + quad];
+                }
+                for (var r = 0u; r < ROWS; r++) {
+                    let terms = near[(own.y + r * DOWN) * PITCH + quad];
+                    for (var lane = 0u; lane < LANES; lane++) {
+                        let column = vec4f(keys[0][lane], keys[1][lane], keys[2][lane], keys[3][lane]);
+                        scores[r] = fma(vec4f(terms[lane]), column, scores[r]);
+                    }
+                }
+            }
+        }
+
+        var highest = tops;
+        for (var r = 0u; r < ROWS; r++) {
+            let row = min(first_query + own.y + r * DOWN, given.queries - 1u);
+            for (var c = 0u; c < LANES; c++) {
+                let column = first_key + own.x + c * ACROSS;
+                let score = masked(scores[r][c], mask_starts, row, min(column, given.keys - 1u));
+                scores[r][c] = select(-infinity(), score, column < given.keys);
+                highest[r] = max(highest[r], scores[r][c]);
+            }
+        }
+        shares[own.y * PITCH + own.x] = highest;
+        workgroupBarrier();
+        for (var other = 0u; other < ACROSS; other++) {
+            highest = max(highest, shares[own.y * PITCH + other]);
+        }
+        // While every key so far is masked, there is no top to take away.
+        let level = select(highest, vec4f(), highest == vec4f(-infinity()));
+        let fading = exp(tops - level);
+        tops = highest;
+        totals *= fading;
+        for (var r = 0u; r < ROWS; r++) {
+            let weights = exp(scores[r] - level[r]);
+            totals[r] += sum_of(weights);
+            near[(own.y + r * DOWN) * PITCH + own.x] = weights;
+            for (var c = 0u; c < QUADS; c++) {
+                sums[r][c] *= fading[r];
+            }
+        }
+        for (var i = 0u; i < VALUE_FETCHES; i++) {
+            far[thread + i * THREADS] = values[i];
+        }
+        workgroupBarrier();
+        for (var quad = 0u; quad < ACROSS; quad++) {
+            var weights: array<vec4f, ROWS>;
+            for (var r = 0u; r < ROWS; r++) {
+                weights[r] = near[(own.y + r * DOWN) * PITCH + quad];
+            }
+            for (var lane = 0u; lane < LANES; lane++) {
+                for (var c = 0u; c < QUADS; c++) {
+                    let terms = far[(quad + lane * ACROSS) * VALUE_QUADS + own.x + c * ACROSS];
+                    for (var r = 0u; r < ROWS; r++) {
+                        sums[r][c] = fma(vec4f(weights[r][lane]), terms, sums[r][c]);
+                    }
+                }
+            }
+        }
+    }
+
+    shares[own.y * PITCH + own.x] = totals;
+    workgroupBarrier();
+    totals = vec4f();
+    for (var other = 0u; other < ACROSS; other++) {
+        totals += shares[own.y * PITCH + other];
+    }
+    let start = walk_result_matrix(matrix);
+    for (var r = 0u; r < ROWS; r++) {
+        let row = first_query + own.y + r * DOWN;
+        let is_void = is_nan(totals[r]) || totals[r] == 0.0;
+        let instead = select(nan(), 0.0, CLEARS || given.keys == 0u);
+        for (var c = 0u; c < QUADS; c++) {
+            let column = first_column + (own.x + c * ACROSS) * 4u;
+            let means = select(sums[r][c] / totals[r], vec4f(instead), is_void);
+            let at = start + row * given.result_row_step + column;
+            if HAS_QUADS {
+                if row < given.queries && column < given.width {
+                    set_result_quad(at, means);
+                }
+            } else {
+                for (var lane = 0u; lane < LANES; lane++) {
+                    if row < given.queries && column + lane < given.width {
+                        set_result(at + lane, means[lane]);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+// The layer or RMS norm of each row. A workgroup takes a row.
+
+struct Given {
+    width: u32,
+}
+
+fn work(row: u32, thread: u32) {
+    let start = row * given.width;
+    var mean = 0.0;
+    if CENTERS {
+        for (var column = thread; column < given.width; column += THREADS) {
+            mean += x(start + column);
+        }
+        mean = quotient(across_group(mean, thread, false), f32(given.width));
+    }
+    var squares = 0.0;
+    for (var column = thread; column < given.width; column += THREADS) {
+        let centered = x(start + column) - mean;
+        squares += centered * centered;
+    }
+    let factor = inverseSqrt(across_group(squares, thread, false) / f32(given.width) + epsilon());
+    for (var column = thread; column < given.width; column += THREADS) {
+        set_result(start + column, (x(start + column) - mean) * factor * scale(column) + bias(column));
+    }
+}

@@ -1,0 +1,24 @@
+// The softmax of each row, or its logarithm. A workgroup takes a row.
+
+struct Given {
+    width: u32,
+}
+
+fn work(row: u32, thread: u32) {
+    let start = row * given.width;
+    var top = -infinity();
+    for (var column = thread; column < given.width; column += THREADS) {
+        top = max(top, x(start + column));
+    }
+    top = across_group(top, thread, true);
+    var total = 0.0;
+    for (var column = thread; column < given.width; column += THREADS) {
+        total += exp(x(start + column) - top);
+    }
+    total = across_group(total, thread, false);
+    let log_total = log_of(total);
+    for (var column = thread; column < given.width; column += THREADS) {
+        let lowered = x(start + column) - top;
+        set_result(start + column, select(exp(lowered) / total, lowered - log_total, IS_LOG));
+    }
+}

@@ -1,0 +1,62 @@
+// What every shader begins with.
+
+struct Given {
+    groups: u32,
+}
+
+const SIGN_BIT = 0x80000000u;
+const INFINITY_BITS = 0x7f800000u;
+
+fn from_bits(bits: u32) -> f32 {
+    return bitcast<f32>(bits);
+}
+
+fn infinity() -> f32 {
+    return from_bits(INFINITY_BITS);
+}
+
+fn nan() -> f32 {
+    return from_bits(0x7fc00000u);
+}
+
+// By the bits, since a driver may take `x != x` to be false.
+fn is_nan(x: f32) -> bool {
+    return (bitcast<u32>(x) & ~SIGN_BIT) > INFINITY_BITS;
+}
+
+fn is_finite(x: f32) -> bool {
+    return (bitcast<u32>(x) & ~SIGN_BIT) < INFINITY_BITS;
+}
+
+// WGSL's own `max` and `min` may drop a NaN.
+fn greater(a: f32, b: f32) -> f32 {
+    return select(max(a, b), nan(), is_nan(a) || is_nan(b));
+}
+
+fn lesser(a: f32, b: f32) -> f32 {
+    return select(min(a, b), nan(), is_nan(a) || is_nan(b));
+}
+
+fn from_half(bits: u32) -> f32 {
+    let exponent = (bits >> 10u) & 31u;
+    let fraction = bits & 1023u;
+    let normal = from_bits(select((exponent + 112u) << 23u, INFINITY_BITS, exponent == 31u) | (fraction << 13u));
+    let size = select(normal, f32(fraction) * 0x1p-24, exponent == 0u);
+    return from_bits(bitcast<u32>(size) | ((bits << 16u) & SIGN_BIT));
+}
+
+fn from_long(low: u32, high: u32) -> f32 {
+    let is_negative = high >= SIGN_BIT;
+    let upper = select(high, ~high + u32(low == 0u), is_negative);
+    let size = f32(upper) * 0x1p32 + f32(select(low, 0u - low, is_negative));
+    return select(size, -size, is_negative);
+}
+
+// A thread's column and row among threads that are `across` wide, a multiple of 8. Any four in a row
+// share two columns and two rows, which halves the turns that they take at workgroup memory.
+fn seat(thread: u32, across: u32) -> vec2u {
+    let block = thread / 32u;
+    let column = (thread & 1u) | ((thread >> 1u) & 6u);
+    let row = ((thread >> 1u) & 1u) | ((thread >> 3u) & 2u);
+    return vec2u(block % (across / 8u) * 8u + column, block / (across / 8u) * 4u + row);
+}

@@ -1,0 +1,94 @@
+//! Turns a shader's pieces into one text.
+
+use std::fmt::Write;
+
+use super::GROUPS_ACROSS;
+use super::given::Fields;
+
+const COMMON: &str = include_str!("common.wgsl");
+
+/// All that a pipeline depends on. It is far shorter than the text, so nodes are compared by it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Recipe {
+    pub(super) pieces: Vec<&'static str>,
+    pub(super) text: String,
+    pub(super) constants: Vec<(&'static str, usize)>,
+    /// For each storage binding.
+    pub(super) read_only: Vec<bool>,
+    pub(super) has_subgroups: bool,
+    pub(super) has_f16: bool,
+}
+
+impl Recipe {
+    /// Each piece may have a `struct Given`, and they are merged into one.
+    pub(super) fn expand(&self) -> (String, Fields) {
+        let pieces = [COMMON].into_iter().chain(self.pieces.iter().copied()).chain([&*self.text]);
+        let mut lines = pieces.flat_map(str::lines);
+        let (mut fields, mut code) = (Fields::default(), Vec::new());
+        while let Some(line) = lines.next() {
+            if line == "struct Given {" {
+                lines
+                    .by_ref()
+                    .take_while(|line| *line != "}")
+                    .for_each(|line| fields.declare(line));
+            } else {
+                code.push(line);
+            }
+        }
+
+        let mut source = String::from(if self.has_f16 { "enable f16;\n" } else { "" });
+        for (name, value) in &self.constants {
+            let _ = writeln!(source, "const {name} = {value}u;");
+        }
+        source += &fields.to_wgsl();
+        self.unroll(&code, &mut source);
+        (source + &self.entry_point(), fields)
+    }
+
+    /// Sums stay in registers only if their indices are constants, and not every driver sees to that.
+    fn unroll(&self, mut lines: &[&str], out: &mut String) {
+        while let Some((&line, rest)) = lines.split_first() {
+            lines = rest;
+            let Some((index, count)) = self.counted_loop(line) else {
+                let _ = writeln!(out, "{line}");
+                continue;
+            };
+            let indent = &line[..line.len() - line.trim_start().len()];
+            let end = rest.iter().position(|line| line.strip_prefix(indent) == Some("}"));
+            let (body, after) = rest.split_at(end.expect("a loop ends at its own indent"));
+            for value in 0..count {
+                let _ = writeln!(out, "{indent}{{ const {index} = {value}u;");
+                self.unroll(body, out);
+                let _ = writeln!(out, "{indent}}}");
+            }
+            lines = &after[1..];
+        }
+    }
+
+    /// The index and the count of `for (var i = 0u; i < CONSTANT; i++) {`.
+    fn counted_loop<'a>(&self, line: &'a str) -> Option<(&'a str, usize)> {
+        let (index, rest) = line.trim_start().strip_prefix("for (var ")?.split_once(" = 0u; ")?;
+        let (bound, _) = rest.split_once(" < ")?.1.split_once(';')?;
+        self.constants.iter().find(|(name, _)| *name == bound).map(|&(_, count)| (index, count))
+    }
+
+    fn entry_point(&self) -> String {
+        let (more, prologue) = match self.has_subgroups {
+            false => ("", ""),
+            true => (
+                "@builtin(subgroup_id) own: u32, @builtin(num_subgroups) count: u32, \
+                 @builtin(subgroup_invocation_id) lane: u32",
+                "subgroup = Subgroup(own, count, lane);",
+            ),
+        };
+        format!(
+            "@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32, {more}) {{
+    {prologue}
+    let group = id.y * {GROUPS_ACROSS}u + id.x;
+    if group < given.groups {{ work(group, thread); }}
+}}
+"
+        )
+    }
+}
