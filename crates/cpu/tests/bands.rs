@@ -1,6 +1,5 @@
 //! Random image networks, run in bands and whole, against the reference.
 
-#[allow(dead_code, reason = "each test file uses part of it")]
 mod support;
 
 use bayplan_graph::ops::{
@@ -9,7 +8,7 @@ use bayplan_graph::ops::{
 use bayplan_graph::passes::optimize;
 use bayplan_graph::{Size, ValueId};
 use bayplan_tensor::{ElementType, scalar};
-use support::Case;
+use support::{Case, Check};
 
 fn sizes(lengths: &[usize]) -> Vec<Size> {
     lengths.iter().map(|&len| len.into()).collect()

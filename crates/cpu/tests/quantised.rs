@@ -1,6 +1,5 @@
 //! The kernels of quantised models against their primitives' references, at ragged sizes.
 
-#[allow(dead_code, reason = "each test file uses part of it")]
 mod support;
 
 use std::convert::identity;
@@ -9,7 +8,7 @@ use bayplan_graph::ValueId;
 use bayplan_graph::ops::*;
 use bayplan_graph::passes::optimize;
 use bayplan_tensor::ElementType::{self, F32, I8, I32, I64, U8};
-use support::Case;
+use support::{Case, Check};
 
 fn for_seeds(count: u64, node: impl Fn(&mut Case) -> ValueId) {
     for seed in 0..count {

@@ -1,6 +1,5 @@
 //! Embedding tables that are also a product's weights.
 
-#[allow(dead_code, reason = "each test file uses part of it")]
 mod support;
 
 use std::num::NonZeroUsize;
@@ -10,7 +9,7 @@ use bayplan_graph::backend::Backend;
 use bayplan_graph::ops::{Binary, Gather, MatMul};
 use bayplan_graph::passes::optimize;
 use bayplan_tensor::{ElementType, scalar};
-use support::Case;
+use support::{Case, Check};
 
 #[test]
 fn a_table_is_stored_once_if_the_weights_are_its_transpose_and_only_then() {

@@ -1,13 +1,12 @@
 //! Winograd's convolutions against the reference.
 
-#[allow(dead_code, reason = "each test file uses part of it")]
 mod support;
 
 use bayplan_graph::Size;
 use bayplan_graph::ops::{Binary, Conv, Unary, Window};
 use bayplan_graph::passes::optimize;
 use bayplan_kernels::winograd::Filters;
-use support::Case;
+use support::{Case, Check};
 
 #[test]
 fn tiles_and_bands_cover_ragged_images_with_any_epilogue() {

@@ -1,13 +1,12 @@
 //! Products that skip the zeros that a ReLU leaves, against the reference.
 
-#[allow(dead_code, reason = "each test file uses part of it")]
 mod support;
 
 use bayplan_graph::ValueId;
 use bayplan_graph::ops::{Binary, Conv, MatMul, Unary};
 use bayplan_graph::passes::optimize;
 use bayplan_tensor::Tensor;
-use support::Case;
+use support::{Case, Check};
 
 /// Its first rows are nearly all zeros and its last nearly none, so tasks and bands choose
 /// differently, and must still give the same bits.

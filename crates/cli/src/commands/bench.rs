@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result};
 use bayplan::{Context, Function, Model, Outputs};
 
+use super::devices::resident_run;
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::bytes;
 use crate::inputs::{InputFiles, Inputs, views};
@@ -15,6 +16,9 @@ use crate::trace_flag::TraceFlag;
 
 /// The most runs that are traced, after those that are timed.
 const TRACED_RUNS: usize = 25;
+
+/// A run on inputs that are on a GPU, which waits for its outputs and leaves them there.
+pub type ResidentRun = dyn Fn(&mut Context) -> bayplan::Result<()> + Sync;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,6 +37,10 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    /// Keep the inputs and outputs on the GPU, so that no copies are timed
+    #[arg(long)]
+    on_device: bool,
 
     /// Also show the time of each kind of kernel and each step
     #[arg(long)]
@@ -73,8 +81,9 @@ impl Arguments {
             inputs.push((info.name().to_owned(), make_up(info.element_type(), &shape)?));
         }
 
+        let resident = self.on_device.then(|| resident_run(&function, &inputs)).transpose()?;
         let mut callers: Vec<_> = (0..self.callers)
-            .map(|_| Caller::warm_up(&function, &inputs))
+            .map(|_| Caller::warm_up(&function, &inputs, resident.as_deref()))
             .collect::<Result<_>>()?;
         let (first_ms, context_bytes) = (callers[0].first_ms, callers[0].context.memory_bytes());
         let timings = at_once(&mut callers, |caller| {
@@ -130,17 +139,22 @@ impl Arguments {
     }
 }
 
-struct Caller {
+struct Caller<'a> {
     context: Context,
+    resident: Option<&'a ResidentRun>,
     outputs: Outputs,
     first_ms: f64,
 }
 
-impl Caller {
-    fn warm_up(function: &Function, inputs: &Inputs) -> Result<Self> {
+impl<'a> Caller<'a> {
+    fn warm_up(
+        function: &Function,
+        inputs: &Inputs,
+        resident: Option<&'a ResidentRun>,
+    ) -> Result<Self> {
         let mut context = function.context();
         let (outputs, first_ms) = timed(|| function.run(&mut context, views(inputs)))?;
-        Ok(Self { context, outputs, first_ms })
+        Ok(Self { context, resident, outputs, first_ms })
     }
 
     /// The milliseconds of each run, of which there is at least one.
@@ -157,7 +171,11 @@ impl Caller {
         let (start, mut timings) = (Instant::now(), Vec::new());
         while timings.is_empty() || (start.elapsed() < duration && timings.len() < most_runs) {
             let lent = self.outputs.views_mut().filter(|(name, _)| !late.contains(name));
-            timings.push(timed(|| function.run_into(&mut self.context, views(inputs), lent))?.1);
+            let ((), time) = timed(|| match self.resident {
+                Some(run) => run(&mut self.context),
+                None => function.run_into(&mut self.context, views(inputs), lent).map(drop),
+            })?;
+            timings.push(time);
         }
         Ok(timings)
     }

@@ -3,13 +3,15 @@
 use std::io::Write;
 use std::sync::OnceLock;
 
-use anyhow::Result;
-use bayplan::Target;
+use anyhow::{Result, bail};
 use bayplan::gpu::{Adapter, AdapterKind, Gpu};
+use bayplan::{Function, Target};
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
+use super::bench::ResidentRun;
 use crate::display::{bytes, line};
+use crate::inputs::{Inputs, views};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -68,4 +70,16 @@ pub fn target(wanted: Option<&str>) -> Result<Target> {
         adapter.open()
     };
     Ok(Target::Gpu(OPENED.get_or_init(open).clone()?))
+}
+
+pub fn resident_run(function: &Function, inputs: &Inputs) -> Result<Box<ResidentRun>> {
+    let Target::Gpu(gpu) = function.target().clone() else {
+        bail!("`--on-device` needs `--target gpu`")
+    };
+    let inputs = views(inputs).map(|(name, view)| Ok((name.to_owned(), gpu.upload(view)?)));
+    let (inputs, function) = (inputs.collect::<Result<Vec<_>>>()?, function.clone());
+    Ok(Box::new(move |context| {
+        function.run_on_gpu(context, inputs.iter().map(|(name, tensor)| (name, tensor)))?;
+        gpu.wait()
+    }))
 }

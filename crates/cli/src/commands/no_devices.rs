@@ -3,17 +3,26 @@
 use std::io::Write;
 
 use anyhow::{Result, bail};
-use bayplan::Target;
+use bayplan::{Function, Target};
+
+use super::bench::ResidentRun;
+use crate::inputs::Inputs;
+
+const REFUSAL: &str = "this program was built without the feature `gpu`";
 
 #[derive(clap::Args)]
 pub struct Arguments {}
 
 impl Arguments {
     pub fn execute(self, _: &mut dyn Write) -> Result<()> {
-        target(None).map(drop)
+        bail!(REFUSAL)
     }
 }
 
 pub fn target(_: Option<&str>) -> Result<Target> {
-    bail!("this program was built without the feature `gpu`")
+    bail!(REFUSAL)
+}
+
+pub fn resident_run(_: &Function, _: &Inputs) -> Result<Box<ResidentRun>> {
+    bail!(REFUSAL)
 }

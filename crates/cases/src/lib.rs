@@ -1,0 +1,11 @@
+//! Seeded graphs on which back ends are compared with the reference. Only tests use this crate.
+
+pub mod attention;
+mod case;
+pub mod formulas;
+pub mod graphs;
+pub mod nodes;
+mod runs;
+
+pub use case::Case;
+pub use runs::{agree, evaluate, run};

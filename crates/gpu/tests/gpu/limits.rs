@@ -1,0 +1,108 @@
+//! What passes an adapter's limits works, or is refused. It is never wrong.
+
+use bayplan_cases::{Case, evaluate};
+use bayplan_gpu::Settings;
+use bayplan_graph::Signature;
+use bayplan_graph::backend::Backend;
+use bayplan_graph::text::parse;
+
+use crate::support::*;
+
+fn case_with(shapes: &[&[usize]]) -> Case {
+    let mut case = Case::new(0);
+    for shape in shapes {
+        case.input(shape, 0);
+    }
+    case
+}
+
+fn refusal(text: &str, case: &Case, settings: &Settings) -> String {
+    let graph = parse(text).unwrap();
+    let sizes = evaluate(&Signature::of(&graph), &case.inputs);
+    compile(graph, settings).plan(&sizes).unwrap_err().to_string()
+}
+
+fn small(change: fn(&mut bayplan_gpu::Abilities)) -> Settings {
+    let mut abilities = GPU.adapter().abilities;
+    change(&mut abilities);
+    Settings::new(abilities)
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn the_host_takes_a_tensor_that_cannot_be_bound() {
+    let text = "graph(%x: f32[n, 1025]) {
+        %sums = reduce %x {axes = [1]}
+        %y = relu %sums
+        return %y as y
+    }";
+    let settings = small(|it| it.binding_bytes = 4096);
+    let steps = check(&case_with(&[&[2, 1025]]), parse(text).unwrap(), |graph| graph, &settings);
+    assert_eq!([count_on_gpu(&steps, "reduce"), count_on_gpu(&steps, "relu")], [0, 1]);
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn free_axes_that_pass_a_limit_are_refused_by_its_name() {
+    let (text, case) = ("graph(%x: f32[n]) { %y = relu %x return %y as y }", case_with(&[&[1025]]));
+    let message = refusal(text, &case, &small(|it| it.binding_bytes = 4096));
+    assert!(
+        ["input `x`", "(4100 bytes)", "binding limit", "(4096 bytes)"]
+            .iter()
+            .all(|it| message.contains(it)),
+        "{message}"
+    );
+    let message = refusal(text, &case, &small(|it| it.buffer_bytes = 8192));
+    assert!(
+        ["the arena", "buffer limit", "(8192 bytes)"].iter().all(|it| message.contains(it)),
+        "{message}"
+    );
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn the_least_that_webgpu_promises_is_enough() {
+    let text = "graph(%q: f32[2, 70, 40], %k: f32[2, 40, 70]) {
+        %a = attention %q, %k, %q
+        %p = matmul %a, %k
+        %y = softmax %p
+        return %y as y
+    }";
+    let settings = small(|it| {
+        (it.workgroup_bytes, it.storage_bindings, it.has_subgroups) = (16 << 10, 8, false)
+    });
+    let steps =
+        check(&case_with(&[&[2, 70, 40], &[2, 40, 70]]), parse(text).unwrap(), |it| it, &settings);
+    assert_eq!(count_on_gpu(&steps, ""), 3);
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn more_workgroups_than_one_axis_holds_all_run() {
+    let text = "graph(%x: f32[n, 2]) { %y = softmax %x return %y as y }";
+    check(&case_with(&[&[66_000, 2]]), parse(text).unwrap(), |graph| graph, &settings());
+}
+
+/// Lavapipe leaves a thread's loops after 65,535 iterations in all.
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn the_longest_loops_are_finished_or_refused() {
+    let settings = small(|it| it.iterations = 65_535);
+    let pool = |taps: usize| {
+        format!(
+            "graph(%x: f32[1, n, 1]) {{
+                %y = pool %x {{kernel = [{taps}], strides = [1], dilations = [1], before = [0], after = [0]}}
+                return %y as y
+            }}"
+        )
+    };
+    let rising = floats(&[1, 64_000, 1], &Vec::from_iter((0..64_000).map(|at| at as f32)));
+    let (found, _) = run_on_gpu(parse(&pool(64_000)).unwrap(), &[rising], &settings);
+    assert_eq!(found[0], floats(&[1, 1, 1], &[63_999.0]));
+    let message = refusal(&pool(66_000), &case_with(&[&[1, 66_000, 1]]), &settings);
+    assert!(message.contains("stops it after 65535"), "{message}");
+
+    let text = "graph(%x: f32[1, n], %w: f32[n, 1]) { %y = matmul %x, %w return %y as y }";
+    let ones = [[1, 600_000], [600_000, 1]].map(|shape| floats(&shape, &vec![1.0; 600_000]));
+    assert_eq!(run_on_gpu(parse(text).unwrap(), &ones, &settings).0[0], floats(&[1, 1], &[6e5]));
+}
