@@ -26,7 +26,7 @@ pub use bayplan_queue::{
     Accesses, Bounds, Buffer, Chunk, CollectiveGroup, CommandKind, Communicator, Counters, Data,
     Entry, Error, ErrorKind, Fence, Graph, Growth, HostObject, InstructionKind, Lookahead, Mapper,
     Memory, ObjectGuard, Options, Queue, RangeTask, ReadAccess, Record, ReduceAccess, Reducer,
-    Result, SideEffect, TaskError, TaskKind, TaskRange, View, ViewMut, WriteAccess, simulate,
+    Result, SideEffect, TaskError, TaskKind, TaskRange, View, ViewMut, Wgsl, WriteAccess, simulate,
 };
 
 #[cfg(doctest)]

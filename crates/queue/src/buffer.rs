@@ -8,6 +8,7 @@ use std::sync::mpsc::Sender;
 use bayplan_memory::Pages;
 use parking_lot::Mutex;
 
+use crate::device::Scalar;
 use crate::geometry::{Bounds, Cuboid, Layout, Region, RegionMap};
 use crate::order::History;
 use crate::scheduler::Event;
@@ -80,10 +81,17 @@ pub(crate) struct BufferInfo {
     pub rank: usize,
     pub extent: Cuboid,
     pub element_bytes: usize,
+    pub element_name: &'static str,
+    /// The elements' type, if WGSL has it.
+    pub scalar: Option<Scalar>,
 }
 
 impl BufferInfo {
-    pub fn new<T, const N: usize>(id: BufferId, name: String, shape: [usize; N]) -> Result<Self> {
+    pub fn new<T: Data, const N: usize>(
+        id: BufferId,
+        name: String,
+        shape: [usize; N],
+    ) -> Result<Self> {
         let element_bytes = size_of::<T>();
         let bytes =
             shape.iter().try_fold(element_bytes, |bytes, &len| bytes.checked_mul(len.max(1)));
@@ -99,6 +107,8 @@ impl BufferInfo {
                     rank: N,
                     extent: Bounds::from_shape(shape).cuboid(),
                     element_bytes,
+                    element_name: std::any::type_name::<T>(),
+                    scalar: Scalar::of::<T>(),
                 });
             }
             _ => format!("of shape {shape:?} has more bytes than can be addressed"),

@@ -112,7 +112,7 @@ pub fn simulate<R: Send>(
     }
     let transport = Arc::new(InProcess::default());
     let link = |node| Link { node, nodes, transport: Some(transport.clone()) };
-    let executors = (0..nodes).map(|node| Executor::on_cpu(options, link(node), nodes));
+    let executors = (0..nodes).map(|node| Executor::from_options(options, link(node), nodes));
     let executors = executors.collect::<Result<Vec<_>>>()?;
     transport.0.get_or_init(|| executors.iter().map(Arc::downgrade).collect());
     let queues = executors.into_iter().map(|executor| Queue::start(options, executor));

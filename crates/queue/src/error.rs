@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Cluster,
     /// A file could not be written.
     Io,
+    /// A GPU was lost, or refused the work.
+    Device,
 }
 
 impl Error {

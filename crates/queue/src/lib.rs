@@ -44,4 +44,4 @@ pub use geometry::{Bounds, Chunk, TaskRange};
 pub use options::{Growth, Lookahead, Options};
 pub use queue::Queue;
 pub use record::{CommandKind, Counters, Entry, Graph, InstructionKind, Record, TaskKind};
-pub use task::RangeTask;
+pub use task::{RangeTask, Wgsl};

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::device::{AsGpu, DeviceSource};
 use crate::{Error, Result};
 
 pub(crate) const MAX_NODES: usize = 256;
@@ -21,7 +22,8 @@ pub enum Lookahead {
     /// Nothing is held.
     None,
     /// Until the last command that needs new memory is two horizons behind, or until the executor
-    /// has been idle for 10 ms. [`Growth::Exact`] turns the second rule off.
+    /// has been idle for 10 ms. With GPUs that is 100 ms, in which no task has been submitted either.
+    /// [`Growth::Exact`] turns the second rule off.
     #[default]
     Automatic,
     /// Until a fence, a wait, a flush or a discard.
@@ -79,6 +81,7 @@ impl FromStr for Growth {
 pub struct Options {
     devices: usize,
     threads: usize,
+    pub(crate) gpus: Option<Vec<Arc<dyn DeviceSource>>>,
     lookahead: Option<Lookahead>,
     lookahead_max: Option<usize>,
     growth: Option<Growth>,
@@ -98,6 +101,7 @@ impl Default for Options {
         Self {
             devices: 1,
             threads: 0,
+            gpus: None,
             lookahead: None,
             lookahead_max: None,
             growth: None,
@@ -130,6 +134,16 @@ impl Options {
     /// not depend on it.
     pub fn threads(mut self, count: usize) -> Self {
         self.threads = count;
+        self
+    }
+
+    /// Makes from 1 to 64 open GPUs the devices, in place of those that [`devices`](Self::devices)
+    /// and [`threads`](Self::threads) describe. Each is a `bayplan::gpu::Gpu`, which needs the feature
+    /// `gpu`. Kernels must then be [in WGSL](crate::RangeTask::run_wgsl).
+    ///
+    /// Queues and simulated nodes can share a GPU. Each has its own allocations there.
+    pub fn gpus(mut self, gpus: impl IntoIterator<Item = impl AsGpu>) -> Self {
+        self.gpus = Some(gpus.into_iter().map(|gpu| gpu.device_source()).collect());
         self
     }
 

@@ -68,7 +68,7 @@ impl Queue {
     ///
     /// # Errors
     ///
-    /// An option, or one of the variables behind them, is out of range.
+    /// An option, or one of the variables behind them, is out of range, or a GPU has been lost.
     pub fn new(options: &Options) -> Result<Self> {
         if !options.is_alone && options.dry_run_nodes.is_none() && cluster::is_launched() {
             #[cfg(feature = "mpi")]
@@ -76,14 +76,15 @@ impl Queue {
             #[cfg(not(feature = "mpi"))]
             options.warnings.warn("without the feature `mpi`, each rank does all the work");
         }
-        Self::start(options, Executor::on_cpu(options, lone_node(options)?, 1)?)
+        Self::start(options, Executor::from_options(options, lone_node(options)?, 1)?)
     }
 
     pub(crate) fn start(options: &Options, executor: Arc<Executor>) -> Result<Self> {
         static QUEUES: AtomicU64 = AtomicU64::new(0);
         let queue = QUEUES.fetch_add(1, Ordering::Relaxed);
         let Link { node, nodes, .. } = *executor.link();
-        let topology = Topology { queue, node, nodes, devices: executor.owners().len() - 1 };
+        let (devices, has_gpus) = (executor.owners().len() - 1, executor.has_gpus());
+        let topology = Topology { queue, node, nodes, devices, has_gpus };
         let scheduler = Scheduler::new(options, options.policy()?, topology, executor.clone());
         let (events, inbox) = mpsc::channel();
         let spawn = || {
@@ -120,6 +121,11 @@ impl Queue {
     /// How many devices this node has.
     pub fn devices(&self) -> usize {
         self.topology.devices
+    }
+
+    /// Whether the devices are GPUs, so that kernels must be [in WGSL](RangeTask::run_wgsl).
+    pub fn has_gpus(&self) -> bool {
+        self.topology.has_gpus
     }
 
     /// A buffer that holds no values yet. Nothing is allocated, so it may be larger than memory.

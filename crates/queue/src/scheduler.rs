@@ -21,6 +21,9 @@ use crate::{Counters, Growth, Lookahead, Options, Record, Result, TaskKind};
 /// How long the executor may idle while commands are held. A program submits some hundreds of tasks
 /// in that time, so a burst still gets its buffers in one piece.
 const PATIENCE: Duration = Duration::from_millis(10);
+/// GPUs cannot grow in place, so giving up early costs them resizes. They wait longer, and only
+/// from the last task on.
+const GPU_PATIENCE: Duration = Duration::from_millis(100);
 /// How often to look whether a busy executor has run dry.
 const POLL: Duration = Duration::from_millis(1);
 
@@ -111,7 +114,8 @@ impl Scheduler {
             self.idle_since = None;
             return is_watching.then_some(POLL);
         }
-        let rest = PATIENCE.checked_sub(self.idle_since.get_or_insert_with(Instant::now).elapsed());
+        let patience = if self.executor.has_gpus() { GPU_PATIENCE } else { PATIENCE };
+        let rest = patience.checked_sub(self.idle_since.get_or_insert_with(Instant::now).elapsed());
         if rest.is_none() {
             self.idle_since = None;
             self.release(true);
@@ -133,6 +137,7 @@ impl Scheduler {
             Event::Task(task) => {
                 let is_flushed =
                     matches!(task.kind, TaskKind::Fence | TaskKind::Epoch | TaskKind::Discard);
+                self.idle_since.take_if(|_| self.executor.has_gpus());
                 self.enqueue(task);
                 self.release(is_flushed);
             }

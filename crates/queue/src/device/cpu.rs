@@ -103,7 +103,7 @@ impl Device for CpuDevice {
     }
 
     fn launch(&self, launch: &Launch<'_>) -> Result<()> {
-        let Launch { task, chunk, accesses, partial_results } = launch;
+        let Launch { task, chunk, accesses, partial_results, .. } = launch;
         let count = match task.kind {
             _ if task.split.is_undivided => 1,
             TaskKind::Kernel if !task.reductions.is_empty() => REDUCTION_PARTS,

@@ -2,6 +2,8 @@
 
 mod cpu;
 mod parts;
+mod shader;
+mod ticket;
 
 use std::any::Any;
 use std::fmt;
@@ -10,11 +12,15 @@ use std::sync::Arc;
 
 pub use cpu::CpuDevice;
 pub(crate) use cpu::{UserData, read_bytes, read_bytes_into, write_bytes};
+pub use parts::Part;
+pub use shader::{Accessor, Interface, Scalar, Shader};
+pub use ticket::Ticket;
 
-pub use crate::geometry::{Cuboid, Layout, Region};
+use crate::executor::Executor;
+pub use crate::geometry::{Cuboid, Layout, MAX_AXES, Region};
 pub use crate::queue::queue_on;
-use crate::task::{LocalChunk, Task};
-use crate::{Result, TaskError};
+use crate::task::{Body, LocalChunk, Task};
+use crate::{Error, ErrorKind, Result, TaskError};
 
 /// One of a node's memories.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,8 +59,44 @@ impl fmt::Display for Memory {
     }
 }
 
-/// Something with its own memory that runs kernels. Each call returns when its work is done.
+/// An open GPU: a `bayplan::gpu::Gpu`, or a reference to one.
+pub trait AsGpu {
+    #[doc(hidden)]
+    fn device_source(&self) -> Arc<dyn DeviceSource>;
+}
+
+impl<T: AsGpu> AsGpu for &T {
+    fn device_source(&self) -> Arc<dyn DeviceSource> {
+        T::device_source(self)
+    }
+}
+
+/// Gives each queue a device of its own, so that queues that share a GPU do not share failures.
+pub trait DeviceSource: Send + Sync + fmt::Debug {
+    /// A device that holds nothing yet.
+    fn device(self: Arc<Self>) -> Result<Arc<dyn Device>>;
+}
+
+/// An error of a device. Inside a [`TaskError`] it keeps its kind.
+pub fn error(kind: ErrorKind, message: impl ToString) -> Error {
+    Error::new(kind, message)
+}
+
+/// Something with its own memory that runs kernels.
+///
+/// Each call returns when its work is done. On a GPU it is enough that all later calls will see it
+/// as done, and that it no longer needs the host's memory.
 pub trait Device: Send + Sync + fmt::Debug {
+    /// Whether it runs WGSL in place of closures, and has a memory apart from the host's.
+    fn is_gpu(&self) -> bool {
+        false
+    }
+
+    /// The most bytes of one allocation.
+    fn allocation_limit(&self) -> usize {
+        usize::MAX
+    }
+
     /// How many calls may be under way at once.
     fn lanes(&self) -> usize;
 
@@ -71,6 +113,16 @@ pub trait Device: Send + Sync + fmt::Debug {
 
     /// Runs one chunk of a kernel.
     fn launch(&self, launch: &Launch<'_>) -> Result<()>;
+
+    /// Of a GPU, refuses a kernel that does not compile. It is called on the submitting thread.
+    fn check(&self, _task: &str, _interface: &Interface) -> Result<()> {
+        Ok(())
+    }
+
+    /// Of a GPU, waits for the work of all calls so far.
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Bytes in some memory. Dropping the last reference frees them.
@@ -116,12 +168,23 @@ impl Placed {
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
+
+    /// Of the host's memory, copies the elements of `part` to `bytes`, row-major.
+    pub fn read(&self, part: &Cuboid, bytes: &mut [u8]) {
+        read_bytes_into(self, part, bytes);
+    }
+
+    /// Of the host's memory as the target of a copy, sets the elements of `part`.
+    pub fn write(&self, part: &Cuboid, bytes: &[u8]) {
+        write_bytes(self, part, bytes, part);
+    }
 }
 
 /// One chunk of a task, with the allocations that it works on.
 #[derive(Debug)]
 pub struct Launch<'a> {
-    pub(crate) task: &'a Task,
+    pub(crate) executor: &'a Arc<Executor>,
+    pub(crate) task: &'a Arc<Task>,
     pub(crate) chunk: &'a LocalChunk,
     /// For each access, unless its region is empty.
     pub(crate) accesses: Vec<Option<Placed>>,
@@ -143,5 +206,29 @@ impl Launch<'_> {
     /// For each access, its elements and, unless there are none, where they are.
     pub fn accesses(&self) -> impl Iterator<Item = (&Region, Option<&Placed>)> {
         self.chunk.regions.iter().zip(self.accesses.iter().map(Option::as_ref))
+    }
+
+    /// The whole of the buffer of an access.
+    pub fn extent(&self, access: usize) -> &Cuboid {
+        &self.task.buffers[self.task.accesses[access].slot].info.extent
+    }
+
+    /// The kernel, if it is in WGSL.
+    pub fn shader(&self) -> Option<&Shader> {
+        match &self.task.body {
+            Some(Body::Wgsl(shader)) => Some(shader),
+            _ => None,
+        }
+    }
+
+    /// The chunk in up to `count` parts, as far as the task allows it to be cut.
+    pub fn parts(&self, count: usize) -> Result<Vec<Part>> {
+        parts::divide(self.task, self.chunk, if self.task.split.is_undivided { 1 } else { count })
+    }
+
+    /// A way to fail the task for what `part` does after the launch has returned.
+    pub fn ticket(&self, part: &Part) -> Ticket {
+        let (executor, regions) = (Arc::downgrade(self.executor), part.regions.clone());
+        Ticket { executor, task: self.task.clone(), regions }
     }
 }

@@ -6,9 +6,12 @@ use crate::Result;
 use crate::geometry::{Cuboid, Region};
 use crate::task::{LocalChunk, Task};
 
+/// A piece of a chunk.
 #[derive(Debug)]
-pub(super) struct Part {
+pub struct Part {
+    /// Its indices.
     pub bounds: Cuboid,
+    /// For each access, its elements.
     pub regions: Vec<Region>,
 }
 

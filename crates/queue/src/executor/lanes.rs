@@ -91,7 +91,8 @@ impl Executor {
             };
             let (id, task) = (instruction.id, instruction.task);
             let is_fence = matches!(&instruction.operation, Operation::Launch { task, .. } if task.kind == TaskKind::Fence);
-            let is_cancelled = state.cancels(task);
+            let is_epoch = matches!(instruction.operation, Operation::Epoch);
+            let is_cancelled = !is_epoch && state.cancels(task);
             let start = self.clock.map(|clock| clock.elapsed());
             MutexGuard::unlocked(&mut state, || {
                 // The instruction is dropped in here too, and with it perhaps the user's closure.
@@ -99,7 +100,8 @@ impl Executor {
                     if is_cancelled { Ok(()) } else { self.perform(&instruction.operation) }
                 };
                 if let Err(error) = catch(format_args!("a reduction or a destructor"), run) {
-                    self.fail(task, error);
+                    // A wait reports only what failed before it.
+                    self.fail(task - Id::from(is_epoch), error);
                 }
             });
             if let (Some(start), Some(clock), false) = (start, self.clock, is_cancelled) {
@@ -107,6 +109,8 @@ impl Executor {
             }
             if is_fence {
                 self.progress.notify_all();
+            } else if is_epoch {
+                self.reach_epoch(&mut state, task);
             }
             state.lanes[owner].looking += 1;
             state.window.finish(id, &mut ready);

@@ -11,6 +11,7 @@ mod window;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -21,10 +22,11 @@ use parking_lot::{Condvar, Mutex};
 use window::Window;
 
 use crate::cluster::{Link, Message, Parcel, Tag};
-use crate::device::{CpuDevice, Device};
+use crate::device::{CpuDevice, Device, Interface};
 use crate::fingerprint::{Agreement, Fingerprint};
 use crate::geometry::Cuboid;
 use crate::instruction::{Instruction, Operation};
+use crate::options::{MAX_DEVICES, check_count};
 use crate::order::Id;
 use crate::{Error, Options, Result};
 
@@ -36,6 +38,9 @@ pub(crate) struct Executor {
     owners: Vec<Arc<dyn Device>>,
     link: Link,
     is_dry: bool,
+    has_gpus: bool,
+    /// Whether the submitting thread waits for a compiler.
+    is_checking_shader: AtomicBool,
     /// When it started, if instructions are timed.
     clock: Option<Instant>,
     state: Mutex<State>,
@@ -99,7 +104,12 @@ impl State {
 
 impl Executor {
     /// `nodes_here` share this machine's cores.
-    pub fn on_cpu(options: &Options, link: Link, nodes_here: usize) -> Result<Arc<Self>> {
+    pub fn from_options(options: &Options, link: Link, nodes_here: usize) -> Result<Arc<Self>> {
+        if let Some(gpus) = &options.gpus {
+            check_count("the number of GPUs", gpus.len(), MAX_DEVICES)?;
+            let devices = gpus.iter().map(|gpu| gpu.clone().device());
+            return Ok(Self::new(options, link, devices.collect::<Result<_>>()?));
+        }
         let (devices, threads) = options.cpu_devices(nodes_here)?;
         let device = |_| Arc::new(CpuDevice::new(threads)) as Arc<dyn Device>;
         Ok(Self::new(options, link, (0..devices).map(device).collect()))
@@ -122,6 +132,8 @@ impl Executor {
         Arc::new(Self {
             link,
             is_dry: options.dry_run_nodes.is_some(),
+            has_gpus: owners.iter().any(|owner| owner.is_gpu()),
+            is_checking_shader: AtomicBool::new(false),
             clock: options.is_recorded.then(Instant::now),
             state: Mutex::new(state),
             work_arrived: owners.iter().map(|_| Condvar::new()).collect(),
@@ -161,8 +173,21 @@ impl Executor {
         self.is_dry
     }
 
+    pub fn has_gpus(&self) -> bool {
+        self.has_gpus
+    }
+
+    /// A compiler's time does not count, or lookahead would give up on each new kernel.
     pub fn is_idle(&self) -> bool {
-        self.state.lock().window.len() == 0
+        !self.is_checking_shader.load(Ordering::Relaxed) && self.state.lock().window.len() == 0
+    }
+
+    /// Refuses a kernel that one of the devices cannot compile.
+    pub fn check_shader(&self, task: &str, interface: &Interface) -> Result<()> {
+        self.is_checking_shader.store(true, Ordering::Relaxed);
+        let outcome = self.owners.iter().try_for_each(|owner| owner.check(task, interface));
+        self.is_checking_shader.store(false, Ordering::Relaxed);
+        outcome
     }
 
     pub fn timings(&self) -> Vec<Timing> {
@@ -189,9 +214,10 @@ impl Executor {
         while let Some(instruction) = ready.pop() {
             match instruction.operation {
                 Operation::Horizon => state.window.finish(instruction.id, ready),
+                // GPUs may still be at work, and a lane waits for them.
+                Operation::Epoch if self.has_gpus => self.dispatch(state, instruction),
                 Operation::Epoch => {
-                    state.epoch = instruction.task;
-                    self.progress.notify_all();
+                    self.reach_epoch(state, instruction.task);
                     state.window.finish(instruction.id, ready);
                 }
                 _ if state.cancels(instruction.task) => self.dispatch(state, instruction),
@@ -206,6 +232,11 @@ impl Executor {
         if state.window.len() <= MAX_WINDOW / 2 {
             self.has_room.notify_one();
         }
+    }
+
+    fn reach_epoch(&self, state: &mut State, epoch: Id) {
+        state.epoch = epoch;
+        self.progress.notify_all();
     }
 
     pub fn send(self: &Arc<Self>, node: usize, message: Message) {

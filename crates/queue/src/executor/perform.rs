@@ -35,6 +35,7 @@ impl Executor {
             }
             Operation::Launch { task, chunk, accesses, partial_results } => {
                 device.launch(&Launch {
+                    executor: self,
                     task,
                     chunk: &task.chunks[*chunk],
                     accesses: accesses
@@ -71,7 +72,11 @@ impl Executor {
                     }
                 }
             }
-            Operation::Horizon | Operation::Epoch => {}
+            Operation::Epoch => {
+                let outcomes = Vec::from_iter(self.owners.iter().map(|owner| owner.finish()));
+                outcomes.into_iter().collect::<Result<()>>()?;
+            }
+            Operation::Horizon => {}
         }
         Ok(())
     }
@@ -80,7 +85,8 @@ impl Executor {
 fn failure_of(allocation: &Allocation) -> impl FnOnce(TaskError) -> Error {
     move |cause| {
         let (name, memory) = (&allocation.buffer.name, allocation.memory);
-        Error::new(ErrorKind::Resources, format!("buffer `{name}` on {memory}: {cause}"))
+        let kind = cause.downcast_ref().map_or(ErrorKind::Resources, Error::kind);
+        Error::new(kind, format!("buffer `{name}` on {memory}: {cause}"))
     }
 }
 

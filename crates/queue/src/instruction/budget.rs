@@ -30,7 +30,11 @@ impl Budget {
     }
 
     pub fn has_room(&self, bytes: usize) -> bool {
-        bytes <= self.limit - self.live
+        bytes <= self.room()
+    }
+
+    pub fn room(&self) -> usize {
+        self.limit - self.live
     }
 
     /// Takes `bytes` for `allocation`, and returns the frees that must come first.

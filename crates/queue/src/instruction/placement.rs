@@ -7,7 +7,7 @@ use bayplan_memory::Pages;
 use super::coherence::BufferState;
 use super::commitment::{Commitment, is_wasteful};
 use super::emitter::{Emitter, Tracked};
-use super::growth::{self, Boxes, Existing};
+use super::growth::{self, Boxes, Existing, Room};
 use crate::device::{Device, Memory};
 use crate::geometry::{Cuboid, Region, push_fused};
 use crate::options::Warnings;
@@ -182,18 +182,28 @@ impl Placer {
         let anticipated = std::mem::take(&mut placement.anticipated);
         let foreseen =
             growth::fused(growth::exact(&existing, required.iter().copied().chain(anticipated)));
-        let budget = emitter.budget(memory);
+        let bare = || growth::exact(&existing, required.iter().copied());
+        let (budget, owner) = (emitter.budget(memory), &self.owners[memory.owner()]);
+        let may_have_slack = self.growth != Growth::Exact && !self.is_strict;
+        if owner.is_gpu() {
+            let [in_all, in_one] =
+                [budget.room(), owner.allocation_limit()].map(|it| it / buffer.info.element_bytes);
+            let geometric = |needed: &[Cuboid], halvings| {
+                let extent = &buffer.info.extent;
+                may_have_slack.then(|| growth::geometric(&existing, needed, extent, halvings))
+            };
+            return growth::within(Room { in_all, in_one }, &existing, foreseen, bare(), geometric);
+        }
         let fits = |boxes: &Boxes| {
             budget.has_room(boxes.iter().map(|part| buffer.info.layout(*part).bytes()).sum())
         };
-        if self.growth != Growth::Exact && !self.is_strict {
-            let generous = growth::geometric(&existing, &foreseen, &buffer.info.extent);
+        if may_have_slack {
+            let generous = growth::geometric(&existing, &foreseen, &buffer.info.extent, 0);
             if fits(&generous) {
                 let has_slack = generous.iter().any(|part| !foreseen.contains(part));
                 return (generous, has_slack);
             }
         }
-        let bare = || growth::exact(&existing, required.iter().copied());
         (if fits(&foreseen) { foreseen } else { bare() }, false)
     }
 
@@ -207,10 +217,20 @@ impl Placer {
         emitter: &mut Emitter,
     ) -> Result<()> {
         let mut new = Tracked::new(&buffer.info, memory, bounds, false, None);
-        emitter.allocate(&mut new)?;
         let allocations = &mut buffer.placements[memory.index()].allocations;
-        for mut old in Vec::from_iter(allocations.extract_if(.., |it| bounds.contains(it.bounds())))
+        let mut swallowed =
+            Vec::from_iter(allocations.extract_if(.., |it| bounds.contains(it.bounds())));
+        new.has_grown = !swallowed.is_empty();
+        let lack = buffer.info.layout(bounds).bytes().saturating_sub(emitter.budget(memory).room());
+        // A CPU device would gain nothing, since its memory is the host's.
+        if (1..=swallowed.iter().map(|old| old.charged).sum()).contains(&lack)
+            && self.owners[memory.owner()].is_gpu()
+            && !self.is_strict
         {
+            swallowed = move_to_host(buffer, swallowed, doomed, emitter)?;
+        }
+        emitter.allocate(&mut new)?;
+        for mut old in swallowed {
             let kept = buffer.valid_in(memory, old.bounds()).without(doomed);
             if !kept.is_empty() {
                 if self.is_strict {
@@ -219,7 +239,6 @@ impl Placer {
                 emitter.copy(&mut old, &mut new, kept, true);
             }
             emitter.free(old);
-            new.has_grown = true;
         }
         buffer.placements[memory.index()].allocations.push(new);
         Ok(())
@@ -237,6 +256,27 @@ impl Placer {
             ));
         }
     }
+}
+
+/// Frees `allocations`, and returns others on the host that hold their values, but for `doomed`.
+fn move_to_host(
+    buffer: &BufferState,
+    allocations: Vec<Tracked>,
+    doomed: &Region,
+    emitter: &mut Emitter,
+) -> Result<Vec<Tracked>> {
+    let mut moved = Vec::new();
+    for mut old in allocations {
+        let kept = buffer.valid_in(old.allocation.memory, old.bounds()).without(doomed);
+        if let Some(hull) = kept.hull() {
+            let mut on_host = emitter.scratch(&buffer.info, Memory::Host, hull)?;
+            // The way back counts as the resize.
+            emitter.copy(&mut old, &mut on_host, kept, false);
+            moved.push(on_host);
+        }
+        emitter.free(old);
+    }
+    Ok(moved)
 }
 
 /// Moves out of a reservation whose pages are mostly empty, into boxes that also hold `required`.

@@ -61,7 +61,7 @@ pub(crate) fn join(options: &Options) -> Result<Arc<Executor>> {
     let channel = job.channels.fetch_add(1, Ordering::Relaxed);
     let transport: Arc<dyn Transport> = Arc::new(Channel(channel, job.orders.clone()));
     let link = Link { node: rank, nodes: ranks, transport: (ranks > 1).then_some(transport) };
-    let executor = Executor::on_cpu(options, link, ranks_here)?;
+    let executor = Executor::from_options(options, link, ranks_here)?;
     let _ = job.orders.send(Order::Open(channel, Arc::downgrade(&executor)));
     Ok(executor)
 }

@@ -1,6 +1,6 @@
 //! Describing a task over a range.
 
-use super::{Body, Outline};
+use super::{Body, Outline, Wgsl};
 use crate::access::{Accesses, Declarations};
 use crate::geometry::Chunk;
 use crate::options::check_count;
@@ -60,8 +60,9 @@ impl<'q, const K: usize> RangeTask<'q, K> {
     ///
     /// # Errors
     ///
-    /// The task is refused if its writes overlap or it reads what holds no value. The queue is then
-    /// as it was. A failure of `body` is reported by [`Queue::wait`] or a fence.
+    /// The task is refused if its writes overlap, it reads what holds no value, or it is a kernel and
+    /// the devices are GPUs. The queue is then as it was. A failure of `body` is reported by
+    /// [`Queue::wait`] or a fence.
     pub fn run<A: Accesses<K>>(
         self,
         accesses: A,
@@ -93,6 +94,22 @@ impl<'q, const K: usize> RangeTask<'q, K> {
             body(Chunk::of(chunk, &task.range), views)
         });
         self.queue.submit(self.outline, declarations, body).map(drop)
+    }
+
+    /// Submits a kernel to a queue whose devices are [GPUs](crate::Options::gpus). The accesses read
+    /// or write buffers of `f32`, `i32` or `u32`.
+    ///
+    /// # Errors
+    ///
+    /// Besides what [`run`](Self::run) refuses: WGSL that does not compile, other element types,
+    /// reductions, host tasks, and CPU devices. The queue is then as it was.
+    pub fn run_wgsl<A: Accesses<K>>(self, accesses: A, kernel: Wgsl) -> Result<()> {
+        self.check_hints()?;
+        let mut declarations = Declarations::default();
+        accesses.declare(&mut declarations);
+        let shader = kernel.into_shader(&self.outline, &declarations)?;
+        self.queue.executor.check_shader(&self.outline.name, &shader.interface)?;
+        self.queue.submit(self.outline, declarations, Body::Wgsl(Box::new(shader))).map(drop)
     }
 
     fn check_hints(&self) -> Result<()> {

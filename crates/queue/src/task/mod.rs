@@ -4,6 +4,7 @@
 mod builder;
 mod graph;
 mod outline;
+mod wgsl;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,10 +14,11 @@ use parking_lot::Mutex;
 pub use builder::RangeTask;
 pub(crate) use graph::TaskGraph;
 pub(crate) use outline::{Outline, Topology};
+pub use wgsl::Wgsl;
 
 use crate::access::{Access, Accesses, Call, Effect, Reduction};
 use crate::buffer::{BufferInfo, Handle};
-use crate::device::Memory;
+use crate::device::{Memory, Shader};
 use crate::error::catch;
 use crate::geometry::{Cuboid, Region, Split};
 use crate::order::{Dependencies, Id};
@@ -79,15 +81,18 @@ pub(crate) struct LocalChunk {
 
 type Outcome = Result<(), TaskError>;
 
-/// A task's closure, without its types.
-pub(crate) struct Body(Box<dyn Fn(Call<'_>) -> Outcome + Send + Sync>);
+pub(crate) enum Body {
+    /// A task's closure, without its types.
+    Closure(Box<dyn Fn(Call<'_>) -> Outcome + Send + Sync>),
+    Wgsl(Box<Shader>),
+}
 
 impl Body {
     pub fn new<const K: usize, A: Accesses<K>>(
         kept: A::Kept,
         body: impl for<'a> Fn(&Task, &Cuboid, A::Views<'a>) -> Outcome + Send + Sync + 'static,
     ) -> Self {
-        Self(Box::new(move |call| {
+        Self::Closure(Box::new(move |call| {
             let mut call = call;
             body(call.task, call.chunk, A::bind(&kept, &mut call))
         }))
@@ -144,7 +149,7 @@ impl Task {
     }
 
     pub fn call(&self, call: Call<'_>) -> Result<()> {
-        let Some(Body(closure)) = &self.body else { return Ok(()) };
+        let Some(Body::Closure(closure)) = &self.body else { return Ok(()) };
         catch(format_args!("task `{}`", self.name), || {
             closure(call).map_err(|cause| Error::returned_by(&self.name, cause))
         })

@@ -15,6 +15,7 @@ pub(crate) struct Topology {
     pub node: usize,
     pub nodes: usize,
     pub devices: usize,
+    pub has_gpus: bool,
 }
 
 impl Topology {
@@ -93,6 +94,22 @@ impl Outline {
 
 fn check_declarations(task: &Task, declarations: &Declarations, topology: Topology) -> Result<()> {
     let refuse = |reason: &str| Err(Error::argument(format!("task `{}` {reason}", task.name)));
+    match task.body {
+        Some(Body::Wgsl(_)) if !topology.has_gpus => {
+            return refuse(
+                "is in WGSL, and this queue's devices are CPUs\n\
+                 help: give the queue GPUs with `Options::gpus`, or a closure to `run`",
+            );
+        }
+        Some(Body::Closure(_)) if topology.has_gpus && task.kind == TaskKind::Kernel => {
+            return refuse(
+                "is a kernel for the CPU, and this queue's devices are GPUs\n\
+                 help: GPUs run the kernels of `run_wgsl`; a closure can be a host task, and a \
+                 model's task needs a queue with CPU devices",
+            );
+        }
+        _ => {}
+    }
     declarations.handles.iter().try_for_each(|handle| topology.check_owner(&task.name, handle))?;
     for (position, effect) in task.effects.iter().enumerate() {
         if task.kind == TaskKind::Kernel {

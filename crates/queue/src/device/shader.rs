@@ -1,0 +1,67 @@
+//! A kernel in WGSL, as a device gets it.
+
+use std::any::TypeId;
+use std::fmt;
+use std::sync::Arc;
+
+/// What a GPU runs for one task.
+#[derive(Debug)]
+pub struct Shader {
+    /// What tasks that share a compiled kernel have in common.
+    pub interface: Interface,
+    /// The bits of each parameter.
+    pub values: Vec<u32>,
+}
+
+/// The user's source, and all that it may refer to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Interface {
+    /// It defines `fn kernel`.
+    pub source: Arc<str>,
+    /// The axes of the task's range.
+    pub rank: usize,
+    /// One for each access.
+    pub accessors: Vec<Accessor>,
+    /// Their names and types.
+    pub parameters: Vec<(String, Scalar)>,
+}
+
+/// How the source reaches one access.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Accessor {
+    /// It is an identifier.
+    pub name: String,
+    /// The buffer's elements.
+    pub scalar: Scalar,
+    /// The buffer's axes.
+    pub rank: usize,
+    /// Whether it can also set elements.
+    pub writes: bool,
+}
+
+/// A type of four bytes that WGSL has. It prints as its name there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Scalar {
+    F32,
+    I32,
+    U32,
+}
+
+impl Scalar {
+    pub(crate) fn of<T: 'static>() -> Option<Self> {
+        let ids = [TypeId::of::<f32>(), TypeId::of::<i32>(), TypeId::of::<u32>()];
+        let position = ids.iter().position(|&id| id == TypeId::of::<T>());
+        position.map(|position| [Self::F32, Self::I32, Self::U32][position])
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::I32 => "i32",
+            Self::U32 => "u32",
+        })
+    }
+}
