@@ -131,6 +131,7 @@ impl From<queue::Error> for Error {
             | queue::ErrorKind::UninitialisedRead => ErrorKind::Argument,
             queue::ErrorKind::Resize | queue::ErrorKind::Resources => ErrorKind::Resources,
             queue::ErrorKind::Io => ErrorKind::Io,
+            queue::ErrorKind::Device => ErrorKind::Device,
             _ => ErrorKind::Task,
         };
         Self::new(kind, cause)
