@@ -5,6 +5,7 @@
 mod adapter;
 mod device;
 mod error;
+mod queue;
 mod readback;
 
 pub use adapter::{Abilities, Adapter, AdapterKind};

@@ -176,6 +176,7 @@ impl Placed {
 
     /// Of the host's memory as the target of a copy, sets the elements of `part`.
     pub fn write(&self, part: &Cuboid, bytes: &[u8]) {
+        assert!(!(self.storage() as &dyn Any).is::<UserData>(), "user memory is only read");
         write_bytes(self, part, bytes, part);
     }
 }
