@@ -58,6 +58,12 @@ def test_rsim_keeps_its_light_and_writes_its_graphs(tmp_path):
     assert sum(event["name"] == "Kernel step" for event in events) == 8 * 4
 
 
+def test_a_gpu_that_cannot_be_had_is_an_error():
+    ran = run("wave_sim", "--size", 2, "--gpu", "no such card")
+    assert (ran.returncode, ran.stdout) == (1, "")
+    assert "GPU" in ran.stderr
+
+
 def test_variables_choose_the_lookahead_and_the_growth():
     def stencil(**variables):
         return counts("wave_sim", "--size", 16, "--steps", 10, "--devices", 4, **variables)

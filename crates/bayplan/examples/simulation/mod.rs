@@ -13,9 +13,12 @@ use serde_json::json;
 
 #[derive(clap::Args, Debug)]
 pub struct Common {
-    /// CPU devices, each with its own memory
+    /// Devices, each with its own memory
     #[arg(long, value_name = "N", default_value = "1")]
     devices: NonZeroUsize,
+    /// Run on the best GPU, or on the adapter with this number or name
+    #[arg(long, value_name = "ADAPTER")]
+    gpu: Option<Option<String>>,
     /// The most that the devices may hold together, such as 256MiB
     #[arg(long, value_name = "SIZE")]
     memory_budget: Option<ByteSize>,
@@ -39,8 +42,11 @@ impl Common {
         &self,
         submit: impl FnOnce(&mut Queue) -> queue::Result<Buffer<f32, 2>>,
     ) -> Result<()> {
-        let options = Options::new()
-            .devices(self.devices.get())
+        let options = match &self.gpu {
+            Some(adapter) => on_gpus(adapter.as_deref(), self.devices.get())?,
+            None => Options::new().devices(self.devices.get()),
+        };
+        let options = options
             .memory_budget(self.memory_budget.map_or(usize::MAX, |size| size.as_u64() as usize))
             .record(self.trace.is_some() || self.dot.is_some());
         let (mut queue, start) = (Queue::new(&options)?, Instant::now());
@@ -84,6 +90,32 @@ impl Common {
             println!("{allocations} allocations, and {resizes} resizes that copied {copied}");
         }
     }
+}
+
+/// Without an `adapter`, the devices take turns among those that are as good as the best.
+#[cfg(feature = "gpu")]
+fn on_gpus(adapter: Option<&str>, devices: usize) -> Result<Options> {
+    use bayplan::gpu::Adapter;
+
+    anyhow::ensure!(devices <= 64, "the number of GPUs is {devices}, and must be from 1 to 64");
+    let mut adapters = vec![adapter.map_or_else(Adapter::best, Adapter::find)?];
+    if adapter.is_none() {
+        let best = adapters.remove(0);
+        adapters = Adapter::all();
+        // One card can be listed once for each API.
+        adapters.retain(|other| other.kind() == best.kind() && other.api() == best.api());
+    }
+    let open = |(device, adapter): (usize, &Adapter)| {
+        eprintln!("device {device} runs on {adapter}");
+        adapter.open()
+    };
+    let gpus = (0..devices).zip(adapters.iter().cycle()).map(open);
+    Ok(Options::new().gpus(gpus.collect::<bayplan::Result<Vec<_>>>()?))
+}
+
+#[cfg(not(feature = "gpu"))]
+fn on_gpus(_adapter: Option<&str>, _devices: usize) -> Result<Options> {
+    anyhow::bail!("this program was built without GPUs\nhelp: build it with `--features gpu`")
 }
 
 pub fn exit(outcome: Result<()>) -> ExitCode {

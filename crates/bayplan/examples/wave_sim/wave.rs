@@ -1,12 +1,15 @@
 //! The wave equation on a square grid, by finite differences.
 
-use bayplan::queue::{Buffer, Mapper, Queue, Result};
+use bayplan::queue::{Buffer, Mapper, Queue, Result, Wgsl};
 
 /// The square of the time step over the grid's spacing.
 const COURANT: f32 = 0.25 * 0.25;
 
 /// Submits `steps` steps on a grid of `size` by `size`, and returns the heights after the last.
 pub fn submit(queue: &mut Queue, size: usize, steps: usize) -> Result<Buffer<f32, 2>> {
+    if queue.has_gpus() {
+        return submit_to_gpus(queue, size, steps);
+    }
     let shape = [size, size];
     let (mut now, mut past) = (queue.buffer("u", shape)?, queue.buffer("up", shape)?);
     queue.kernel("drop", shape).run(
@@ -22,6 +25,30 @@ pub fn submit(queue: &mut Queue, size: usize, steps: usize) -> Result<Buffer<f32
     update(queue, "start", &now, &past, |now, _, curvature| now + 0.5 * curvature)?;
     for _ in 0..steps {
         update(queue, "step", &now, &past, leapfrog)?;
+        std::mem::swap(&mut now, &mut past);
+    }
+    Ok(now)
+}
+
+/// The same, with kernels in WGSL.
+fn submit_to_gpus(queue: &mut Queue, size: usize, steps: usize) -> Result<Buffer<f32, 2>> {
+    let shape = [size, size];
+    let (mut now, mut past) = (queue.buffer("u", shape)?, queue.buffer("up", shape)?);
+    let kernel = |source| Wgsl::new(source, ["now", "past"]);
+    let both = (now.discard_write(Mapper::one_to_one()), past.discard_write(Mapper::one_to_one()));
+    queue.kernel("drop", shape).run_wgsl(both, kernel(include_str!("drop.wgsl")))?;
+
+    let mut update = |name, now: &Buffer<f32, 2>, past: &Buffer<f32, 2>, is_start: bool| {
+        let neighbours = now.read(Mapper::neighborhood_along_axes([1, 1]));
+        let accesses = (neighbours, past.read_write(Mapper::one_to_one()));
+        let update = kernel(include_str!("update.wgsl"))
+            .parameter("courant", COURANT)
+            .parameter("is_start", u32::from(is_start));
+        queue.kernel(name, shape).run_wgsl(accesses, update)
+    };
+    update("start", &now, &past, true)?;
+    for _ in 0..steps {
+        update("step", &now, &past, false)?;
         std::mem::swap(&mut now, &mut past);
     }
     Ok(now)
