@@ -32,6 +32,7 @@ enum Kind {
     Resources,
     Cluster,
     Io,
+    Device,
 }
 
 pub(super) fn encode(channel: u64, message: Message) -> Vec<u8> {
