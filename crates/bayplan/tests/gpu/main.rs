@@ -1,0 +1,5 @@
+//! Tests that need a GPU adapter. A software one will do: run them with `--ignored`.
+
+#![cfg(feature = "gpu")]
+
+mod queue;
