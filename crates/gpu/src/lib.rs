@@ -11,6 +11,7 @@ mod kernel;
 mod layout;
 mod partition;
 mod program;
+mod queue;
 mod readback;
 mod report;
 mod settings;

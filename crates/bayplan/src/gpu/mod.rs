@@ -18,6 +18,7 @@
 //! ```
 
 mod device;
+mod queue;
 mod tensor;
 
 pub use bayplan_gpu::AdapterKind;
