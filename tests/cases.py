@@ -10,7 +10,7 @@ from onnx import TensorProto, numpy_helper
 
 PROGRAM = os.environ.get("BAYPLAN", Path(__file__).parents[1] / "target/debug/bayplan")
 EXAMPLES = Path(PROGRAM).parent / "examples"
-TARGETS = ["cpu", "reference"]
+TARGETS = os.environ.get("BAYPLAN_TARGETS", "cpu reference").split()
 
 
 def to_proto(value):

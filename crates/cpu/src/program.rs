@@ -274,7 +274,10 @@ impl Lowering<'_> {
         let ty = source.ty.clone();
         let copy = Op::Reshape(Reshape { shape: ty.shape.clone() });
         let action = Action::Kernel(kernel::select(self.graph, self.isa, &copy, &[*value], &ty));
-        let origin = format!("output `{name}`").into();
+        let origin = match &**name {
+            "" => self.graph.node(*value).origin.clone(),
+            name => format!("output `{name}`").into(),
+        };
         self.program.push(action, vec![source], (place, ty), origin).result.buffer()
     }
 

@@ -3,9 +3,7 @@
 mod support;
 
 use bayplan_cases::attention::{fused, random_attention};
-use bayplan_graph::ops::{Binary, Expand, MatMul, Select, Softmax, Unary};
-use bayplan_graph::passes::optimize;
-use bayplan_graph::{Graph, Size, ValueId};
+use bayplan_graph::ops::{Binary, MatMul, Select, Softmax};
 use bayplan_tensor::{ElementType, Tensor};
 use support::{Case, Check};
 

@@ -5,8 +5,8 @@ mod support;
 use std::convert::identity;
 
 use bayplan_cases::nodes::*;
+use bayplan_graph::ValueId;
 use bayplan_graph::ops::*;
-use bayplan_graph::{Op, Size, ValueId};
 use bayplan_tensor::ElementType;
 use support::{Case, Check};
 

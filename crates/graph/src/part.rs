@@ -6,7 +6,7 @@ use crate::{Definition, Graph, Node, ValueId};
 
 impl Graph {
     /// The graph that computes `nodes`, which are in running order, and the values that are its
-    /// inputs. It has copies of the constants that it reads.
+    /// inputs. It has the constants that it reads, and no names for its inputs and outputs.
     ///
     /// It has this graph's sizes, so it is run with their values and with this graph's signature.
     pub fn part(&self, nodes: &[ValueId], outputs: &[ValueId]) -> (Self, Vec<ValueId>) {
@@ -26,14 +26,14 @@ impl Graph {
                         return add(&mut part, *operand, Definition::Constant(constant.clone()));
                     }
                     let input = add(&mut part, *operand, Definition::Input(inputs.len()));
-                    part.inputs.push((format!("%{}", operand.0), input));
+                    part.inputs.push((String::new(), input));
                     inputs.push(*operand);
                     input
                 });
             }
             moved_to.insert(value, add(&mut part, value, definition));
         }
-        part.outputs = outputs.iter().map(|it| (format!("%{}", it.0), moved_to[it])).collect();
+        part.outputs = outputs.iter().map(|it| (String::new(), moved_to[it])).collect();
         (part, inputs)
     }
 

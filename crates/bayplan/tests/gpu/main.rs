@@ -2,4 +2,7 @@
 
 #![cfg(feature = "gpu")]
 
+mod models;
 mod queue;
+#[path = "../support/mod.rs"]
+mod support;

@@ -4,7 +4,7 @@ use bayplan_graph::ValueId;
 use bayplan_graph::ops::Attention;
 use bayplan_tensor::shape::strides;
 
-use super::view::{View, has_quads};
+use super::view::{View, has_quads, swap_of_last_two};
 use super::{Kernel, Launch, Selector, volume};
 use crate::shader::{Given, ShaderBuilder, Walk, Width, literal};
 
@@ -21,8 +21,7 @@ pub(super) fn select(
 ) -> Kernel {
     let (attention, shape) = (*attention, cx.shape(value));
     let view = |position: usize| View::behind(cx, operands[position]);
-    let mut keys_as_rows = Vec::from_iter(0..cx.graph.ty(operands[1]).rank());
-    keys_as_rows.rchunks_mut(2).next().into_iter().for_each(<[_]>::reverse);
+    let keys_as_rows = swap_of_last_two(cx.graph.ty(operands[1]).rank());
     let matrices =
         [("query", view(0)), ("key", view(1).transposed(&keys_as_rows)), ("value", view(2))];
     let masks = [("hidden", attention.hidden_position()), ("mask", attention.mask_position())];
@@ -75,7 +74,7 @@ pub(super) fn select(
             given = (given.walk(*name, walk).stride(format!("{name}_row_step"), row_step))
                 .stride(format!("{name}_column_step"), column_step);
         }
-        let iterations = keys.div_ceil(BLOCK) * (20 + 10 * depth.div_ceil(BLOCK));
+        let iterations = keys.div_ceil(BLOCK) * (30 + 10 * depth.div_ceil(BLOCK));
         Ok(Launch {
             iterations,
             ..Launch::single(volume(batch) * query_blocks * column_blocks, given)

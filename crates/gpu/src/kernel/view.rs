@@ -1,6 +1,6 @@
 //! Operands that a kernel reads through the transposes, slices and broadcasts before it.
 
-use bayplan_graph::ops::{Source, Transpose};
+use bayplan_graph::ops::{Reshape, Source, Transpose};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Op, Size, ValueId};
 use bayplan_tensor::shape::{self, Dims, Strides, permute};
@@ -30,11 +30,8 @@ impl View {
     /// Reads what `value` is a view of.
     pub fn behind(cx: &Selector<'_>, mut value: ValueId) -> Self {
         let mut chain = Vec::new();
-        while let Some((op @ (Op::Transpose(_) | Op::Slice(_) | Op::Expand(_)), &[source])) =
-            cx.producer_on_gpu(value)
-            && chain.len() < MAX_CHAIN
-        {
-            chain.insert(0, (op.clone(), cx.graph.ty(value).shape.clone()));
+        while let Some((op, source)) = viewed(cx, value).filter(|_| chain.len() < MAX_CHAIN) {
+            chain.insert(0, (op, cx.shape(value)));
             value = source;
         }
         Self { chain, ..Self::whole(cx, value) }
@@ -50,12 +47,12 @@ impl View {
         if axes.is_empty() {
             return self;
         }
-        let shape = permute(self.shape(), axes).to_vec();
-        // As one transpose, two that put the last axis back are seen to keep the rows.
-        let axes = match self.chain.pop_if(|(op, _)| matches!(op, Op::Transpose(_))) {
-            Some((Op::Transpose(first), _)) => permute(&first.axes, axes).to_vec(),
-            _ => axes.to_vec(),
-        };
+        let (shape, mut axes) = (permute(self.shape(), axes).to_vec(), axes.to_vec());
+        // As one transpose, several that put the last axis back are seen to keep the rows.
+        let is_transpose = |(op, _): &mut (Op, _)| matches!(op, Op::Transpose(_));
+        while let Some((Op::Transpose(first), _)) = self.chain.pop_if(is_transpose) {
+            axes = permute(&first.axes, &axes).to_vec();
+        }
         self.then(Transpose { axes }.into(), shape)
     }
 
@@ -97,6 +94,33 @@ impl View {
         let Source { start, strides } = self.source(outer.len() + N, sizes);
         (Walk::new(outer, &strides, start), std::array::from_fn(|axis| strides[outer.len() + axis]))
     }
+}
+
+/// The strided operator that makes `value`, and of what.
+fn viewed(cx: &Selector<'_>, value: ValueId) -> Option<(Op, ValueId)> {
+    let (op, &[source]) = cx.producer_on_gpu(value)? else { return None };
+    if matches!(op, Op::Transpose(_) | Op::Slice(_) | Op::Expand(_)) {
+        return Some((op.clone(), source));
+    }
+    // PyTorch's exporter merges the batch axes around the transpose of a stack of matrices.
+    let (Op::Reshape(Reshape { shape }), (Op::Transpose(inner), &[merged])) =
+        (op, cx.producer_on_gpu(source)?)
+    else {
+        return None;
+    };
+    let (Op::Reshape(_), &[stack]) = cx.producer_on_gpu(merged)? else { return None };
+    let (stack_shape, axes) = (&cx.graph.ty(stack).shape, swap_of_last_two(shape.len()));
+    let is_stack = inner.axes == swap_of_last_two(inner.axes.len())
+        && stack_shape.last_chunk::<2>()? == cx.graph.ty(merged).shape.last_chunk()?
+        && stack_shape.len() == shape.len()
+        && permute(stack_shape, &axes)[..] == shape[..];
+    is_stack.then(|| (Transpose { axes }.into(), stack))
+}
+
+pub(super) fn swap_of_last_two(rank: usize) -> Vec<usize> {
+    let mut axes = Vec::from_iter(0..rank);
+    axes[rank.saturating_sub(2)..].reverse();
+    axes
 }
 
 /// Whether the last size is a known multiple of 4.

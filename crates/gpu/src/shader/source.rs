@@ -1,5 +1,6 @@
 //! Turns a shader's pieces into one text.
 
+use std::collections::HashMap;
 use std::fmt::Write;
 
 use super::GROUPS_ACROSS;
@@ -36,13 +37,14 @@ impl Recipe {
             }
         }
 
-        let mut source = String::from(if self.has_f16 { "enable f16;\n" } else { "" });
+        let mut source = String::new();
         for (name, value) in &self.constants {
             let _ = writeln!(source, "const {name} = {value}u;");
         }
         source += &fields.to_wgsl();
         self.unroll(&code, &mut source);
-        (source + &self.entry_point(), fields)
+        let directives = if self.has_f16 { "enable f16;\n" } else { "" };
+        (directives.to_owned() + &without_unused_functions(&source, &self.entry_point()), fields)
     }
 
     /// Sums stay in registers only if their indices are constants, and not every driver sees to that.
@@ -91,4 +93,29 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
 "
         )
     }
+}
+
+/// Most of the library and of the accessors goes unused, and would take most of the time to compile.
+fn without_unused_functions(source: &str, entry_point: &str) -> String {
+    let (mut kept, mut functions) = (entry_point.to_owned(), HashMap::new());
+    let mut lines = source.lines();
+    while let Some(line) = lines.next() {
+        let Some((name, _)) = line.strip_prefix("fn ").and_then(|rest| rest.split_once('(')) else {
+            kept.extend([line, "\n"]);
+            continue;
+        };
+        let mut body = vec![line];
+        while !line.ends_with('}') && body.last() != Some(&"}") {
+            body.push(lines.next().expect("a function ends at the margin"));
+        }
+        functions.insert(name, body.join("\n") + "\n");
+    }
+    let mut unread = 0;
+    while unread < kept.len() {
+        let words = kept[unread..].split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        let called: String = words.filter_map(|word| functions.remove(word)).collect();
+        unread = kept.len();
+        kept += &called;
+    }
+    kept
 }

@@ -36,8 +36,8 @@ fn compare(op: Op, inputs: &[Tensor], tolerance: f64) {
         let is_right = found == expected
             || found.is_nan() && expected.is_nan()
             || expected.is_finite() && (found - expected).abs() <= allowed;
-        let arguments = Vec::from_iter(inputs.iter().map(|input| input.view().to_f64_vec()[at]));
-        assert!(is_right, "{op:?} of {arguments:?} is {found:e}, not {expected:e}");
+        let arguments = || Vec::from_iter(inputs.iter().map(|input| input.view().to_f64_vec()[at]));
+        assert!(is_right, "{op:?} of {:?} is {found:e}, not {expected:e}", arguments());
     }
 }
 

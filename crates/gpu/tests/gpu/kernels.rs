@@ -98,7 +98,12 @@ fn element_wise_functions() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn formulas() {
-    for_cases(40, "formula", passes::fuse_formulas, |seed| Some(random_formula(seed)));
+    for_cases(40, "formula", passes::fuse_formulas, |seed| {
+        // Without the last node, which is the host's and would draw the formula there.
+        let (case, last) = random_formula(seed);
+        let result = case.builder.producer(last)?.1[0];
+        Some((case, result))
+    });
 }
 
 #[test]
@@ -185,15 +190,14 @@ fn pads() {
 fn attention() {
     for_cases(16, "attention", fused, |seed| Some(random_attention(seed)));
     let sizes = [[130, 70, 64, 132], [0, 3, 4, 4], [5, 0, 4, 4], [5, 33, 0, 4]];
-    for_cases(4, "attention", identity, |seed| {
+    for_cases(4, "attention", fused, |seed| {
         let (mut case, [queries, keys, depth, width]) = (Case::new(seed), sizes[seed as usize % 4]);
         let [query, key, value] =
             [[2, queries, depth], [2, keys, depth], [2, keys, width]].map(|it| case.input(&it, 2));
         let key = case.builder.transpose(key, &[0, 2, 1]).ok()?;
-        case.builder
-            .add(Attention::default(), &[query, key, value])
-            .ok()
-            .map(|result| (case, result))
+        let scores = case.builder.add(MatMul::default(), &[query, key]).ok()?;
+        let weights = case.builder.add(Softmax { log: false }, &[scores]).ok()?;
+        case.builder.add(MatMul::default(), &[weights, value]).ok().map(|result| (case, result))
     });
 }
 

@@ -1,10 +1,11 @@
 //! What passes an adapter's limits works, or is refused. It is never wrong.
 
 use bayplan_cases::{Case, evaluate};
-use bayplan_gpu::Settings;
-use bayplan_graph::Signature;
-use bayplan_graph::backend::Backend;
+use bayplan_gpu::{Gpu, GpuBackend, GpuTensor, Settings};
+use bayplan_graph::backend::{self, Backend, Call};
+use bayplan_graph::size::SizeValues;
 use bayplan_graph::text::parse;
+use bayplan_graph::{Budget, Room, RunError, Signature};
 
 use crate::support::*;
 
@@ -105,4 +106,33 @@ fn the_longest_loops_are_finished_or_refused() {
     let text = "graph(%x: f32[1, n], %w: f32[n, 1]) { %y = matmul %x, %w return %y as y }";
     let ones = [[1, 600_000], [600_000, 1]].map(|shape| floats(&shape, &vec![1.0; 600_000]));
     assert_eq!(run_on_gpu(parse(text).unwrap(), &ones, &settings).0[0], floats(&[1, 1], &[6e5]));
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn a_lost_device_is_an_error() {
+    let (gpu, x) = (Gpu::open(GPU.adapter()).unwrap(), floats(&[1], &[2.0]));
+    let graph = parse("graph(%x: f32[1]) { %y = relu %x return %y as y }").unwrap();
+    let compile =
+        || GpuBackend::compile(graph.clone(), &gpu, &settings(), |_| unreachable!()).unwrap();
+    let (mut backend, signature, tensor) =
+        (compile(), &Signature::of(&graph), GpuTensor::upload(&gpu, x.view()).unwrap());
+    backend.setup_runs().unwrap();
+    let (mut runner, mut room, mut y) = (backend.runner(), Room::default(), x.clone());
+    let mut run = || {
+        let (sizes, mut budget) = (&mut SizeValues::default(), Budget::UNLIMITED);
+        let (room, inputs, outputs) = (&mut room, &[x.view()], &mut [y.view_mut()]);
+        backend::run(
+            &mut *runner,
+            &mut Call { signature, sizes, room, budget: &mut budget, inputs, outputs },
+        )
+    };
+    run().unwrap();
+    gpu.lose();
+    for outcome in [run(), run(), tensor.download().map(drop), compile().setup_runs()] {
+        assert!(
+            matches!(&outcome, Err(RunError::Device(it)) if it.contains("was lost")),
+            "{outcome:?}"
+        );
+    }
 }

@@ -72,7 +72,7 @@ fn work(group: u32, thread: u32) {
                 far[(place.y + i * DOWN) * PITCH + place.x] = fetched[ROWS + i];
             }
             workgroupBarrier();
-            for (var quad = 0u; quad < ACROSS; quad++) {
+            for (var quad = 0u; quad < KEYS / 4u; quad++) {
                 var keys: mat4x4f;
                 for (var c = 0u; c < LANES; c++) {
                     keys[c] = far[(own.x + c * ACROSS) * PITCH + quad];
@@ -99,7 +99,7 @@ fn work(group: u32, thread: u32) {
         }
         shares[own.y * PITCH + own.x] = highest;
         workgroupBarrier();
-        for (var other = 0u; other < ACROSS; other++) {
+        for (var other = 0u; other < KEYS / 4u; other++) {
             highest = max(highest, shares[own.y * PITCH + other]);
         }
         // While every key so far is masked, there is no top to take away.
@@ -119,7 +119,7 @@ fn work(group: u32, thread: u32) {
             far[thread + i * THREADS] = values[i];
         }
         workgroupBarrier();
-        for (var quad = 0u; quad < ACROSS; quad++) {
+        for (var quad = 0u; quad < KEYS / 4u; quad++) {
             var weights: array<vec4f, ROWS>;
             for (var r = 0u; r < ROWS; r++) {
                 weights[r] = near[(own.y + r * DOWN) * PITCH + quad];
@@ -138,7 +138,7 @@ fn work(group: u32, thread: u32) {
     shares[own.y * PITCH + own.x] = totals;
     workgroupBarrier();
     totals = vec4f();
-    for (var other = 0u; other < ACROSS; other++) {
+    for (var other = 0u; other < KEYS / 4u; other++) {
         totals += shares[own.y * PITCH + other];
     }
     let start = walk_result_matrix(matrix);
