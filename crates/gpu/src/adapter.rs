@@ -38,6 +38,8 @@ impl fmt::Display for AdapterKind {
 pub struct Abilities {
     pub has_subgroups: bool,
     pub has_f16: bool,
+    /// Whether long shaders cost more to compile than they can gain.
+    pub is_software: bool,
     /// The most bytes that a shader can see through one binding.
     pub binding_bytes: usize,
     pub buffer_bytes: usize,
@@ -122,6 +124,7 @@ impl Adapter {
             abilities: Abilities {
                 has_subgroups: features.contains(wgpu::Features::SUBGROUP),
                 has_f16: features.contains(wgpu::Features::SHADER_F16),
+                is_software: info.device_type == wgpu::DeviceType::Cpu,
                 binding_bytes: binding_bytes.min(MOST_BOUND_BYTES) as usize,
                 buffer_bytes: limits.max_buffer_size.try_into().unwrap_or(usize::MAX),
                 storage_bindings: limits.max_storage_buffers_per_shader_stage as usize,

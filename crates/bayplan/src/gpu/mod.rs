@@ -24,3 +24,7 @@ mod tensor;
 pub use bayplan_gpu::AdapterKind;
 pub use device::{Adapter, Gpu};
 pub use tensor::{Input, Tensor};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/gpu.md")]
+struct Manual;

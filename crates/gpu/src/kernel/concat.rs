@@ -4,8 +4,9 @@ use bayplan_graph::ValueId;
 use bayplan_graph::ops::Concat;
 use bayplan_tensor::shape::strides;
 
+use super::map::Mapping;
 use super::view::View;
-use super::{Kernel, Launch, Selector, map, volume};
+use super::{Kernel, Launch, Selector, volume};
 use crate::shader::{Given, Walk, Width};
 
 const COPY: &str = "
@@ -24,8 +25,9 @@ pub(super) fn select(
     operands: &[ValueId],
 ) -> Kernel {
     let views: Vec<_> = operands.iter().map(|&operand| View::behind(cx, operand)).collect();
+    let mapping = Mapping::new(cx);
     let copy = |view: &View| {
-        map::scattering_shader(cx).with(COPY).read("part", view.stored, Width::Single)
+        mapping.scattering_shader(cx).with(COPY).read("part", view.stored, Width::Single)
     };
     let shaders: Vec<_> = views.iter().map(|view| copy(view).build()).collect();
     let (shape, axis) = (cx.shape(value), concat.axis);
@@ -36,7 +38,7 @@ pub(super) fn select(
             let given = Given::default()
                 .walk("part", view.split::<0>(&part, sizes).0)
                 .walk("place", Walk::new(&part, &steps, start));
-            launch.dispatches.push(map::dispatch(position, volume(&part), given));
+            launch.dispatches.push(mapping.dispatch(position, volume(&part), given));
             start += part[axis] * steps[axis] as usize;
         }
         Ok(launch)

@@ -4,7 +4,8 @@ use bayplan_graph::ValueId;
 use bayplan_graph::ops::Gather;
 use bayplan_tensor::ElementType;
 
-use super::{Kernel, Selector, map, volume};
+use super::map::Mapping;
+use super::{Kernel, Selector, volume};
 use crate::shader::{Given, Width};
 
 const PICK: &str = "
@@ -33,7 +34,8 @@ pub(super) fn select(
         ElementType::I64 => 2,
         _ => return None,
     };
-    let shader = (map::shader(cx).with(PICK).constant("INDEX_WORDS", index_words))
+    let mapping = Mapping::new(cx);
+    let shader = (mapping.shader(cx).with(PICK).constant("INDEX_WORDS", index_words))
         .read("data", cx.memory_of(operands[0]), Width::Single)
         .read("indices", operands[1], Width::Single);
     let (shapes, axis) = ([value, operands[0], operands[1]].map(|it| cx.shape(it)), gather.axis);
@@ -43,6 +45,6 @@ pub(super) fn select(
             .number("len", data[axis])
             .number("picks", volume(&indices))
             .number("inner", volume(&data[axis + 1..]));
-        Ok(map::launch(volume(&result), given))
+        Ok(mapping.launch(volume(&result), given))
     }))
 }

@@ -10,25 +10,35 @@ use super::{Dispatch, Kernel, Launch, Selector, functions, volume};
 use crate::shader::{Given, ShaderBuilder, Walk, Width};
 
 const THREADS: usize = 128;
-/// Elements for each thread.
-const EACH: usize = 4;
 
-/// It lacks `element(position)` and `destination(position)`.
-pub(super) fn scattering_shader<'a>(cx: &'a Selector<'_>) -> ShaderBuilder<'a> {
-    cx.shader(include_str!("wgsl/map.wgsl"), THREADS).constant("EACH", EACH).result(Width::Single)
-}
+/// How many elements each thread takes.
+#[derive(Clone, Copy)]
+pub(super) struct Mapping(usize);
 
-/// It lacks `element(position)`, and fills the result in order.
-pub(super) fn shader<'a>(cx: &'a Selector<'_>) -> ShaderBuilder<'a> {
-    scattering_shader(cx).text("fn destination(position: u32) -> u32 { return position; }")
-}
+impl Mapping {
+    pub fn new(cx: &Selector<'_>) -> Self {
+        Self(if cx.settings.abilities.is_software { 1 } else { 4 })
+    }
 
-pub(super) fn dispatch(shader: usize, count: usize, given: Given) -> Dispatch {
-    Dispatch::new(shader, count.div_ceil(THREADS * EACH), given.number("count", count))
-}
+    /// It lacks `element(position)` and `destination(position)`.
+    pub fn scattering_shader<'a>(self, cx: &'a Selector<'_>) -> ShaderBuilder<'a> {
+        cx.shader(include_str!("wgsl/map.wgsl"), THREADS)
+            .constant("EACH", self.0)
+            .result(Width::Single)
+    }
 
-pub(super) fn launch(count: usize, given: Given) -> Launch {
-    Launch { dispatches: vec![dispatch(0, count, given)], ..Launch::default() }
+    /// It lacks `element(position)`, and fills the result in order.
+    pub fn shader<'a>(self, cx: &'a Selector<'_>) -> ShaderBuilder<'a> {
+        self.scattering_shader(cx).text("fn destination(position: u32) -> u32 { return position; }")
+    }
+
+    pub fn dispatch(self, shader: usize, count: usize, given: Given) -> Dispatch {
+        Dispatch::new(shader, count.div_ceil(THREADS * self.0), given.number("count", count))
+    }
+
+    pub fn launch(self, count: usize, given: Given) -> Launch {
+        Launch { dispatches: vec![self.dispatch(0, count, given)], ..Launch::default() }
+    }
 }
 
 /// The body of `element`, in which value `N` is called `vN`.
@@ -39,7 +49,7 @@ struct Body<'a> {
 
 impl<'a> Body<'a> {
     fn new(cx: &'a Selector<'_>) -> Self {
-        Self { shader: shader(cx).with(functions::LIBRARY), lines: String::new() }
+        Self { shader: Mapping::new(cx).shader(cx).with(functions::LIBRARY), lines: String::new() }
     }
 
     fn read(self, number: usize, stored: ValueId, is_rotated: bool) -> Self {
@@ -76,7 +86,7 @@ impl<'a> Body<'a> {
     ) -> Kernel {
         let element =
             format!("fn element(position: u32) -> f32 {{\n{}    return v{last};\n}}", self.lines);
-        let shape = cx.shape(value);
+        let (shape, mapping) = (cx.shape(value), Mapping::new(cx));
         Kernel::new(description, [self.shader.text(element).build()], move |sizes| {
             let (shape, mut given) = (sizes.dims(&shape), Given::default());
             for (number, Reading { source, rotation, .. }) in readings(shape.len(), sizes) {
@@ -85,7 +95,7 @@ impl<'a> Body<'a> {
                     .number(format!("v{number}_width"), shape.last().map_or(1, |&len| len))
                     .number(format!("v{number}_rotation"), rotation);
             }
-            Ok(launch(volume(&shape), given))
+            Ok(mapping.launch(volume(&shape), given))
         })
     }
 }

@@ -3,8 +3,9 @@
 use bayplan_graph::ops::{Pad, PadMode};
 use bayplan_graph::{ValueId, ensure};
 
+use super::map::Mapping;
 use super::view::View;
-use super::{Kernel, Selector, map, volume};
+use super::{Kernel, Selector, volume};
 use crate::shader::{Given, Width};
 
 pub(super) fn select(cx: &Selector<'_>, value: ValueId, pad: &Pad, operands: &[ValueId]) -> Kernel {
@@ -15,7 +16,8 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, pad: &Pad, operands: &[V
         PadMode::Reflect => "len - 1 - abs(wrapped(at, max(2 * len - 2, 1)) - (len - 1))",
     };
     let (x, shape, pad) = (View::behind(cx, operands[0]), cx.shape(value), pad.clone());
-    let shader = (map::shader(cx).with(include_str!("wgsl/pad.wgsl")))
+    let mapping = Mapping::new(cx);
+    let shader = (mapping.shader(cx).with(include_str!("wgsl/pad.wgsl")))
         .text(format!("fn source_index(at: i32, len: i32) -> i32 {{ return {index}; }}"))
         .flag("FILLS", pad.mode == PadMode::Constant)
         .read("x", x.stored, Width::Single)
@@ -37,6 +39,6 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, pad: &Pad, operands: &[V
             axes.push([len as isize, stride, before.clamp(0, len) as isize, kept as isize]);
         }
         let given = Given::default().axes("padded", source.start, axes.into_iter());
-        Ok(map::launch(volume(&result), given))
+        Ok(mapping.launch(volume(&result), given))
     })
 }

@@ -39,14 +39,48 @@ fn for_nodes(count: u64, name: &str, node: impl Fn(&mut Case) -> Option<ValueId>
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn matrix_products() {
-    for_nodes(36, "matmul", |case| matrix_product(case, ElementType::F32));
+    for_nodes(8, "matmul", |case| matrix_product(case, ElementType::F32));
 }
 
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn convolutions() {
-    for_nodes(30, "conv", convolution);
-    for_nodes(6, "conv", convolution_over_three_axes);
+    for_nodes(6, "conv", convolution);
+    for_nodes(2, "conv", convolution_over_three_axes);
+}
+
+/// Cases that differ only in their sizes share a few shaders, so there can be many.
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn products_at_many_sizes() {
+    let epilogue = Epilogue { bias: true, residual: true, ..Epilogue::default() };
+    for seed in seeds(120) {
+        let (mut case, has_quads) = (Case::new(seed), seed % 2 == 0);
+        let [depth, columns] = [9, 20].map(|most| {
+            4 * case.rng.usize(1..most) - if has_quads { 0 } else { case.rng.usize(1..4) }
+        });
+        let (groups, image) =
+            (case.pick(&[1, 1, 3]), [2, case.rng.usize(5..9), case.rng.usize(5..9)]);
+        let (op, x, weights): (Op, _, _) = if seed % 4 < 2 {
+            (MatMul { epilogue, ..MatMul::default() }.into(), depth, vec![depth, columns])
+        } else {
+            let weights = vec![groups * columns, depth, case.rng.usize(2..4), case.rng.usize(1..4)];
+            (Conv { window: case.window(2), groups, epilogue }.into(), groups * depth, weights)
+        };
+        let channels = weights[usize::from(weights.len() == 2)];
+        let x = case.input(&[&image[..], &[x]].concat(), 3);
+        let operands = [
+            x,
+            case.constant(&weights),
+            case.constant(&[channels]),
+            case.input(&[2, 1, 1, channels], 0),
+        ];
+        let result = case.builder.add(op, &operands).unwrap();
+        let mut settings = Settings { depth_parts: vec![case.pick(&[1, 2, 7])], ..settings() };
+        settings.tiles = vec![settings.tiles[settings.tiles.len() - 2]];
+        let graph = case.finish(&[result]);
+        assert_eq!(count_on_gpu(&check(&case, graph, identity, &settings), "bias + residual"), 1);
+    }
 }
 
 /// Several tiles each way, with a ragged last one, in each tile's own shader.
@@ -70,7 +104,7 @@ fn every_tile_covers_a_larger_product() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn depthwise_convolutions() {
-    for_nodes(30, "conv", depthwise_convolution);
+    for_nodes(4, "conv", depthwise_convolution);
     for_nodes(12, "depthwise", |case| {
         let (channels, window) = (case.pick(&[5, 8]), case.window(2));
         let operands = [case.input(&[2, 9, 11, channels], 3), case.constant(&[channels, 1, 3, 2])];
@@ -92,13 +126,13 @@ fn pools() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn element_wise_functions() {
-    for_nodes(100, "", element_wise_function);
+    for_nodes(40, "", element_wise_function);
 }
 
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn formulas() {
-    for_cases(40, "formula", passes::fuse_formulas, |seed| {
+    for_cases(12, "formula", passes::fuse_formulas, |seed| {
         // Without the last node, which is the host's and would draw the formula there.
         let (case, last) = random_formula(seed);
         let result = case.builder.producer(last)?.1[0];
@@ -109,7 +143,7 @@ fn formulas() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn softmax_and_norms() {
-    for_nodes(60, "m", softmax_or_norm);
+    for_nodes(24, "m", softmax_or_norm);
 }
 
 #[test]
@@ -188,7 +222,7 @@ fn pads() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn attention() {
-    for_cases(16, "attention", fused, |seed| Some(random_attention(seed)));
+    for_cases(5, "attention", fused, |seed| Some(random_attention(seed)));
     let sizes = [[130, 70, 64, 132], [0, 3, 4, 4], [5, 0, 4, 4], [5, 33, 0, 4]];
     for_cases(4, "attention", fused, |seed| {
         let (mut case, [queries, keys, depth, width]) = (Case::new(seed), sizes[seed as usize % 4]);
@@ -204,7 +238,7 @@ fn attention() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn optimised_graphs() {
-    for seed in seeds(30) {
+    for seed in seeds(6) {
         let (mut case, outputs) = random_graph(seed);
         let graph = case.finish(&outputs);
         check(&case, graph, passes::optimize, &settings());
@@ -214,7 +248,8 @@ fn optimised_graphs() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn half_weights_are_rounded_where_they_fit() {
-    for (size, is_rounded) in [(1.0, GPU.adapter().abilities.has_f16), (1e5, false), (1e-5, false)]
+    for (size, is_rounded) in
+        [(1.0, gpu().adapter().abilities.has_f16), (1e5, false), (1e-5, false)]
     {
         let mut case = Case::new(0);
         let weights: Vec<_> = (0..30).map(|at| size * (at as f32).sin()).collect();

@@ -1,7 +1,7 @@
 //! What passes an adapter's limits works, or is refused. It is never wrong.
 
 use bayplan_cases::{Case, evaluate};
-use bayplan_gpu::{Gpu, GpuBackend, GpuTensor, Settings};
+use bayplan_gpu::{GpuBackend, GpuTensor, Settings};
 use bayplan_graph::backend::{self, Backend, Call};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::text::parse;
@@ -24,7 +24,7 @@ fn refusal(text: &str, case: &Case, settings: &Settings) -> String {
 }
 
 fn small(change: fn(&mut bayplan_gpu::Abilities)) -> Settings {
-    let mut abilities = GPU.adapter().abilities;
+    let mut abilities = gpu().adapter().abilities;
     change(&mut abilities);
     Settings::new(abilities)
 }
@@ -111,7 +111,7 @@ fn the_longest_loops_are_finished_or_refused() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn a_lost_device_is_an_error() {
-    let (gpu, x) = (Gpu::open(GPU.adapter()).unwrap(), floats(&[1], &[2.0]));
+    let (gpu, x) = (gpu(), floats(&[1], &[2.0]));
     let graph = parse("graph(%x: f32[1]) { %y = relu %x return %y as y }").unwrap();
     let compile =
         || GpuBackend::compile(graph.clone(), &gpu, &settings(), |_| unreachable!()).unwrap();

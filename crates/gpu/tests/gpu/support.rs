@@ -1,5 +1,4 @@
 use std::num::NonZeroUsize;
-use std::sync::LazyLock;
 
 use bayplan_cases::{Case, agree, evaluate, run};
 use bayplan_cpu::{CpuBackend, Isa, SharedCpu};
@@ -8,11 +7,14 @@ use bayplan_graph::backend::{Backend, Site, StepReport};
 use bayplan_graph::{Graph, ReferenceBackend, Signature};
 use bayplan_tensor::Tensor;
 
-/// All tests share it, and so its pipelines.
-pub static GPU: LazyLock<Gpu> = LazyLock::new(|| Gpu::open(Adapter::best().unwrap()).unwrap());
+/// Each test has its own, since lavapipe compiles on a device's one thread, and that takes longest.
+pub fn gpu() -> Gpu {
+    thread_local!(static GPU: Gpu = Gpu::open(Adapter::best().unwrap()).unwrap());
+    GPU.with(Gpu::clone)
+}
 
 pub fn settings() -> Settings {
-    Settings::new(GPU.adapter().abilities)
+    Settings::new(gpu().adapter().abilities)
 }
 
 /// One tile, one cut, and subgroups or none.
@@ -21,6 +23,8 @@ pub fn settings_for(case: &mut Case) -> Settings {
     settings.tiles = vec![settings.tiles[case.seed as usize % settings.tiles.len()]];
     settings.depth_parts = vec![case.pick(&[1, 1, 2, 7])];
     settings.abilities.has_subgroups &= case.rng.bool();
+    // A few cases take the longer shaders of a real GPU.
+    settings.abilities.is_software &= case.seed % 16 != 1;
     settings
 }
 
@@ -32,7 +36,7 @@ pub fn seeds(count: u64) -> std::ops::Range<u64> {
 pub fn compile(graph: Graph, settings: &Settings) -> GpuBackend {
     let cpu = SharedCpu::new(Isa::from_environment().unwrap(), NonZeroUsize::MIN);
     let on_host = |part| Box::new(CpuBackend::compile_for(part, cpu.clone())) as _;
-    GpuBackend::compile(graph, &GPU, settings, on_host).unwrap()
+    GpuBackend::compile(graph, &gpu(), settings, on_host).unwrap()
 }
 
 pub fn run_on_gpu(
