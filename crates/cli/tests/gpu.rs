@@ -16,7 +16,8 @@ fn bayplan(arguments: &str) -> Command {
 /// Checks the status, and returns standard output and standard error.
 fn outcome(status: i32, command: &mut Command) -> [String; 2] {
     let run = command.assert().code(status);
-    [&run.get_output().stdout, &run.get_output().stderr].map(|it| String::from_utf8(it.clone()).unwrap())
+    [&run.get_output().stdout, &run.get_output().stderr]
+        .map(|it| String::from_utf8(it.clone()).unwrap())
 }
 
 fn json(arguments: &str) -> Value {
@@ -27,9 +28,14 @@ fn json(arguments: &str) -> Value {
 fn without_an_adapter_the_error_says_what_to_install() {
     // wgpu then loads only OpenGL's drivers, which this build lacks.
     let without = |status, arguments| outcome(status, bayplan(arguments).env("WGPU_BACKEND", "gl"));
-    for arguments in ["devices", "run digits.onnx -i 7.png --target gpu", "plan digits.onnx --target GPU:1"] {
+    for arguments in
+        ["devices", "run digits.onnx -i 7.png --target gpu", "plan digits.onnx --target GPU:1"]
+    {
         let [_, error] = without(1, arguments);
-        assert!(error.contains("no GPU adapter") && error.contains("mesa-vulkan-drivers"), "{error}");
+        assert!(
+            error.contains("no GPU adapter") && error.contains("mesa-vulkan-drivers"),
+            "{error}"
+        );
     }
     assert_eq!(without(0, "devices --json")[0], "[]\n");
     let [_, error] = outcome(1, &mut bayplan("bench digits.onnx --on-device"));
@@ -40,10 +46,12 @@ fn without_an_adapter_the_error_says_what_to_install() {
 #[ignore = "needs a GPU adapter"]
 fn an_adapter_is_listed_chosen_and_named_if_it_is_software() {
     let adapter = &json("devices --json")[0];
-    let (name, [table, _]) = (adapter["name"].as_str().unwrap(), outcome(0, &mut bayplan("devices")));
+    let (name, [table, _]) =
+        (adapter["name"].as_str().unwrap(), outcome(0, &mut bayplan("devices")));
     assert!(table.contains(name) && table.contains(adapter["kind"].as_str().unwrap()), "{table}");
     for target in ["gpu", "gpu:0", &format!("gpu:{}", name[..4].to_uppercase().trim())] {
-        let [summary, notes] = outcome(0, &mut bayplan(&format!("run digits.onnx -i 7.png --target {target}")));
+        let [summary, notes] =
+            outcome(0, &mut bayplan(&format!("run digits.onnx -i 7.png --target {target}")));
         assert!(summary.contains("largest 0.9408 at index 7"), "{summary}");
         assert_eq!(notes.contains("software adapter"), adapter["kind"] == "software");
     }

@@ -46,7 +46,7 @@ fn matrix_products() {
 #[ignore = "needs a GPU adapter"]
 fn convolutions() {
     for_nodes(6, "conv", convolution);
-    for_nodes(2, "conv", convolution_over_three_axes);
+    for_nodes(3, "conv", convolution_over_three_axes);
 }
 
 /// Cases that differ only in their sizes share a few shaders, so there can be many.

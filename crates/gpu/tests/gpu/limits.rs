@@ -103,7 +103,8 @@ fn the_longest_loops_are_finished_or_refused() {
     let message = refusal(&pool(66_000), &case_with(&[&[1, 66_000, 1]]), &settings);
     assert!(message.contains("stops it after 65535"), "{message}");
 
-    let text = "graph(%x: f32[1, n], %w: f32[n, 1]) { %y = matmul %x, %w return %y as y }";
+    let text =
+        "graph(%x: f32[1, 600000], %w: f32[600000, 1]) { %y = matmul %x, %w return %y as y }";
     let ones = [[1, 600_000], [600_000, 1]].map(|shape| floats(&shape, &vec![1.0; 600_000]));
     assert_eq!(run_on_gpu(parse(text).unwrap(), &ones, &settings).0[0], floats(&[1, 1], &[6e5]));
 }

@@ -40,7 +40,7 @@ fn the_host_works_ahead_so_that_the_gpu_has_one_turn() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn values_stay_on_the_gpu_while_the_host_has_a_turn() {
-    let text = "graph(%x: f32[n, n]) {
+    let text = "graph(%x: f32[3, 3]) {
         %p = matmul %x, %x
         %a = atan %p
         %y = matmul %a, %p
