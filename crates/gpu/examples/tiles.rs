@@ -1,4 +1,4 @@
-//! Times products in every tile and cut, and prints CSV. The estimate in `kernel/tiles.rs` is fitted to it.
+//! Times products in every tile and cut, and prints CSV, for tuning `kernel/tiles.rs`.
 //!
 //! Each line of standard input is a `tile` with the fields of [`Tile`], a `matmul` with its rows,
 //! depth and columns, or a `conv` with its batch, image side, channels, filters, kernel side and stride.

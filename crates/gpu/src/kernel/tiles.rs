@@ -17,6 +17,7 @@ pub struct Tile {
     pub slice: usize,
     /// With room for two slices, a slice takes one barrier and not two.
     pub buffers: usize,
+    /// The quads of a slice's depth that one turn of the inner loop takes.
     pub unrolled: usize,
 }
 
@@ -134,16 +135,24 @@ impl Cut {
         self.part_depth / self.tile.slice * (self.tile.slice / 4 / self.tile.unrolled + 2)
     }
 
+    /// Only the order of these estimates counts. The constants are round guesses for a large card.
     fn nanoseconds(&self, extent: Extent) -> f64 {
+        const PROCESSORS: usize = 132;
+        const TERMS_PER_NANOSECOND: f64 = 200.0;
+        /// A thread with this many sums spends as long on loads as on arithmetic.
+        const BALANCED_SUMS: f64 = 16.0;
+        const SLICE_LATENCY: f64 = 600.0;
+        const DISPATCH_LATENCY: f64 = 4000.0;
+        const BYTES_PER_NANOSECOND: f64 = 1000.0;
+
         let tile = self.tile;
-        let turns = self.groups(extent).div_ceil(132) as f64;
-        let each = (tile.each[0] * 4 * tile.each[1]) as f64;
-        let work =
-            (tile.rows() * tile.columns() * self.part_depth) as f64 / 200.0 * (1.0 + 16.0 / each);
-        let latency = (self.part_depth / tile.slice) as f64 * 600.0;
-        let meeting =
-            if self.parts > 1 { 4000.0 + self.scratch_bytes(extent) as f64 / 1000.0 } else { 0.0 };
-        (turns * work).max(latency) + meeting
+        let turns = self.groups(extent).div_ceil(PROCESSORS) as f64;
+        let sums = (tile.each[0] * 4 * tile.each[1]) as f64;
+        let terms = (tile.rows() * tile.columns() * self.part_depth) as f64;
+        let work = turns * terms / TERMS_PER_NANOSECOND * (1.0 + BALANCED_SUMS / sums);
+        let latency = (self.part_depth / tile.slice) as f64 * SLICE_LATENCY;
+        let meeting = DISPATCH_LATENCY + self.scratch_bytes(extent) as f64 / BYTES_PER_NANOSECOND;
+        work.max(latency) + if self.parts > 1 { meeting } else { 0.0 }
     }
 }
 
