@@ -56,6 +56,7 @@ pub mod tcu;
 mod tile;
 mod trace;
 
+pub use bayplan_onnx::Metadata;
 pub use bayplan_tensor::{
     Element, ElementType, Number, Tensor, TensorError, TensorView, TensorViewMut,
 };
@@ -69,6 +70,6 @@ pub use model::Model;
 pub use options::{Options, Strategy, Target};
 pub use outputs::Outputs;
 pub use parts::{FunctionTask, Split};
-pub use plan::{MemoryPlan, PlannedStep, Site};
+pub use plan::{BufferRole, MemoryPlan, PlannedBuffer, PlannedStep, Site, StrategyPlan};
 pub use tile::{TileProgress, TiledRun};
 pub use trace::{Profile, ProfiledCost, ProfiledKernel, ProfiledStep, Trace};

@@ -12,7 +12,9 @@ use bayplan_onnx::Declared;
 
 use crate::function::{Carried, Interface};
 use crate::tcu::Compiler;
-use crate::{Declaration, Error, Function, Options, Result, Target, memory_limit};
+use crate::{
+    Declaration, Error, ErrorKind, Function, Metadata, Options, Result, Target, memory_limit,
+};
 
 /// An ONNX model that has been read, but not compiled.
 pub struct Model {
@@ -32,10 +34,33 @@ impl Model {
         Ok(Self { onnx })
     }
 
-    /// Reads a model from the bytes of an `.onnx` file, which must have no external data.
+    /// Reads a model from the bytes of an `.onnx` file. Any external data must then be
+    /// [given](Self::with_external_data) too.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
         let onnx = trace::phase("load", || bayplan_onnx::Model::from_bytes(bytes.into()));
         Ok(Self { onnx: onnx.map_err(Error::load)? })
+    }
+
+    /// Takes `bytes` in place of the file that the model calls `location`.
+    #[must_use]
+    pub fn with_external_data(
+        mut self,
+        location: impl Into<String>,
+        bytes: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.onnx.give_external_data(location.into(), bytes.into());
+        self
+    }
+
+    /// The contents of the `.onnx` file.
+    pub fn as_bytes(&self) -> &[u8] {
+        self.onnx.as_bytes()
+    }
+
+    /// The location and the contents of each file of external data. With
+    /// [`as_bytes`](Self::as_bytes), that is all that another machine needs.
+    pub fn external_data(&self) -> Result<Vec<(&str, impl AsRef<[u8]>)>> {
+        self.onnx.external_data().map_err(|cause| Error::new(ErrorKind::Io, cause))
     }
 
     /// Compiles the model for every length of its free axes, and packs its weights.
@@ -49,7 +74,7 @@ impl Model {
             let threads = options.thread_count()?;
             let signature = Signature::of(&graph);
             // The graph is consumed, so that a weight's last copy goes as soon as it is packed.
-            let (backend, program): (Box<dyn Backend>, _) = match &options.target {
+            let (backend, tcu): (Box<dyn Backend>, _) = match &options.target {
                 Target::Cpu => {
                     let isa = Isa::from_environment().map_err(Error::argument)?;
                     let backend = CpuBackend::compile(graph, isa, threads);
@@ -59,12 +84,12 @@ impl Model {
                 Target::Tcu(architecture) => {
                     let compiler = Compiler::of_graph(self, &graph, architecture)?;
                     let program = compiler.compile(options.strategy)?;
-                    (program.backend(), Some(program))
+                    (program.backend(), Some((compiler, program)))
                 }
                 #[cfg(feature = "gpu")]
                 Target::Gpu(gpu) => (gpu.compile(graph, options)?, None),
             };
-            Function::new(Interface { signature, skeleton, carried }, backend, program, options)
+            Function::new(Interface { signature, skeleton, carried }, backend, tcu, options)
         })
     }
 
@@ -107,9 +132,9 @@ impl Model {
         self.onnx.opset()
     }
 
-    /// The name and version of the program that wrote the file. It may be empty.
-    pub fn producer(&self) -> String {
-        self.onnx.producer()
+    /// What the file says about itself.
+    pub fn metadata(&self) -> Metadata {
+        self.onnx.metadata()
     }
 
     /// How many nodes the model has of each operator.

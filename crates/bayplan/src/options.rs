@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::num::NonZeroUsize;
+use std::str::FromStr;
 
 use bayplan_graph::{Budget, backend};
 
@@ -30,7 +31,7 @@ pub enum Target {
 }
 
 /// Where values are kept between layers. On the CPU, results have the same bits under each.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Strategy {
     /// On the CPU, decides for each chain of layers and each set of input shapes. On the TCU, takes
@@ -49,6 +50,15 @@ pub enum Strategy {
 }
 
 impl Strategy {
+    /// Every strategy. Later releases may add some.
+    pub const ALL: &[Self] = &[
+        Self::LocalIsolated,
+        Self::LocalVars,
+        Self::LocalConsts,
+        Self::LocalVarsAndConsts,
+        Self::Auto,
+    ];
+
     pub(crate) fn for_cpu(self) -> Result<backend::Strategy> {
         match self {
             Self::Auto => Ok(backend::Strategy::Auto),
@@ -85,6 +95,19 @@ impl Strategy {
 impl fmt::Display for Strategy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.for_tcu().fmt(f)
+    }
+}
+
+/// From that name, in any letter case.
+impl FromStr for Strategy {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let names = Vec::from_iter(Self::ALL.iter().map(Self::to_string));
+        let position = names.iter().position(|own| own.eq_ignore_ascii_case(name));
+        position.map(|at| Self::ALL[at]).ok_or_else(|| {
+            Error::argument(format!("there is no strategy `{name}`: expected {}", names.join(", ")))
+        })
     }
 }
 

@@ -24,7 +24,10 @@ use bayplan_onnx::Obstacle;
 use bayplan_tcu::{Compiled, Lowered, TcuBackend};
 use bayplan_tensor::files::write_whole;
 
-use crate::{Error, ErrorKind, Model, Options, Result, Strategy, Target, TensorView};
+use crate::{
+    Error, ErrorKind, MemoryPlan, Model, Options, Result, Strategy, StrategyPlan, Target,
+    TensorView,
+};
 
 /// The parameters of one design of the accelerator.
 #[derive(Clone, Debug)]
@@ -91,6 +94,19 @@ impl Compiler {
         compiled
             .map(|it| Program(Arc::new(it)))
             .map_err(|cause| Error::new(ErrorKind::Resources, cause))
+    }
+
+    pub(crate) fn compare(&self, chosen: Strategy) -> impl Iterator<Item = StrategyPlan> {
+        Strategy::ALL.iter().map(move |&strategy| {
+            let program = self.compile(strategy).ok();
+            StrategyPlan {
+                strategy,
+                is_chosen: strategy == chosen,
+                least_local_depth: self.least_local_depth(strategy),
+                cycles: program.as_ref().map(Program::cycles),
+                plan: program.map(|program| MemoryPlan::new(program.0.report())),
+            }
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The arguments that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use bayplan::tcu::Architecture;
@@ -24,6 +24,12 @@ impl ModelArgument {
             Some(name) => Ok(bayplan::download(name)?),
             None => Ok(self.model.clone()),
         }
+    }
+
+    /// As the user wrote it, but with no more of a path than tells one `model.onnx` from another.
+    pub fn title(&self) -> String {
+        let above = self.model.ancestors().nth(2).unwrap_or(Path::new(""));
+        self.model.strip_prefix(above).unwrap_or(&self.model).display().to_string()
     }
 
     pub fn compile(&self, options: &CompileArguments) -> Result<Function> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bayplan_graph::backend::{MemoryReport, Site, StepReport};
+use bayplan_graph::backend::{BufferReport, BufferRole, MemoryReport, Site, StepReport};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{RunError, trace};
 use bayplan_kernels::Cpu;
@@ -132,7 +132,17 @@ impl Layout {
             held_bytes: step.result.buffer().map_or(0, |buffer| self.bytes(buffer).len()),
             live_bytes: self.plan.live_bytes[index],
         });
+        let tenancies = self.plan.tenancies(&program.schedule, &self.buffer_bytes);
+        let buffers = tenancies.into_iter().map(|it| BufferReport {
+            origin: program.steps[it.step].origin.clone(),
+            role: if it.is_scratch { BufferRole::Scratch } else { BufferRole::Value },
+            step: Some(it.step),
+            live: it.live,
+            bytes: it.bytes,
+            is_local: false,
+        });
         MemoryReport {
+            buffers: buffers.collect(),
             host_bytes: 0,
             constants_bytes,
             arena_bytes: self.plan.arena_bytes,

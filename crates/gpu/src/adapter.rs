@@ -58,6 +58,8 @@ pub struct Adapter {
     pub api: &'static str,
     pub driver: String,
     pub abilities: Abilities,
+    /// The process that loaded the driver.
+    process: u32,
 }
 
 impl Adapter {
@@ -104,6 +106,18 @@ impl Adapter {
         })
     }
 
+    /// A driver's threads and its link to the card stay behind in a fork, and calls would hang.
+    pub(crate) fn check_process(&self) -> Result<(), GpuError> {
+        if self.process == std::process::id() {
+            return Ok(());
+        }
+        Err(GpuError::Unavailable(
+            "the GPU's driver was loaded before this process was forked\n\
+             help: spawn the process, or use the GPU only after the fork"
+                .to_owned(),
+        ))
+    }
+
     fn new(raw: wgpu::Adapter) -> Self {
         let (info, limits, features) = (raw.get_info(), raw.limits(), raw.features());
         let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
@@ -133,6 +147,7 @@ impl Adapter {
                 iterations: if info.driver == "llvmpipe" { 65_535 } else { usize::MAX },
             },
             name: info.name,
+            process: std::process::id(),
         }
     }
 }

@@ -28,6 +28,7 @@ struct Opened {
 
 impl Gpu {
     pub fn open(adapter: &Adapter) -> Result<Self, GpuError> {
+        adapter.check_process()?;
         let wanted = Features::SUBGROUP | Features::SHADER_F16 | Features::TIMESTAMP_QUERY;
         let request = adapter.raw.request_device(&wgpu::DeviceDescriptor {
             required_features: wanted & adapter.raw.features(),
@@ -191,6 +192,7 @@ impl Gpu {
         &self,
         submission: Option<wgpu::SubmissionIndex>,
     ) -> Result<(), GpuError> {
+        self.adapter().check_process()?;
         let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
         // wgpu panics if the driver reports the loss here.
         match catch_unwind(AssertUnwindSafe(|| self.device().poll(wait))) {
@@ -200,6 +202,7 @@ impl Gpu {
     }
 
     fn check_alive(&self) -> Result<(), GpuError> {
+        self.adapter().check_process()?;
         if self.0.loss.get().is_some() { Err(self.lost()) } else { Ok(()) }
     }
 

@@ -13,7 +13,7 @@ use crate::{Abilities, Gpu, GpuError};
 
 pub(crate) struct Layout {
     pub plan: Plan,
-    buffer_bytes: Vec<usize>,
+    pub buffer_bytes: Vec<usize>,
     /// For each step.
     pub steps: Vec<StepLayout>,
     /// The most that one turn downloads.

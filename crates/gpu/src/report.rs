@@ -1,7 +1,7 @@
 //! A run's plan for people: the host's steps, the GPU's, and what crosses between them.
 
 use bayplan_graph::RunError;
-use bayplan_graph::backend::{Backend, MemoryReport, Site, StepReport};
+use bayplan_graph::backend::{Backend, BufferReport, BufferRole, MemoryReport, Site, StepReport};
 use bayplan_graph::size::SizeValues;
 
 use crate::layout::Layout;
@@ -14,9 +14,12 @@ pub(crate) fn report(
     constants_bytes: usize,
 ) -> Result<MemoryReport, RunError> {
     let (mut steps, mut host_arena_bytes, mut is_complete) = (Vec::new(), 0, true);
+    // For each of the GPU's steps, its position among all.
+    let mut positions = Vec::new();
     for turn in &program.turns {
         match turn {
             Turn::Gpu(range) => {
+                positions.extend((steps.len()..).take(range.len()));
                 steps.extend(range.clone().map(|it| gpu_step(program, layout, it, sizes)))
             }
             Turn::Host { part, .. } => {
@@ -29,7 +32,17 @@ pub(crate) fn report(
     }
     let held = program.host_values.iter().filter(|it| matches!(it.source, HostSource::Computed));
     let held_bytes: usize = held.map(|value| value.label.bytes(sizes)).sum::<Result<_, _>>()?;
+    let tenancies = layout.plan.tenancies(&program.schedule, &layout.buffer_bytes);
+    let buffers = tenancies.into_iter().map(|it| BufferReport {
+        origin: program.steps[it.step].label.origin.clone(),
+        role: if it.is_scratch { BufferRole::Scratch } else { BufferRole::Value },
+        step: Some(positions[it.step]),
+        live: positions[it.live.start]..positions[it.live.end - 1] + 1,
+        bytes: it.bytes,
+        is_local: false,
+    });
     Ok(MemoryReport {
+        buffers: buffers.collect(),
         constants_bytes,
         arena_bytes: layout.plan.arena_bytes,
         live_peak_bytes: layout.plan.live_peak_bytes(),

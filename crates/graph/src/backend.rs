@@ -7,6 +7,8 @@
 //! Whoever drives it ends whatever they began: `after_run` follows `before_run`, and
 //! `tear_down_runs` follows `setup_runs`, even if something failed. Only `execute` is ever skipped.
 
+use std::ops::Range;
+
 use bayplan_tensor::{TensorView, TensorViewMut};
 
 use crate::size::SizeValues;
@@ -85,6 +87,7 @@ pub struct MemoryReport {
     /// What a GPU's run keeps in the host's memory.
     pub host_bytes: usize,
     pub steps: Vec<StepReport>,
+    pub buffers: Vec<BufferReport>,
     /// False if later stages, or the bodies of branches and loops, need more.
     pub is_complete: bool,
 }
@@ -121,6 +124,35 @@ pub struct StepReport {
     pub group: Option<usize>,
     pub scratch_bytes: usize,
     pub live_bytes: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct BufferReport {
+    pub origin: Origin,
+    pub role: BufferRole,
+    /// The step that writes it.
+    pub step: Option<usize>,
+    /// Those during which it has its bytes to itself.
+    pub live: Range<usize>,
+    pub bytes: Range<usize>,
+    /// Whether those are in an accelerator's local memory, and not in the arena.
+    pub is_local: bool,
+}
+
+/// What a buffer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BufferRole {
+    /// A step's result.
+    Value,
+    /// Working memory.
+    Scratch,
+    /// An input of the TCU's program. Other targets read the caller's memory, or upload it in a step.
+    Input,
+    /// An output of the TCU's program.
+    Output,
+    /// Weights that stay in the TCU's local memory.
+    Constants,
 }
 
 /// Empties `items` and reuses its allocation for a type of the same layout.

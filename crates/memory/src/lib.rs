@@ -13,6 +13,7 @@ mod pages;
 mod placement;
 mod planner;
 mod schedule;
+mod tenancy;
 
 pub use block::{Block, OutOfMemory};
 pub use checker::{Fault, check};
@@ -20,6 +21,7 @@ pub use growing::GrowingBytes;
 pub use pages::Pages;
 pub use planner::{Plan, Planner};
 pub use schedule::{BufferId, Schedule, Step};
+pub use tenancy::Tenancy;
 
 /// Every offset is a multiple of this: a cache line, and the widest vector.
 pub const ALIGNMENT: usize = 64;

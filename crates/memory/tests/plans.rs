@@ -182,3 +182,21 @@ fn the_checker_names_each_kind_of_broken_plan() {
     assert_eq!(broken(&|plan| plan.offsets[a.0] += 4), Fault::Misplaced(a));
     assert!(matches!(broken(&|plan| plan.arena_bytes -= 64), Fault::Misplaced(_)));
 }
+
+#[test]
+fn tenancies_keep_apart_and_add_up_to_what_is_live() {
+    for seed in 0..100 {
+        let program = Program::random(&mut Rng::with_seed(seed), 40, 6);
+        let interleaved = if seed % 2 == 0 { vec![5..9, 20..31] } else { Vec::new() };
+        let mut plan = Plan { interleaved, ..Plan::default() };
+        Planner::default().plan(&program.schedule, &program.sizes, &mut plan);
+        let mut tenancies = plan.tenancies(&program.schedule, &program.sizes);
+        tenancies.sort_by_key(|it| it.bytes.start);
+        for (step, &live_bytes) in plan.live_bytes.iter().enumerate() {
+            let live = Vec::from_iter(tenancies.iter().filter(|it| it.live.contains(&step)));
+            assert!(live.windows(2).all(|it| it[0].bytes.end <= it[1].bytes.start), "seed {seed}");
+            let sum: usize = live.iter().map(|it| it.bytes.len().next_multiple_of(64)).sum();
+            assert_eq!(sum, live_bytes, "seed {seed}, step {step}");
+        }
+    }
+}

@@ -4,11 +4,13 @@
 
 mod decode;
 mod error;
+mod external;
 mod functions;
 mod import;
 mod item;
 mod lower;
 mod mapping;
+mod metadata;
 mod model;
 mod nibbles;
 mod node;
@@ -19,6 +21,7 @@ mod tensors;
 
 pub use error::{LoadError, Obstacle};
 pub use lower::supported_operators;
+pub use metadata::Metadata;
 pub use model::{Declared, Model};
 pub use tensors::read_tensor;
 

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use bayplan_graph::{Graph, InputAxis, Invalid, invalid};
 use bayplan_tensor::ElementType;
+use bytes::Bytes;
 
 use crate::decode::decode;
+use crate::external::ExternalFiles;
 use crate::mapping::FileBytes;
 use crate::proto::{
     Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto,
@@ -20,7 +22,7 @@ pub struct Model {
     pub(crate) header: ModelProto,
     pub(crate) graph: GraphProto,
     file: FileBytes,
-    folder: Option<PathBuf>,
+    external: ExternalFiles,
 }
 
 /// An input or output as the file declares it.
@@ -46,7 +48,7 @@ impl Model {
 
     fn new(file: FileBytes, folder: Option<PathBuf>) -> Result<Self, LoadError> {
         let (header, graph) = decode(&file.bytes)?;
-        Ok(Self { header, graph, file, folder })
+        Ok(Self { header, graph, file, external: ExternalFiles::in_folder(folder) })
     }
 
     /// The graph, or everything that stands in its way.
@@ -60,7 +62,7 @@ impl Model {
         inputs: Vec<Declared>,
         outputs: Vec<String>,
     ) -> Result<Graph, Vec<Obstacle>> {
-        let tensors = TensorReader::new(&self.file, self.folder.as_deref());
+        let tensors = TensorReader::new(&self.file, &self.external);
         crate::import::import(self, &tensors, inputs, &outputs)
     }
 
@@ -78,8 +80,8 @@ impl Model {
         default_opset(&self.header.opset_import)
     }
 
-    pub fn producer(&self) -> String {
-        format!("{} {}", self.header.producer_name, self.header.producer_version).trim().to_owned()
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.file.bytes
     }
 
     /// The inputs that a caller must give. Old exports also list their weights, which are left out.
@@ -115,6 +117,17 @@ impl Model {
         let tensors = (graphs.flat_map(|graph| &graph.initializer))
             .chain(attributes.filter_map(|attribute| attribute.t.as_deref()));
         tensors.filter_map(|tensor| external_location(tensor).ok()?).collect()
+    }
+
+    /// Each of those files with its contents.
+    pub fn external_data(&self) -> Result<Vec<(&str, Bytes)>, Invalid> {
+        let read = |location| Ok((location, self.external.get(location)?.bytes));
+        self.external_files().into_iter().map(read).collect()
+    }
+
+    /// Takes `bytes` in place of that file.
+    pub fn give_external_data(&mut self, location: String, bytes: Vec<u8>) {
+        self.external.give(location, bytes);
     }
 
     fn all_nodes(&self) -> Vec<&NodeProto> {

@@ -1,7 +1,5 @@
 //! ONNX tensors to constants, wherever their data is kept.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
 use std::path::{Component, Path};
 
 use bayplan_graph::{Constant, Invalid, ensure, invalid};
@@ -10,6 +8,7 @@ use bayplan_tensor::shape::byte_len;
 use bayplan_tensor::{ElementType, Tensor};
 use prost::Message;
 
+use crate::external::ExternalFiles;
 use crate::mapping::FileBytes;
 use crate::nibbles::Nibbles;
 use crate::proto::TensorProto;
@@ -19,7 +18,7 @@ pub fn read_tensor(bytes: Vec<u8>) -> Result<Tensor, Invalid> {
     let file = FileBytes::from_heap(bytes);
     let proto = TensorProto::decode(file.bytes.clone())
         .map_err(|cause| invalid!("not a valid ONNX tensor: {cause}"))?;
-    Ok(TensorReader::new(&file, None).read(&proto)?.to_tensor()?)
+    Ok(TensorReader::new(&file, &ExternalFiles::default()).read(&proto)?.to_tensor()?)
 }
 
 pub(crate) fn element_type(code: i64) -> Result<ElementType, Invalid> {
@@ -66,13 +65,12 @@ fn entry<'a>(proto: &'a TensorProto, key: &str) -> Option<&'a str> {
 
 pub(crate) struct TensorReader<'a> {
     model: &'a FileBytes,
-    folder: Option<&'a Path>,
-    external: RefCell<HashMap<String, FileBytes>>,
+    external: &'a ExternalFiles,
 }
 
 impl<'a> TensorReader<'a> {
-    pub fn new(model: &'a FileBytes, folder: Option<&'a Path>) -> Self {
-        Self { model, folder, external: RefCell::default() }
+    pub fn new(model: &'a FileBytes, external: &'a ExternalFiles) -> Self {
+        Self { model, external }
     }
 
     pub fn read(&self, proto: &TensorProto) -> Result<Constant, Invalid> {
@@ -99,7 +97,7 @@ impl<'a> TensorReader<'a> {
     ) -> Result<Constant, Invalid> {
         let bytes = byte_len(element, shape)?;
         if let Some(location) = external_location(proto)? {
-            let file = self.external_file(location)?;
+            let file = self.external.get(location)?;
             let number = |key, default| {
                 let parsed = entry(proto, key).map_or(Ok(default), |text| text.parse::<usize>());
                 parsed.map_err(|_| invalid!("the external data's {key} is not a number"))
@@ -113,21 +111,6 @@ impl<'a> TensorReader<'a> {
         } else {
             from_typed_field(proto, element, shape).map(Constant::from)
         }
-    }
-
-    fn external_file(&self, location: &str) -> Result<FileBytes, Invalid> {
-        if let Some(file) = self.external.borrow().get(location) {
-            return Ok(file.clone());
-        }
-        let folder = self.folder.ok_or_else(|| {
-            invalid!("its data is in `{location}`, so the model must be loaded from a path")
-        })?;
-        let path = folder.join(location);
-        let file = FileBytes::map(&path).map_err(|cause| {
-            invalid!("cannot read the external data `{}`: {cause}", path.display())
-        })?;
-        self.external.borrow_mut().insert(location.to_owned(), file.clone());
-        Ok(file)
     }
 }
 

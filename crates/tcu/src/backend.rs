@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use bayplan_graph::backend::{Backend, Call, MemoryReport, Runner, Site, StepReport};
+use bayplan_graph::backend::{Backend, Call, MemoryReport, Runner};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Invalid, Room, RunError};
 use bayplan_tensor::{Tensor, TensorView};
@@ -24,9 +24,7 @@ impl TcuBackend {
 
 impl Backend for TcuBackend {
     fn constants_bytes(&self) -> usize {
-        let program = &self.compiled.program;
-        let scalars: usize = program.constants.iter().map(|(_, scalars)| scalars.len()).sum();
-        scalars * program.architecture.data_type.bytes()
+        self.compiled.constants_bytes()
     }
 
     fn setup_runs(&mut self) -> Result<(), RunError> {
@@ -43,32 +41,8 @@ impl Backend for TcuBackend {
         self.loaded = None;
     }
 
-    /// The arena is the part of DRAM0 that the program uses.
     fn plan(&self, _: &SizeValues) -> Result<Option<MemoryReport>, RunError> {
-        let Compiled { program, summary, .. } = &*self.compiled;
-        let vector_bytes = program.architecture.vector_bytes();
-        let steps = summary.layers.iter().map(|layer| StepReport {
-            site: Site::Target,
-            copied_bytes: 0,
-            origin: layer.origin.clone(),
-            kernel: format!("{} cycles", layer.estimate.cycles),
-            result: format!("{}{:?}", program.architecture.data_type, layer.shape),
-            offset: layer.dram_address.map(|address| address * vector_bytes),
-            in_place: false,
-            held_bytes: layer.dram_address.map_or(0, |_| layer.vectors * vector_bytes),
-            group: None,
-            scratch_bytes: 0,
-            live_bytes: layer.dram_live * vector_bytes,
-        });
-        let live_peak = summary.layers.iter().map(|layer| layer.dram_live).max().unwrap_or(0);
-        Ok(Some(MemoryReport {
-            host_bytes: 0,
-            constants_bytes: self.constants_bytes(),
-            arena_bytes: summary.dram0_peak * vector_bytes,
-            live_peak_bytes: live_peak * vector_bytes,
-            steps: steps.collect(),
-            is_complete: true,
-        }))
+        Ok(Some(self.compiled.report()))
     }
 }
 

@@ -23,8 +23,8 @@ use self::held::Held;
 use crate::binding::Ports;
 use crate::life_cycle::ReadyBackend;
 use crate::{
-    Error, MemoryPlan, Options, Outputs, Result, Target, TensorInfo, TensorView, TensorViewMut,
-    memory_limit, tcu,
+    Error, MemoryPlan, Options, Outputs, Result, Strategy, Target, TensorInfo, TensorView,
+    TensorViewMut, memory_limit, tcu,
 };
 
 /// A compiled model. It never changes, is cheap to clone, and can be shared by any number of
@@ -46,8 +46,9 @@ pub(crate) struct Compiled {
     pub inputs: Ports,
     pub outputs: Ports,
     pub backend: ReadyBackend,
-    program: Option<tcu::Program>,
+    tcu: Option<(tcu::Compiler, tcu::Program)>,
     target: Target,
+    strategy: Strategy,
     /// What each context starts with.
     pub budget: Budget,
 }
@@ -98,7 +99,7 @@ impl Function {
     pub(crate) fn new(
         Interface { signature, skeleton, carried }: Interface,
         backend: Box<dyn Backend>,
-        program: Option<tcu::Program>,
+        tcu: Option<(tcu::Compiler, tcu::Program)>,
         options: &Options,
     ) -> Result<Self> {
         let budget = Budget { bytes_held: backend.constants_bytes(), ..options.budget() };
@@ -111,8 +112,9 @@ impl Function {
             skeleton,
             carried,
             backend: ReadyBackend::set_up(backend).map_err(Error::run)?,
-            program,
+            tcu,
             target: options.target.clone(),
+            strategy: options.strategy,
             budget,
         })))
     }
@@ -130,6 +132,11 @@ impl Function {
     /// What a run gives, in the model's order. The types are worked out, not taken from the file.
     pub fn outputs(&self) -> &[TensorInfo] {
         &self.0.outputs.visible
+    }
+
+    /// The inputs that each context [carries](Options::carry) from one run into the next.
+    pub fn carried_inputs(&self) -> impl ExactSizeIterator<Item = &TensorInfo> {
+        self.0.carried.iter().map(|carried| &self.0.inputs.infos[carried.input])
     }
 
     /// A new context. It takes no memory to speak of until its first run.
@@ -210,7 +217,7 @@ impl Function {
 
     /// The program that the emulator runs, if the target is the TCU.
     pub fn tcu_program(&self) -> Option<&tcu::Program> {
-        self.0.program.as_ref()
+        self.0.tcu.as_ref().map(|(_, program)| program)
     }
 
     /// Runs the model on the TCU twice, in its own numbers and in `f32`, and compares each layer.
@@ -246,16 +253,22 @@ impl Function {
         &self,
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
     ) -> Result<MemoryPlan> {
-        let sizes = self.0.sizes_for(&self.0.shapes_for(input_shapes)?)?;
+        let shapes = self.0.shapes_for(input_shapes)?;
+        let sizes = self.0.sizes_for(&shapes)?;
         let report = self.0.backend.get().plan(&sizes).map_err(Error::run)?;
         let arena_bytes =
             report.as_ref().map_or(0, |report| report.arena_bytes + report.host_bytes);
         let output_bytes = memory_limit::output_bytes(&self.0.signature.outputs, &sizes)?;
         let mut budget = self.0.budget;
         budget.spend(arena_bytes.saturating_add(output_bytes), || Ok(())).map_err(Error::run)?;
-        report
-            .map(MemoryPlan::new)
-            .ok_or_else(|| Error::argument("this target does not plan its memory"))
+        let report = report.ok_or(Error::argument("this target does not plan its memory"))?;
+        let inputs = self.0.inputs.infos.iter().zip(shapes);
+        let strategies = self.0.tcu.iter().flat_map(|(it, _)| it.compare(self.0.strategy));
+        Ok(MemoryPlan {
+            inputs: inputs.map(|(info, shape)| (info.name().to_owned(), shape.to_vec())).collect(),
+            strategies: strategies.collect(),
+            ..MemoryPlan::new(report)
+        })
     }
 
     fn check_owns(&self, context: &Context) -> Result<()> {

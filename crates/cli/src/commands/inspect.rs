@@ -27,9 +27,13 @@ pub struct Arguments {
 impl Arguments {
     pub fn execute(self, out: &mut dyn Write) -> Result<()> {
         let (model, options) = (Model::load(self.model.path()?)?, Options::new());
-        let counts = model.operator_counts();
+        let (counts, metadata) = (model.operator_counts(), model.metadata());
+        let producer = format!("{} {}", metadata.producer_name, metadata.producer_version);
         let sections = [
-            ("producer", Vec::from_iter(Some(model.producer()).filter(|name| !name.is_empty()))),
+            (
+                "producer",
+                Vec::from_iter(Some(producer.trim().to_owned()).filter(|it| !it.is_empty())),
+            ),
             ("opset", model.opset().iter().map(i64::to_string).collect()),
             ("inputs", model.inputs().iter().map(ToString::to_string).collect()),
             ("outputs", model.outputs().iter().map(ToString::to_string).collect()),

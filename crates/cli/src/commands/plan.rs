@@ -1,13 +1,14 @@
 //! `bayplan plan`.
 
 use std::io::Write;
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use bayplan::{MemoryPlan, Model, Site};
+use bayplan_tensor::files::write_whole;
 use comfy_table::{CellAlignment, Table, presets};
-use serde_json::{Value, json};
 
-use super::tcu::Strategies;
+use super::tcu::strategy_table;
 use crate::arguments::{CompileArguments, ModelArgument};
 use crate::display::{bytes, line};
 use crate::inputs::InputFiles;
@@ -22,6 +23,10 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    /// Draw the plan in one self-contained page, in place of the table of steps
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 
     #[command(flatten)]
     trace: TraceFlag,
@@ -51,44 +56,34 @@ impl Arguments {
                  data, and leaves out the bodies of branches and loops; `bench` measures it all"
             );
         }
-        let strategies = function.tcu_program().map(|_| Strategies::compare(&model, &options));
-        match (strategies.transpose()?, self.json) {
-            (None, true) => writeln!(out, "{}", to_json(&plan))?,
-            (None, false) => writeln!(out, "{}", to_table(&plan, "output"))?,
-            (Some(strategies), true) => writeln!(out, "{}", strategies.add_to(to_json(&plan)))?,
-            (Some(strategies), false) => {
-                writeln!(out, "{}\n\n{}", to_table(&plan, "local"), strategies.table())?
-            }
+        if let Some(path) = &self.html {
+            let page = plan.to_html(&self.model.title());
+            write_whole(path, |file| file.write_all(page.as_bytes()))
+                .with_context(|| format!("`{}`", path.display()))?;
+        }
+        if self.json {
+            return Ok(writeln!(out, "{}", plan.to_json())?);
+        }
+        if self.html.is_none() {
+            let elsewhere = if plan.strategies.is_empty() { "output" } else { "local" };
+            writeln!(out, "{}\n", step_table(&plan, elsewhere))?;
+        }
+        writeln!(out, "{}", summary(&plan))?;
+        if !plan.strategies.is_empty() {
+            writeln!(out, "\n{}", strategy_table(&plan.strategies))?;
         }
         Ok(())
     }
 }
 
-fn to_json(plan: &MemoryPlan) -> Value {
-    let steps = plan.steps.iter().map(|step| {
-        json!({
-            "node": step.node, "kernel": step.kernel, "result": step.result, "offset": step.offset,
-            "in_place": step.in_place, "scratch_bytes": step.scratch_bytes,
-            "live_bytes": step.live_bytes, "held_bytes": step.held_bytes, "group": step.group,
-            "site": site_name(step.site), "copied_bytes": step.copied_bytes,
-        })
-    });
-    json!({
-        "constants_bytes": plan.constants_bytes, "arena_bytes": plan.arena_bytes,
-        "live_peak_bytes": plan.live_peak_bytes, "is_complete": plan.is_complete,
-        "host_bytes": plan.host_bytes, "uploaded_bytes": plan.copied_bytes(Site::Upload),
-        "downloaded_bytes": plan.copied_bytes(Site::Download),
-        "steps": steps.collect::<Vec<_>>(),
-    })
-}
-
-fn site_name(site: Site) -> &'static str {
-    match site {
-        Site::Host => "host",
-        Site::Upload => "upload",
-        Site::Download => "download",
-        _ => "target",
-    }
+fn summary(plan: &MemoryPlan) -> String {
+    format!(
+        "constants  {}, shared by all callers\narena      {} for each caller\nlive peak  {}{}",
+        bytes(plan.constants_bytes),
+        bytes(plan.arena_bytes),
+        bytes(plan.live_peak_bytes),
+        partition(plan),
+    )
 }
 
 /// How the steps are shared between a GPU and the CPU, if they are.
@@ -109,7 +104,7 @@ fn partition(plan: &MemoryPlan) -> String {
 }
 
 /// `elsewhere` says where a result is that the arena does not hold.
-fn to_table(plan: &MemoryPlan, elsewhere: &str) -> String {
+fn step_table(plan: &MemoryPlan, elsewhere: &str) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
@@ -144,12 +139,5 @@ fn to_table(plan: &MemoryPlan, elsewhere: &str) -> String {
             column.set_cell_alignment(CellAlignment::Right);
         }
     }
-    format!(
-        "{}\n\nconstants  {}, shared by all callers\narena      {} for each caller\nlive peak  {}{}",
-        table.trim_fmt(),
-        bytes(plan.constants_bytes),
-        bytes(plan.arena_bytes),
-        bytes(plan.live_peak_bytes),
-        partition(plan),
-    )
+    table.trim_fmt()
 }

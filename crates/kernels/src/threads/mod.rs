@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod blocks;
+mod forks;
 mod pool;
 mod shifts;
 

@@ -11,11 +11,12 @@ use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{hint, io};
 
+use super::forks::Generation;
 use super::shifts::Timesheet;
 
 /// How long a helper looks for more work before it sleeps. It bridges the gaps within one run.
@@ -33,6 +34,9 @@ type Task<'a> = dyn Fn(usize, usize) + Sync + 'a;
 pub(super) struct Pool {
     shared: Arc<Shared>,
     helpers: Vec<JoinHandle<()>>,
+    /// The helpers exist only in this generation. A forked child starts its own, if it can.
+    generation: Generation,
+    successor: OnceLock<Option<Box<Pool>>>,
 }
 
 #[derive(Debug, Default)]
@@ -65,8 +69,12 @@ impl Pool {
     pub fn new(helpers: usize) -> io::Result<Self> {
         assert!((helpers as u64) < HELPERS_INSIDE);
         let cursors = (0..=helpers).map(|_| Cursor::default()).collect();
-        let mut pool =
-            Self { shared: Arc::new(Shared { cursors, ..Shared::default() }), helpers: Vec::new() };
+        let mut pool = Self {
+            shared: Arc::new(Shared { cursors, ..Shared::default() }),
+            helpers: Vec::new(),
+            generation: Generation::current(),
+            successor: OnceLock::new(),
+        };
         for lane in 1..=helpers {
             let (shared, builder) = (pool.shared.clone(), thread::Builder::new());
             pool.helpers
@@ -82,8 +90,17 @@ impl Pool {
     /// Runs each of `0..tasks` once, and returns when all are done. A task's panic is passed on.
     pub fn run(&self, tasks: usize, task: &Task<'_>) {
         let shared = &*self.shared;
-        if tasks <= 1 || self.helpers.is_empty() || shared.taken.swap(true, Acquire) {
-            return (0..tasks).for_each(|index| task(index, 0));
+        let alone = || (0..tasks).for_each(|index| task(index, 0));
+        if tasks <= 1 || self.helpers.is_empty() {
+            return alone();
+        }
+        if !self.generation.is_current() {
+            let start = || Self::new(self.helpers.len()).ok().map(Box::new);
+            let successor = self.successor.get_or_init(start).as_ref();
+            return successor.map_or_else(alone, |pool| pool.run(tasks, task));
+        }
+        if shared.taken.swap(true, Acquire) {
+            return alone();
         }
 
         let job = Job { tasks, task, panic: Mutex::new(None), timesheet: Timesheet::if_watching() };
@@ -115,6 +132,9 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        if !self.generation.is_current() {
+            return self.helpers.drain(..).for_each(std::mem::forget);
+        }
         self.shared.stopping.store(true, SeqCst);
         self.helpers.iter().for_each(|helper| helper.thread().unpark());
         for helper in self.helpers.drain(..) {

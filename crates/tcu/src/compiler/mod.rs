@@ -8,6 +8,7 @@ mod grid;
 mod network;
 mod passes;
 mod placement;
+mod report;
 mod strategy;
 mod tiles;
 

@@ -93,7 +93,7 @@ pub(super) fn residents_within(network: &Network, room: usize) -> Vec<bool> {
 }
 
 /// For each tensor that a layer stores, the layers from that one to its last reader.
-fn lifetimes(network: &Network) -> Vec<Range<usize>> {
+pub(super) fn lifetimes(network: &Network) -> Vec<Range<usize>> {
     let mut lifetimes = vec![0..0; network.tensors.len()];
     for (index, layer) in network.layers.iter().enumerate() {
         layer.reads().for_each(|tensor| lifetimes[tensor].end = index + 1);

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use bayplan_tcu::files::Manifest;
 use bayplan_tcu::{Architecture, Encoding, Instruction, Program};
 
-pub use self::reports::{Strategies, error_table};
+pub use self::reports::{error_table, strategy_table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -1,48 +1,18 @@
 //! What `plan` and `run` add for the TCU.
 
-use anyhow::Result;
-use bayplan::tcu::{Compiler, LayerError};
-use bayplan::{Model, Options, Strategy};
-use clap::ValueEnum;
+use bayplan::StrategyPlan;
+use bayplan::tcu::LayerError;
 use comfy_table::{CellAlignment, Table, presets};
-use serde_json::{Value, json};
 
 use super::table::thousands;
-use crate::arguments::StrategyName;
 use crate::display::{line, number};
 
-/// Each strategy, with its cycles if it fits, and the least local memory that it would.
-pub struct Strategies(Vec<(Strategy, Option<u64>, usize)>);
-
-impl Strategies {
-    pub fn compare(model: &Model, options: &Options) -> Result<Self> {
-        let compiler = Compiler::new(model, options)?;
-        let rows = StrategyName::value_variants().iter().map(|&name| name.into()).map(|strategy| {
-            let cycles = compiler.compile(strategy).ok().map(|program| program.cycles());
-            (strategy, cycles, compiler.least_local_depth(strategy))
-        });
-        Ok(Self(rows.collect()))
-    }
-
-    pub fn add_to(&self, mut plan: Value) -> Value {
-        let rows = self.0.iter().map(|(strategy, cycles, least)| {
-            let strategy = strategy.to_string();
-            json!({ "strategy": strategy, "cycles": cycles, "least_local_depth": least })
-        });
-        plan["strategies"] = rows.collect();
-        plan
-    }
-
-    pub fn table(&self) -> String {
-        let rows = self.0.iter().map(|&(strategy, cycles, least)| {
-            [
-                cycles.map_or("does not fit".into(), thousands),
-                thousands(least as u64),
-                strategy.to_string(),
-            ]
-        });
-        table(["cycles", "least local_depth", "strategy"], rows)
-    }
+pub fn strategy_table(strategies: &[StrategyPlan]) -> String {
+    let rows = strategies.iter().map(|it| {
+        let cycles = it.cycles.map_or("does not fit".into(), thousands);
+        [cycles, thousands(it.least_local_depth as u64), it.strategy.to_string()]
+    });
+    table(["cycles", "least local_depth", "strategy"], rows)
 }
 
 pub fn error_table(layers: &[LayerError]) -> String {

@@ -1,12 +1,29 @@
 //! Where the bytes of a run go.
 
-pub use bayplan_graph::backend::Site;
+mod export;
+
+use std::ops::Range;
+
+pub use bayplan_graph::backend::{BufferRole, Site};
 use bayplan_graph::backend::{MemoryReport, StepReport};
 
+use crate::Strategy;
+
 /// The memory that a run needs for one set of input shapes, besides its inputs and outputs.
+///
+/// ```
+/// # use bayplan::{Model, Options};
+/// # let function = Model::load("../../examples/digits/digits.onnx")?.compile(&Options::new())?;
+/// let plan = function.plan([("image", [64, 1, 8, 8])])?;
+/// assert!(plan.buffers.iter().all(|buffer| buffer.offset + buffer.bytes <= plan.arena_bytes));
+/// let page = plan.to_html("digits");
+/// # Ok::<(), bayplan::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct MemoryPlan {
+    /// The name and shape of each input, with which the plan was made.
+    pub inputs: Vec<(String, Vec<usize>)>,
     /// The packed weights, which all contexts share.
     pub constants_bytes: usize,
     /// Each context's one block of the target's main memory, for values and kernels' scratch.
@@ -18,6 +35,10 @@ pub struct MemoryPlan {
     pub host_bytes: usize,
     /// The steps, in running order.
     pub steps: Vec<PlannedStep>,
+    /// All that has a place in the arena, or in the TCU's local memory.
+    pub buffers: Vec<PlannedBuffer>,
+    /// For the TCU, what each strategy would give. It is empty for other targets.
+    pub strategies: Vec<StrategyPlan>,
     /// False if the run needs more than shapes can tell. The plan then ends at the first size that
     /// depends on data, and leaves out the bodies of branches and loops.
     pub is_complete: bool,
@@ -51,6 +72,42 @@ pub struct PlannedStep {
     pub live_bytes: usize,
 }
 
+/// A range of bytes over a range of steps. No two in one memory overlap in both.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlannedBuffer {
+    /// The model's node or input that it comes from, for people.
+    pub node: String,
+    /// What it holds.
+    pub role: BufferRole,
+    /// The position of the step that writes it, if one does.
+    pub step: Option<usize>,
+    /// The steps during which it holds its bytes. One that overwrites it in place does not count.
+    pub live: Range<usize>,
+    /// Its first byte.
+    pub offset: usize,
+    /// Its size.
+    pub bytes: usize,
+    /// Whether it is in the TCU's local memory, and not in the arena.
+    pub is_local: bool,
+}
+
+/// What one strategy makes of a model on the TCU.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StrategyPlan {
+    /// Which it is.
+    pub strategy: Strategy,
+    /// Whether the function was compiled with it.
+    pub is_chosen: bool,
+    /// The least `local_depth` with which it fits.
+    pub least_local_depth: usize,
+    /// The length of one run by Tensil's estimator, if it fits.
+    pub cycles: Option<u64>,
+    /// Where it puts everything, if it fits. That plan has no `inputs` or `strategies`.
+    pub plan: Option<MemoryPlan>,
+}
+
 impl MemoryPlan {
     /// What the steps at `site` copy in one run.
     pub fn copied_bytes(&self, site: Site) -> usize {
@@ -64,8 +121,18 @@ impl MemoryPlan {
             live_peak_bytes,
             host_bytes,
             steps,
+            buffers,
             is_complete,
         } = report;
+        let buffers = buffers.into_iter().map(|buffer| PlannedBuffer {
+            node: buffer.origin.to_string(),
+            role: buffer.role,
+            step: buffer.step,
+            live: buffer.live,
+            offset: buffer.bytes.start,
+            bytes: buffer.bytes.len(),
+            is_local: buffer.is_local,
+        });
         let steps = steps.into_iter().map(|step: StepReport| PlannedStep {
             node: step.origin.to_string(),
             site: step.site,
@@ -84,7 +151,10 @@ impl MemoryPlan {
             arena_bytes,
             live_peak_bytes,
             host_bytes,
+            inputs: Vec::new(),
             steps: steps.collect(),
+            buffers: buffers.collect(),
+            strategies: Vec::new(),
             is_complete,
         }
     }

@@ -1,0 +1,44 @@
+//! The files beside a model that hold its weights.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+
+use bayplan_graph::{Invalid, invalid};
+
+use crate::mapping::FileBytes;
+
+/// Each is mapped when it is first read, and then stays the same file for the model's life.
+#[derive(Debug, Default)]
+pub(crate) struct ExternalFiles {
+    folder: Option<PathBuf>,
+    opened: Mutex<HashMap<String, FileBytes>>,
+}
+
+impl ExternalFiles {
+    pub fn in_folder(folder: Option<PathBuf>) -> Self {
+        Self { folder, opened: Mutex::default() }
+    }
+
+    pub fn give(&mut self, location: String, bytes: Vec<u8>) {
+        let opened = self.opened.get_mut().unwrap_or_else(PoisonError::into_inner);
+        opened.insert(location, FileBytes::from_heap(bytes));
+    }
+
+    /// `location` must stay inside the folder.
+    pub fn get(&self, location: &str) -> Result<FileBytes, Invalid> {
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(file) = opened.get(location) {
+            return Ok(file.clone());
+        }
+        let folder = self.folder.as_ref().ok_or_else(|| {
+            invalid!("its data is in `{location}`, so the model must be loaded from a path")
+        })?;
+        let path = folder.join(location);
+        let file = FileBytes::map(&path).map_err(|cause| {
+            invalid!("cannot read the external data `{}`: {cause}", path.display())
+        })?;
+        opened.insert(location.to_owned(), file.clone());
+        Ok(file)
+    }
+}

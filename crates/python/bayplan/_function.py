@@ -1,0 +1,260 @@
+"""Compiled functions, and the contexts in which they run."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, TensorInfo, dtype_named
+from ._errors import ArgumentError, FileError, FormatError
+from ._plan import Plan
+from ._source import ModelLike, PathLike, Source
+from ._tcu import TcuProgram
+
+_PICKLE_VERSION = 1
+
+Shapes = Mapping[str, Sequence[int] | Array]
+
+
+def compile(
+    model: ModelLike,
+    *,
+    target: PathLike = "cpu",
+    threads: int | None = None,
+    strategy: str = "auto",
+    input_shapes: Mapping[str, Sequence[int | None]] | None = None,
+    outputs: Sequence[str] | None = None,
+    carry: Mapping[str, str] | None = None,
+    carry_cache: bool = False,
+    half_weights: bool = False,
+    memory_limit: int | str | None = None,
+    iteration_limit: int | None = None,
+) -> "Function":
+    """Compiles a model for every length of its free axes.
+
+    Args:
+        model: A path, `"hf:OWNER/REPO[/FILE]"`, the bytes of a file, or an `onnx.ModelProto`.
+        target: `"cpu"`, `"reference"`, `"gpu"`, `"gpu:ADAPTER"` or the path of a `.tarch` file.
+        threads: How many work on one run. The default is one for each core.
+        strategy: Where values are kept between layers, as on the command line.
+        input_shapes: Fixes free axes. A length that is `None` stays as it is.
+        outputs: Any of the model's tensors, to be computed in place of its outputs.
+        carry: For each output that a context is to keep, the input that gets it in the next run.
+        carry_cache: Carries each `present.*` into `past_key_values.*`.
+        half_weights: Lets a GPU round the weights of products to 16 bits.
+        memory_limit: For the weights and one run, in bytes or as in `"256MiB"`.
+        iteration_limit: For all loops in one run.
+    """
+    settings: dict[str, object] = {
+        "threads": threads,
+        "strategy": strategy,
+        "input_shapes": input_shapes and {name: list(it) for name, it in input_shapes.items()},
+        "outputs": outputs if outputs is None or isinstance(outputs, str) else list(outputs),
+        "carry": carry and dict(carry),
+        "carry_cache": carry_cache,
+        "half_weights": half_weights,
+        "memory_limit": memory_limit,
+        "iteration_limit": iteration_limit,
+    }
+    return Function(Source(model), settings | _target_setting(target))
+
+
+def _target_setting(target: PathLike) -> dict[str, object]:
+    if not isinstance(target, os.PathLike) and not str(target).lower().endswith(".tarch"):
+        return {"target": target}
+    try:
+        return {"architecture": Path(target).read_bytes()}
+    except OSError as cause:
+        raise FileError(f"`{target}`: {cause.strerror}") from cause
+
+
+class _Callable:
+    """The ways to call a function or a context."""
+
+    _run: Callable[[dict[str, Any], dict[str, Array] | None], dict[str, Array]]
+    _input_names: list[str]
+
+    def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
+        """Takes inputs in the model's order, by name, or both. Returns the outputs by name."""
+        if len(arrays) > len(self._input_names):
+            names = ", ".join(f"`{name}`" for name in self._input_names) or "none"
+            raise ArgumentError(f"{len(arrays)} inputs are given, and the model has {names}")
+        for name, array in zip(self._input_names, arrays, strict=False):
+            if name in named:
+                raise ArgumentError(f"input `{name}` is given twice")
+            named[name] = array
+        return self._run(named, None)
+
+    def run(
+        self, inputs: Mapping[str, ArrayLike], *, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
+        """Takes inputs by name, and returns all outputs by name.
+
+        Those in `out` are written into your arrays, whose contents are unspecified after an error.
+        The others are new, and no later run touches them.
+        """
+        return self._run(dict(inputs), None if out is None else dict(out))
+
+
+class Function(_Callable):
+    """A compiled model, from `compile`. Any number of threads can call it at once.
+
+    A pickle holds the model's files and options, and loading it compiles them for that machine.
+    """
+
+    def __init__(self, source: Source, settings: dict[str, object]) -> None:
+        self._source, self._settings = source, settings
+        self._native = source.model.compile(settings)
+        source.note_files()
+        self._input_names = [info.name for info in self.inputs]
+        self._run = _refuse_stateless_run if self.carried_inputs else self._native.run
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        """What a run must be given."""
+        return _infos(self._native.inputs())
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        """What a run gives. The types are worked out, and not taken from the file."""
+        return _infos(self._native.outputs())
+
+    @property
+    def carried_inputs(self) -> list[TensorInfo]:
+        """What each context keeps from one run for the next."""
+        return _infos(self._native.carried_inputs())
+
+    @property
+    def tcu_program(self) -> TcuProgram | None:
+        """The program for Tensil's accelerator, if the target is a `.tarch` file."""
+        summary = self._native.tcu_summary()
+        return None if summary is None else TcuProgram(*summary, self._native)
+
+    def context(self) -> "Context":
+        """Working memory and state for one caller."""
+        return Context(self._native.context(), self._input_names)
+
+    def output_shape(self, name: str, inputs: Shapes) -> tuple[int, ...]:
+        """The shape that an output has for these inputs, each an array or a shape."""
+        return tuple(self._native.output_shape(name, _shapes(inputs)))
+
+    def plan(self, inputs: Shapes | None = None, /, **axes: int) -> Plan:
+        """Where every byte would live in a run. Nothing is allocated.
+
+        Each of `inputs` is an array or a shape. In the others, a free axis has the length that it
+        has there or that is given for its name, as in `plan(batch=8)`, or else 1.
+        """
+        shapes, infos, lengths = _shapes(inputs or {}), self.inputs, dict[object, int]()
+        for info in infos:
+            lengths.update(zip(info.shape, shapes.get(info.name, ()), strict=False))
+        known = sorted({axis for info in infos for axis in info.shape if isinstance(axis, str)})
+        for name, length in axes.items():
+            if name not in known:
+                raise ArgumentError(f"the model has no free axis `{name}`: it has {known}")
+            if lengths.setdefault(name, length) != length:
+                raise ArgumentError(f"`{name}={length}` contradicts the length {lengths[name]}")
+        for info in infos:
+            shape = [lengths.get(it, 1) if isinstance(it, str) else it for it in info.shape]
+            shapes.setdefault(info.name, [1 if it is None else it for it in shape])
+        return Plan._of(self._native.plan(_shapes(shapes)), self._source.title)
+
+    def tile(
+        self,
+        inputs: PathLike | Mapping[str, PathLike],
+        outputs: PathLike | Mapping[str, PathLike],
+        *,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> int:
+        """Streams `.npy` files through the model, in tiles that fit its memory limit.
+
+        A model's only input or output needs no name. `progress` is called with the tiles that are
+        done and the tiles in all, which is also what is returned. No file is left half written.
+        """
+        sources, targets = _paths(inputs, self.inputs), _paths(outputs, self.outputs)
+        return self._native.tile(sources, targets, progress)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return restore, (_PICKLE_VERSION, *self._source.contents(), self._settings)
+
+    def __repr__(self) -> str:
+        def listed(infos: list[TensorInfo]) -> str:
+            return ", ".join(f"{it.name}: {it.dtype}{list(it.shape)}" for it in infos)
+
+        return f"<bayplan.Function ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
+
+
+def restore(version: int, *stored: Any) -> Function:  # noqa: ANN401
+    """Stored pickles call this by its module and name, so neither may change."""
+    if version != _PICKLE_VERSION:
+        raise FormatError("the function was pickled by a later release of bayplan")
+    model, external_data, settings = stored
+    return Function(Source(_native.Model.from_bytes(model, external_data)), settings)
+
+
+class Context(_Callable):
+    """One caller's arena and carried state, from `Function.context`. Call it like the function.
+
+    One thread may use it at a time. A failed run leaves the state as it was.
+    """
+
+    def __init__(self, native: _native.Context, input_names: list[str]) -> None:
+        self._native, self._run, self._input_names = native, native.run, input_names
+
+    @property
+    def memory_bytes(self) -> int:
+        """The working memory and state that it keeps for its next run."""
+        return self._native.memory_bytes()
+
+    @property
+    def state_len(self) -> int:
+        """The rows of the state along its growing axis, such as the tokens in a cache."""
+        return self._native.state_len()
+
+    def state(self, name: str) -> Array | None:
+        """A copy of what the next run will get as this carried input, once there is one."""
+        return self._native.state(name)
+
+    def set_state(self, name: str, value: ArrayLike) -> None:
+        """Copies `value`, for the next run to get as this carried input."""
+        self._native.set_state(name, value)
+
+    def truncate_state(self, length: int) -> None:
+        """Cuts the state back to its first rows."""
+        self._native.truncate_state(length)
+
+    def reset_state(self) -> None:
+        """Forgets the state, so that the next run is like the first."""
+        self._native.reset_state()
+
+    def seed(self, seed: int) -> None:
+        """Makes the model's random operators repeat their numbers."""
+        self._native.seed(seed)
+
+
+def _refuse_stateless_run(*_: object) -> dict[str, Array]:
+    raise ArgumentError("the function carries state, so call a context: `function.context()`")
+
+
+def _infos(ports: list[tuple[str, str, list[int | str | None]]]) -> list[TensorInfo]:
+    return [TensorInfo(name, dtype_named(dtype), tuple(shape)) for name, dtype, shape in ports]
+
+
+def _shapes(inputs: Shapes) -> dict[str, list[int]]:
+    shapes = {name: list(getattr(it, "shape", it)) for name, it in inputs.items()}
+    for name, shape in shapes.items():
+        if not all(isinstance(it, int | np.integer) and 0 <= it < 2**63 for it in shape):
+            raise ArgumentError(f"input `{name}` cannot have the shape {shape}")
+    return shapes
+
+
+def _paths(given: PathLike | Mapping[str, PathLike], infos: list[TensorInfo]) -> dict[str, Path]:
+    if isinstance(given, Mapping):
+        return {name: Path(path) for name, path in given.items()}
+    if len(infos) != 1:
+        names = ", ".join(f"`{info.name}`" for info in infos)
+        raise ArgumentError(f"say which of {names} `{given}` is for, with a dict")
+    return {infos[0].name: Path(given)}

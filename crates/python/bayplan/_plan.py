@@ -1,0 +1,96 @@
+"""Where the bytes of a run go. The fields are the keys of `bayplan plan --json`."""
+
+import html
+import json
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._source import PathLike
+
+
+@dataclass(frozen=True)
+class PlannedStep:
+    """One kernel call. Its texts are for people, and their wording may change."""
+
+    node: str
+    kernel: str
+    result: str
+    site: str
+    offset: int | None
+    in_place: bool
+    group: int | None
+    held_bytes: int
+    scratch_bytes: int
+    live_bytes: int
+    copied_bytes: int
+
+
+@dataclass(frozen=True)
+class PlannedBuffer:
+    """`bytes` from `offset` on, held from `first_step` until just before `end_step`."""
+
+    node: str
+    role: str
+    step: int | None
+    first_step: int
+    end_step: int
+    offset: int
+    bytes: int
+    is_local: bool
+
+
+@dataclass(frozen=True)
+class StrategyPlan:
+    """What one strategy gives on Tensil's accelerator. One that does not fit has no cycles."""
+
+    strategy: str
+    is_chosen: bool
+    cycles: int | None
+    least_local_depth: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The memory that a run needs, besides its inputs and outputs. A notebook shows its picture."""
+
+    constants_bytes: int
+    """The packed weights, which all callers share."""
+    arena_bytes: int
+    """Each caller's one block for values and scratch."""
+    live_peak_bytes: int
+    """The most bytes live at one step: the floor for `arena_bytes`."""
+    host_bytes: int
+    """What each caller of a GPU keeps in the host's memory."""
+    is_complete: bool
+    """False if sizes depend on data, or the model has branches or loops, which need more."""
+    steps: list[PlannedStep] = field(repr=False)
+    buffers: list[PlannedBuffer] = field(repr=False)
+    strategies: list[StrategyPlan] = field(repr=False)
+    _page: str = field(repr=False, compare=False)
+
+    @classmethod
+    def _of(cls, native: _native.Plan, title: str) -> "Plan":
+        plan = json.loads(native.to_json())
+        lists = {"steps": PlannedStep, "buffers": PlannedBuffer, "strategies": StrategyPlan}
+        for key, kind in lists.items():
+            plan[key] = [kind(**_own_fields(kind, item)) for item in plan[key]]
+        return cls(**_own_fields(cls, plan | {"_page": native.to_html(title)}))
+
+    def to_html(self) -> str:
+        """A self-contained page that draws each buffer as a box over steps and addresses."""
+        return self._page
+
+    def save_html(self, path: PathLike) -> None:
+        """Writes that page."""
+        Path(path).write_text(self._page, encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self._page)
+        style = "width: 100%; height: 680px; border: 0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
+
+
+def _own_fields(kind: type, values: dict[str, Any]) -> dict[str, Any]:
+    return {it.name: values[it.name] for it in fields(kind)}

@@ -1,0 +1,164 @@
+"""ONNX Runtime's `InferenceSession`, over a `Function`."""
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ._adapters import adapters
+from ._arrays import Array, Axis, TensorInfo
+from ._errors import ArgumentError
+from ._function import Function
+from ._session_options import CPU_PROVIDER, GPU_PROVIDER, RunOptions, SessionOptions
+from ._source import ModelLike, Source
+
+_GPU_PROVIDERS = {GPU_PROVIDER} | {
+    f"{name}ExecutionProvider" for name in ["CUDA", "Tensorrt", "ROCM", "MIGraphX", "Dml"]
+}
+# ONNX's names for the types, where they are not NumPy's.
+_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
+ProviderOptions = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output of a session."""
+
+    name: str
+    type: str
+    shape: list[Axis]
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    """What a model's file says about itself."""
+
+    producer_name: str
+    domain: str
+    version: int
+    description: str
+    graph_name: str
+    graph_description: str
+    custom_metadata_map: dict[str, str]
+
+
+class InferenceSession:
+    """Stands in for ONNX Runtime's class of this name.
+
+    Any provider for a GPU means bayplan's GPU target, if the machine has a real one. As in ONNX
+    Runtime, a provider that cannot be had gives a warning, and the next is tried.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: ModelLike,
+        sess_options: SessionOptions | None = None,
+        providers: Providers | None = None,
+        provider_options: ProviderOptions | None = None,
+        **_ignored: object,
+    ) -> None:
+        self._options = copy.deepcopy(sess_options or SessionOptions())
+        if self._options.enable_profiling or self._options.optimized_model_filepath:
+            warnings.warn("bayplan writes no profile and no optimised model", stacklevel=2)
+        self._compile(Source(path_or_bytes), _target(providers, provider_options))
+
+    def _compile(self, source: Source, target: str) -> None:
+        axes = self._options._axes
+        shapes = {
+            name: [axes.get(axis) if isinstance(axis, str) else None for axis in shape or []]
+            for name, _, shape in source.model.inputs()
+        }
+        threads = max(self._options.intra_op_num_threads, 0)
+        settings = {"target": target, "threads": threads, "input_shapes": shapes}
+        self._function = Function(source, settings)
+        self._providers = [CPU_PROVIDER] if target == "cpu" else [GPU_PROVIDER, CPU_PROVIDER]
+        self._output_names = [name for name, _, _ in source.model.outputs()]
+
+    @property
+    def function(self) -> Function:
+        """What runs the model, with its plans and contexts."""
+        return self._function
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike],
+        run_options: RunOptions | None = None,
+    ) -> list[Array]:
+        """Returns the named outputs, or with `None` all of them."""
+        outputs = self._function._run(dict(input_feed), None)
+        try:
+            return [outputs[name] for name in output_names or self._output_names]
+        except KeyError as missing:
+            names = ", ".join(f"`{name}`" for name in outputs)
+            message = f"the model has no output `{missing.args[0]}`: expected {names}"
+            raise ArgumentError(message) from None
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_node_arg(info, None) for info in self._function.inputs]
+
+    def get_outputs(self) -> list[NodeArg]:
+        declared = {name: shape for name, _, shape in self._function._source.model.outputs()}
+        return [_node_arg(info, declared[info.name]) for info in self._function.outputs]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """There are none, since weights are packed when compiling."""
+        return []
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata(**self._function._source.model.metadata())
+
+    def get_session_options(self) -> SessionOptions:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return list(self._providers)
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return {name: {} for name in self._providers}
+
+    def set_providers(
+        self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
+    ) -> None:
+        """Compiles the model again."""
+        source = self._function._source
+        source.check_unchanged()
+        self._compile(source, _target(providers, provider_options))
+
+    def disable_fallback(self) -> None:
+        """A failed run is never tried again on another provider."""
+
+
+def _target(providers: Providers | None, all_options: ProviderOptions | None) -> str:
+    if isinstance(providers, str):
+        raise ArgumentError(f"`providers` is a list, as in [{providers!r}]")
+    for position, provider in enumerate(providers or []):
+        name, options = (provider, {}) if isinstance(provider, str) else provider
+        if name == CPU_PROVIDER:
+            break
+        device = int((all_options[position] if all_options else options).get("device_id", 0))
+        if name in _GPU_PROVIDERS and device in range(_count_real_gpus()):
+            return f"gpu:{device}"
+        cause = f"there is no GPU {device}" if name in _GPU_PROVIDERS else "bayplan lacks it"
+        warnings.warn(f"the provider `{name}` is skipped: {cause}", stacklevel=3)
+    return "cpu"
+
+
+def _count_real_gpus() -> int:
+    return sum(adapter.kind != "software" for adapter in adapters())
+
+
+def _node_arg(info: TensorInfo, declared: list[Axis] | None) -> NodeArg:
+    """A free axis goes by the file's name for it, if it has one."""
+    shape = list(info.shape)
+    if declared is not None and len(declared) == len(shape):
+        shape = [
+            theirs if theirs is not None and not isinstance(ours, int) else ours
+            for ours, theirs in zip(shape, declared, strict=True)
+        ]
+    return NodeArg(info.name, f"tensor({_TYPE_NAMES.get(info.dtype.name, info.dtype.name)})", shape)

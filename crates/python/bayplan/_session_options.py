@@ -1,0 +1,98 @@
+"""ONNX Runtime's options. Those that only steer its own workings are taken and have no effect."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+CPU_PROVIDER = "CPUExecutionProvider"
+GPU_PROVIDER = "WebGpuExecutionProvider"
+
+
+class GraphOptimizationLevel(IntEnum):
+    """bayplan optimises in the same way at each."""
+
+    ORT_DISABLE_ALL = 0
+    ORT_ENABLE_BASIC = 1
+    ORT_ENABLE_EXTENDED = 2
+    ORT_ENABLE_LAYOUT = 3
+    ORT_ENABLE_ALL = 99
+
+
+class ExecutionMode(IntEnum):
+    """bayplan runs one step at a time in either."""
+
+    ORT_SEQUENTIAL = 0
+    ORT_PARALLEL = 1
+
+
+class ExecutionOrder(IntEnum):
+    """bayplan has its own order."""
+
+    DEFAULT = 0
+    PRIORITY_BASED = 1
+    MEMORY_EFFICIENT = 2
+
+
+@dataclass(slots=True)
+class _Logging:
+    logid: str = ""
+    log_severity_level: int = -1
+    log_verbosity_level: int = 0
+
+
+@dataclass(slots=True)
+class SessionOptions(_Logging):
+    """`intra_op_num_threads` and the overrides of free axes count."""
+
+    intra_op_num_threads: int = 0
+    inter_op_num_threads: int = 0
+    graph_optimization_level: GraphOptimizationLevel = GraphOptimizationLevel.ORT_ENABLE_ALL
+    execution_mode: ExecutionMode = ExecutionMode.ORT_SEQUENTIAL
+    execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
+    enable_cpu_mem_arena: bool = True
+    enable_mem_pattern: bool = True
+    enable_mem_reuse: bool = True
+    use_deterministic_compute: bool = False
+    use_per_session_threads: bool = True
+    enable_profiling: bool = False
+    profile_file_prefix: str = "onnxruntime_profile_"
+    optimized_model_filepath: str = ""
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+    _axes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
+
+    def add_session_config_entry(self, key: str, value: str) -> None:
+        self._entries[key] = value
+
+    def get_session_config_entry(self, key: str) -> str:
+        return self._entries[key]
+
+    def add_free_dimension_override_by_name(self, name: str, length: int) -> None:
+        """Fixes the inputs' axes of that name."""
+        self._axes[name] = length
+
+
+@dataclass(slots=True)
+class RunOptions(_Logging):
+    """It has no `terminate`, since a run cannot be stopped."""
+
+    only_execute_path_to_fetches: bool = False
+
+    def add_run_config_entry(self, key: str, value: str) -> None:
+        """These steer only ONNX Runtime's own workings."""
+
+
+def get_available_providers() -> list[str]:
+    """The CPU comes first, so a program that asks for them all stays there."""
+    return [CPU_PROVIDER, GPU_PROVIDER]
+
+
+def get_device() -> str:
+    """The default device."""
+    return "CPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """bayplan logs nothing at any level."""
+
+
+def disable_telemetry_events() -> None:
+    """bayplan has none."""

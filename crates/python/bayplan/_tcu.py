@@ -1,0 +1,40 @@
+"""Programs for Tensil's accelerator."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._source import PathLike
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """How far a layer's result is from what `float32` gives, with what earlier ones passed on."""
+
+    node: str
+    peak: float
+    max_error: float
+    rms_error: float
+    saturations: int
+
+
+@dataclass(frozen=True)
+class TcuProgram:
+    """Instructions and constants for the accelerator, from `Function.tcu_program`."""
+
+    cycles: int
+    """The length of one run, by Tensil's estimator."""
+    logit_outputs: list[str]
+    """The outputs that a board gives before the model's final softmax."""
+    _function: _native.Function = field(repr=False)
+
+    def save(self, folder: PathLike, stem: str) -> Path:
+        """Writes `STEM.tdata`, `STEM.tprog` and `STEM.tmodel`, and returns the last one's path."""
+        return self._function.tcu_save(Path(folder), stem)
+
+    def layer_errors(self, inputs: Mapping[str, ArrayLike]) -> list[LayerError]:
+        """Runs in the accelerator's numbers and in `float32`, and compares each layer."""
+        return [LayerError(*layer) for layer in self._function.tcu_layer_errors(dict(inputs))]

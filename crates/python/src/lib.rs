@@ -1,0 +1,41 @@
+//! `bayplan._native`, on which the Python package is built. Its types are in `_native.pyi`.
+
+mod arrays;
+mod context;
+mod error;
+mod function;
+mod model;
+mod process_bound;
+mod settings;
+
+use std::ffi::OsString;
+
+use bayplan::gpu::Adapter;
+use pyo3::prelude::*;
+
+/// Runs the `bayplan` program, and returns its status.
+#[pyfunction]
+fn main(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| bayplan_cli::main(arguments))
+}
+
+#[pyfunction]
+fn adapters(py: Python<'_>) -> Vec<(String, String, String, String)> {
+    let describe = |it: &Adapter| {
+        (it.name().into(), it.kind().to_string(), it.api().into(), it.driver().into())
+    };
+    py.detach(Adapter::all).iter().map(describe).collect()
+}
+
+// A function's idle contexts are locked only under the GIL, so that no fork can find them taken.
+#[pymodule(name = "_native", gil_used = true)]
+fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<context::Context>()?;
+    module.add_class::<function::Function>()?;
+    module.add_class::<function::Plan>()?;
+    module.add_class::<model::Model>()?;
+    module.add_function(wrap_pyfunction!(adapters, module)?)?;
+    module.add_function(wrap_pyfunction!(model::download, module)?)?;
+    module.add_function(wrap_pyfunction!(main, module)?)
+}

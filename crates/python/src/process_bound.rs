@@ -1,0 +1,42 @@
+//! Values that only the process which made them may drop.
+
+use std::ops::{Deref, DerefMut};
+
+use bayplan::{Function, Target};
+
+/// Freeing what is on a GPU calls its driver, which would hang in a forked child.
+#[derive(Debug)]
+pub struct ProcessBound<T> {
+    value: Option<T>,
+    owner: Option<u32>,
+}
+
+impl<T> ProcessBound<T> {
+    /// `value` is bound only if `function` is for a GPU.
+    pub fn new(function: &Function, value: T) -> Self {
+        let owner = matches!(function.target(), Target::Gpu(_)).then(std::process::id);
+        Self { value: Some(value), owner }
+    }
+}
+
+impl<T> Deref for ProcessBound<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("only dropping takes it")
+    }
+}
+
+impl<T> DerefMut for ProcessBound<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("only dropping takes it")
+    }
+}
+
+impl<T> Drop for ProcessBound<T> {
+    fn drop(&mut self) {
+        if self.owner.is_some_and(|owner| owner != std::process::id()) {
+            std::mem::forget(self.value.take());
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The keywords of `bayplan.compile` as options.
+
+use std::collections::BTreeMap;
+
+use bayplan::gpu::{Adapter, Gpu};
+use bayplan::tcu::Architecture;
+use bayplan::{Options, Target};
+use bytesize::ByteSize;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::error::{bad_argument, raise};
+
+#[derive(FromPyObject)]
+enum Size {
+    #[pyo3(annotation = "a number of bytes")]
+    Bytes(u64),
+    #[pyo3(annotation = "a text such as 256MiB")]
+    Text(String),
+}
+
+/// A setting that is not there keeps its default, so older pickles lack nothing.
+pub fn options(settings: &Bound<'_, PyDict>) -> PyResult<Options> {
+    let mut options = Options::new();
+    for (key, value) in settings.iter().filter(|(_, value)| !value.is_none()) {
+        let key: String = key.extract()?;
+        options = apply(options, &key, &value)
+            .map_err(|cause| {
+                let cause = cause.value(settings.py());
+                bad_argument(format!("`{key}` cannot be {value:?}: {cause}"))
+            })?
+            .map_err(raise)?;
+    }
+    Ok(options)
+}
+
+/// The outer error is about the value's form.
+fn apply(
+    mut options: Options,
+    key: &str,
+    value: &Bound<'_, PyAny>,
+) -> PyResult<bayplan::Result<Options>> {
+    Ok(Ok(match key {
+        "target" => return Ok(target(&value.extract::<String>()?)?.map(|it| options.target(it))),
+        "architecture" => {
+            let architecture = Architecture::from_json(value.extract::<&[u8]>()?);
+            return Ok(architecture.map(|it| options.target(Target::Tcu(it))));
+        }
+        "strategy" => return Ok(value.extract::<String>()?.parse().map(|it| options.strategy(it))),
+        "threads" => options.threads(value.extract()?),
+        "half_weights" => options.half_weights(value.extract()?),
+        "iteration_limit" => options.iteration_limit(value.extract()?),
+        "memory_limit" => {
+            let bytes = match value.extract()? {
+                Size::Bytes(bytes) => bytes,
+                Size::Text(text) => text.parse::<ByteSize>().map_err(bad_argument)?.as_u64(),
+            };
+            options.memory_limit(bytes.try_into().unwrap_or(usize::MAX))
+        }
+        "input_shapes" => {
+            for (name, shape) in value.extract::<BTreeMap<String, Vec<Option<usize>>>>()? {
+                for (axis, len) in shape.into_iter().enumerate() {
+                    options =
+                        len.into_iter().fold(options, |it, len| it.input_length(&name, axis, len));
+                }
+            }
+            options
+        }
+        "outputs" => options.outputs(value.extract::<Vec<String>>()?),
+        "carry" => (value.extract::<BTreeMap<String, String>>()?.into_iter())
+            .fold(options, |options, (output, input)| options.carry(output, input)),
+        "carry_cache" if value.extract()? => options.carry_cache(),
+        "carry_cache" => options,
+        _ => return Err(bad_argument("only a later release of bayplan has that setting")),
+    }))
+}
+
+fn target(name: &str) -> PyResult<bayplan::Result<Target>> {
+    Ok(match &*name.to_lowercase() {
+        "cpu" => Ok(Target::Cpu),
+        "reference" => Ok(Target::Reference),
+        "gpu" => Gpu::new().map(Target::Gpu),
+        name => {
+            let expected = "expected cpu, reference, gpu, gpu:ADAPTER or FILE.tarch";
+            let adapter = name.strip_prefix("gpu:").ok_or_else(|| bad_argument(expected))?;
+            Adapter::find(adapter).and_then(|adapter| adapter.open()).map(Target::Gpu)
+        }
+    })
+}
