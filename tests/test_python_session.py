@@ -1,5 +1,6 @@
 """`InferenceSession` and `backend`, beside ONNX Runtime's."""
 
+import importlib
 import pickle
 
 import numpy as np
@@ -79,6 +80,14 @@ def test_what_cannot_be_had_is_said():
     with pytest.raises(bayplan.ArgumentError, match="no output `z`: expected `y`, `at`, `same`"):
         session.run(["z"], FEED)
     assert pickle.loads(pickle.dumps(session)).run(["at"], FEED)[0].tolist() == [[0, 2, 3]]
+
+
+def test_errors_are_caught_by_the_same_names():
+    for session in both(parse(GRAPH).SerializeToString()):
+        engine = type(session).__module__.partition(".")[0]
+        errors = importlib.import_module(f"{engine}.capi.onnxruntime_pybind11_state")
+        with pytest.raises(errors.InvalidArgument):
+            session.run(None, FEED | {"x": random(2, 4)})
 
 
 def test_the_backend_runs_models_and_nodes():

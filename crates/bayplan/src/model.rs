@@ -97,7 +97,7 @@ impl Model {
     pub fn check(&self, options: &Options) -> Result<()> {
         options.thread_count()?;
         match options.target {
-            Target::Cpu => options.strategy.for_cpu().and(self.graph(options)).map(drop),
+            Target::Cpu => options.strategy.for_cpu().and_then(|_| self.graph(options)).map(drop),
             Target::Reference => self.graph(options).map(drop),
             Target::Tcu(_) => Compiler::new(self, options)?.compile(options.strategy).map(drop),
             #[cfg(feature = "gpu")]

@@ -8,8 +8,8 @@ use crate::GpuError;
 /// Shaders count elements, and differences between them, in 32 bits.
 const MOST_BOUND_BYTES: u64 = 1 << 31;
 
-/// What an adapter is. The best for computing comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// What an adapter is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AdapterKind {
     /// A card with its own memory.
@@ -71,7 +71,8 @@ impl Adapter {
             let instance = wgpu::Instance::new(descriptor.with_env());
             let found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
             let mut all: Vec<_> = found.into_iter().map(Adapter::new).collect();
-            all.sort_by_key(|adapter| adapter.kind);
+            // The kinds are declared from the best to the worst.
+            all.sort_by_key(|adapter| adapter.kind as u8);
             all
         });
         &ALL

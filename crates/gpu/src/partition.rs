@@ -79,7 +79,7 @@ fn can_run(selector: &Selector<'_>, value: ValueId) -> bool {
 }
 
 /// Gives the host each island of the GPU's nodes that has no product and lies between nodes of the
-/// host. The two copies would cost more than the island.
+/// host, or that only reshapes what the host has. The two copies would cost more than the island.
 fn withdraw_errands(graph: &Graph, on_gpu: &mut [bool]) {
     let edges =
         || graph.nodes().flat_map(|(to, node)| node.operands().iter().map(move |&from| (from, to)));
@@ -89,17 +89,19 @@ fn withdraw_errands(graph: &Graph, on_gpu: &mut [bool]) {
         leaders[a.max(b)] = a.min(b);
     }
     let islands: Vec<_> = (0..on_gpu.len()).map(|index| leader(&mut leaders, index)).collect();
-    let [mut reads_host, mut feeds_host, mut has_product] =
-        [(); 3].map(|()| vec![false; on_gpu.len()]);
+    let [mut reads_host, mut feeds_host, mut has_product, mut has_work] =
+        [(); 4].map(|()| vec![false; on_gpu.len()]);
     for (from, to) in edges() {
         let is_product =
             matches!(graph.producer(to), Some((Op::Attention(_) | Op::Conv(_) | Op::MatMul(_), _)));
         has_product[islands[to.index()]] |= is_product;
+        has_work[islands[to.index()]] |= !matches!(graph.producer(to), Some((Op::Reshape(_), _)));
         reads_host[islands[to.index()]] |= graph.producer(from).is_some() && !on_gpu[from.index()];
         feeds_host[islands[from.index()]] |= !on_gpu[to.index()];
     }
     for (is_on_gpu, island) in on_gpu.iter_mut().zip(islands) {
-        *is_on_gpu &= has_product[island] || !reads_host[island] || !feeds_host[island];
+        *is_on_gpu &=
+            has_product[island] || !reads_host[island] || has_work[island] && !feeds_host[island];
     }
 }
 

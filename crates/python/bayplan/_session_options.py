@@ -32,15 +32,16 @@ class ExecutionOrder(IntEnum):
     MEMORY_EFFICIENT = 2
 
 
-@dataclass(slots=True)
-class _Logging:
+@dataclass(slots=True, kw_only=True)
+class _Options:
     logid: str = ""
     log_severity_level: int = -1
     log_verbosity_level: int = 0
+    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
 
 
-@dataclass(slots=True)
-class SessionOptions(_Logging):
+@dataclass(slots=True, kw_only=True)
+class SessionOptions(_Options):
     """`intra_op_num_threads` and the overrides of free axes count."""
 
     intra_op_num_threads: int = 0
@@ -56,7 +57,6 @@ class SessionOptions(_Logging):
     enable_profiling: bool = False
     profile_file_prefix: str = "onnxruntime_profile_"
     optimized_model_filepath: str = ""
-    _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
     _axes: dict[str, int] = field(default_factory=dict, init=False, repr=False)
 
     def add_session_config_entry(self, key: str, value: str) -> None:
@@ -70,14 +70,17 @@ class SessionOptions(_Logging):
         self._axes[name] = length
 
 
-@dataclass(slots=True)
-class RunOptions(_Logging):
+@dataclass(slots=True, kw_only=True)
+class RunOptions(_Options):
     """It has no `terminate`, since a run cannot be stopped."""
 
     only_execute_path_to_fetches: bool = False
 
     def add_run_config_entry(self, key: str, value: str) -> None:
-        """These steer only ONNX Runtime's own workings."""
+        self._entries[key] = value
+
+    def get_run_config_entry(self, key: str) -> str:
+        return self._entries[key]
 
 
 def get_available_providers() -> list[str]:

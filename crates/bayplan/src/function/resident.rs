@@ -13,9 +13,10 @@ use crate::{Error, Outputs, Result, Target, TensorView, memory_limit};
 impl Function {
     /// Runs a function for [`Target::Gpu`], and leaves its outputs on the device.
     ///
-    /// Each input may be there already, or on the host. Unless the CPU computes with some of the GPU's
-    /// results, this returns once the work is submitted, and a download waits for it.
-    pub fn run_on_gpu<'input>(
+    /// Each input may be there already, or on the host. This returns once the work is submitted and
+    /// the context's previous run has ended. It also waits for whatever the CPU must read from the
+    /// device, such as a gather's indices, so give integer inputs from the host.
+    pub fn run_resident<'input>(
         &self,
         context: &mut Context,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'input>>)>,
@@ -28,7 +29,7 @@ impl Function {
         self.0.check_resident(&slots)?;
         self.0.gather_shapes(&slots, Input::shape, &[], &mut context.shapes)?;
         let inputs: Vec<_> = slots.into_iter().flatten().collect();
-        trace::run(|| self.0.attempt(context, |context| self.0.run_resident(context, &inputs)))
+        trace::run(|| self.0.attempt(context, |context| self.0.run_on_device(context, &inputs)))
     }
 }
 
@@ -56,7 +57,11 @@ impl Compiled {
         Ok(())
     }
 
-    fn run_resident(&self, context: &mut Context, inputs: &[Input<'_>]) -> Result<Outputs<Tensor>> {
+    fn run_on_device(
+        &self,
+        context: &mut Context,
+        inputs: &[Input<'_>],
+    ) -> Result<Outputs<Tensor>> {
         let Context { runner, room, sizes, budget, shapes, .. } = context;
         self.evaluate_sizes(shapes, sizes)?;
         budget.iterations = 0;

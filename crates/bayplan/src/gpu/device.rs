@@ -1,6 +1,7 @@
 //! Finding and opening GPUs.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use bayplan_cpu::{CpuBackend, Isa, SharedCpu};
 use bayplan_gpu::{GpuBackend, GpuTensor, Settings};
@@ -92,6 +93,10 @@ impl fmt::Debug for Adapter {
 /// An open device. Clones are handles to the same one, and any thread can use them.
 #[derive(Clone)]
 pub struct Gpu(pub(crate) bayplan_gpu::Gpu);
+
+// `Options` and `Target` are these without the feature `gpu`, and must stay so with it.
+impl UnwindSafe for Gpu {}
+impl RefUnwindSafe for Gpu {}
 
 impl Gpu {
     /// Opens the [best](Adapter::best) adapter.

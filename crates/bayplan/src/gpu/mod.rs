@@ -1,7 +1,7 @@
 //! GPUs, through Vulkan, Metal or DirectX 12. `docs/gpu.md` is the manual.
 //!
 //! A function for [`Target::Gpu`](crate::Target::Gpu) is called like any other.
-//! [`Function::run_on_gpu`](crate::Function::run_on_gpu) leaves its outputs on the device.
+//! [`Function::run_resident`](crate::Function::run_resident) leaves its outputs on the device.
 //!
 //! ```no_run
 //! use bayplan::gpu::Gpu;
@@ -12,7 +12,7 @@
 //! let function = Model::load("examples/digits/digits.onnx")?.compile(&options)?;
 //!
 //! let image = gpu.upload(TensorView::new(&[1, 1, 8, 8], &[1.0_f32; 64])?)?;
-//! let outputs = function.run_on_gpu(&mut function.context(), [("image", &image)])?;
+//! let outputs = function.run_resident(&mut function.context(), [("image", &image)])?;
 //! let probabilities = outputs["probabilities"].download()?;
 //! # Ok::<(), bayplan::Error>(())
 //! ```

@@ -33,7 +33,7 @@ impl fmt::Debug for Tensor {
     }
 }
 
-/// An input of [`Function::run_on_gpu`](crate::Function::run_on_gpu).
+/// An input of [`Function::run_resident`](crate::Function::run_resident).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Input<'a> {

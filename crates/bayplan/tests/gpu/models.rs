@@ -59,7 +59,8 @@ fn outputs_stay_on_the_device_and_feed_the_next_run() {
     let (mut context, mut found) =
         (function.context(), vec![GPU.upload(expected[0].view()).unwrap()]);
     for step in 0..4 {
-        found.push(function.run_on_gpu(&mut context, [("x", &found[step])]).unwrap()["y"].clone());
+        found
+            .push(function.run_resident(&mut context, [("x", &found[step])]).unwrap()["y"].clone());
         expected.push(on_reference(&product(), &expected[step..])["y"].clone());
     }
     found
@@ -92,7 +93,7 @@ fn inputs_on_either_side_reach_the_steps_on_either_side() {
             if sides[at] { Input::Device(&uploaded[at]) } else { inputs[at].view().into() }
         };
         let outputs =
-            function.run_on_gpu(&mut context, [("ids", input(0)), ("x", input(1))]).unwrap();
+            function.run_resident(&mut context, [("ids", input(0)), ("x", input(1))]).unwrap();
         assert_eq!(outputs.len(), 5);
         outputs
             .iter()
@@ -122,7 +123,7 @@ fn a_loop_and_carried_state_work_from_the_host() {
         let outputs = function.run(&mut context, [("x", x.view())]).unwrap();
         assert_eq!(outputs["y"].as_slice::<f32>().unwrap(), [-step, -2.0 * step]);
     }
-    let error = function.run_on_gpu(&mut context, [("x", x.view())]).unwrap_err();
+    let error = function.run_resident(&mut context, [("x", x.view())]).unwrap_err();
     assert!(error.to_string().contains("carries its state"), "{error}");
 }
 
@@ -160,7 +161,7 @@ fn bad_calls_are_refused_and_leave_the_context_usable() {
         (Input::Device(&floats), "input `ids` has element type f32"),
     ] {
         let error = function
-            .run_on_gpu(&mut context, [("ids", input), ("mask", mask.view().into())])
+            .run_resident(&mut context, [("ids", input), ("mask", mask.view().into())])
             .unwrap_err();
         assert!(
             error.kind() == ErrorKind::Argument && error.to_string().contains(cause),
@@ -172,7 +173,7 @@ fn bad_calls_are_refused_and_leave_the_context_usable() {
     assert_all_close(&found, &on_reference(&attention_model(), &inputs));
 
     let on_cpu = product().compile(&Options::new()).unwrap();
-    let error = on_cpu.run_on_gpu(&mut on_cpu.context(), [("x", &floats)]).unwrap_err();
+    let error = on_cpu.run_resident(&mut on_cpu.context(), [("x", &floats)]).unwrap_err();
     assert!(error.to_string().contains("not compiled for a GPU"), "{error}");
     let error = product().compile(&on_gpu().strategy(Strategy::LocalVars)).unwrap_err();
     assert!(error.to_string().contains("local-vars is not for a GPU"), "{error}");

@@ -79,7 +79,7 @@ pub fn resident_run(function: &Function, inputs: &Inputs) -> Result<Box<Resident
     let inputs = views(inputs).map(|(name, view)| Ok((name.to_owned(), gpu.upload(view)?)));
     let (inputs, function) = (inputs.collect::<Result<Vec<_>>>()?, function.clone());
     Ok(Box::new(move |context| {
-        function.run_on_gpu(context, inputs.iter().map(|(name, tensor)| (name, tensor)))?;
+        function.run_resident(context, inputs.iter().map(|(name, tensor)| (name, tensor)))?;
         gpu.wait()
     }))
 }

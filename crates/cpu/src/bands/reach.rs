@@ -84,7 +84,7 @@ impl Bandable {
             Op::Pool(Pool { window, kernel: taps, .. }) => {
                 (reaches[0], grain) = (Reach::sliding(window, taps[0]), kernel.grain()?);
             }
-            Op::Transpose(it) if ty.element == ElementType::F32 && is_channels_first(&it.axes) => {
+            Op::Transpose(it) if ty.element == ElementType::F32 && it.is_channels_first() => {
                 (reaches[0], is_to_planes) = (Reach::Aligned, true);
             }
             Op::Slice(slice) if slice.steps.iter().any(|&step| step < 0) => return None,
@@ -152,10 +152,6 @@ impl Reach {
         let (stride, span) = (window.strides[0], window.span(0, taps));
         Self::Sliding { stride, span, before: window.before[0], after: window.after[0] }
     }
-}
-
-fn is_channels_first(axes: &[usize]) -> bool {
-    axes.iter().copied().eq([0, axes.len() - 1].into_iter().chain(1..axes.len() - 1))
 }
 
 /// The part begins with the band's first element.

@@ -1,6 +1,6 @@
 //! Which shaders compute a node, and how they are dispatched for its sizes.
 //!
-//! Every kernel gives `f32`. Other types are only ever read.
+//! Every kernel gives `f32`, but for the cast to `f16`. Other types are only ever read.
 
 mod attention;
 mod concat;
@@ -8,6 +8,7 @@ mod epilogue;
 mod functions;
 mod gather;
 mod map;
+mod narrow;
 mod pad;
 mod product;
 mod reduce;
@@ -86,9 +87,14 @@ impl Selector<'_> {
     /// `None` if the GPU lacks the operator, its types or its attributes.
     pub fn select(&self, value: ValueId) -> Option<Kernel> {
         let (op, operands) = self.graph.producer(value)?;
-        let is_readable =
-            |&operand: &ValueId| ShaderBuilder::can_read(self.graph.ty(operand).element);
-        if self.graph.ty(value).element != ElementType::F32 || !operands.iter().all(is_readable) {
+        let element = |value| self.graph.ty(value).element;
+        if let (Op::Cast(_), &[x]) = (op, operands)
+            && [x, value].map(element) == [ElementType::F32, ElementType::F16]
+        {
+            return Some(narrow::select(self, value, x));
+        }
+        let is_readable = |&operand: &ValueId| ShaderBuilder::can_read(element(operand));
+        if element(value) != ElementType::F32 || !operands.iter().all(is_readable) {
             return None;
         }
         match op {

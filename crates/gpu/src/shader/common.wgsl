@@ -6,6 +6,8 @@ struct Given {
 
 const SIGN_BIT = 0x80000000u;
 const INFINITY_BITS = 0x7f800000u;
+// Where maxima begin. Metal compiles as if there were no infinities, so finite inputs must meet none.
+const LOWEST = -0x1.fffffep127f;
 
 fn from_bits(bits: u32) -> f32 {
     return bitcast<f32>(bits);

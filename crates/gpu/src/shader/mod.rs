@@ -62,7 +62,8 @@ struct Bound {
 }
 
 /// For each name, `NAME(at)` reads an element as `f32` and `NAME_quad(at)` four. `set_NAME` and
-/// `set_NAME_quad` write them. `NAME_word(at)` gives 32 bits of a type other than `f32`.
+/// `set_NAME_quad` write them. `NAME_word(at)` gives 32 bits of a type other than `f32`,
+/// and `set_NAME_word` is the only way to write one.
 #[derive(Clone)]
 pub(crate) struct ShaderBuilder<'a> {
     graph: &'a Graph,
@@ -123,6 +124,10 @@ impl<'a> ShaderBuilder<'a> {
         self.bind("result", Binding::Result, ElementType::F32, width)
     }
 
+    pub fn result_of_halves(self) -> Self {
+        self.bind("result", Binding::Result, ElementType::F16, Width::Single)
+    }
+
     pub fn scratch(self, width: Width) -> Self {
         self.bind("scratch", Binding::Scratch, ElementType::F32, width)
     }
@@ -180,7 +185,10 @@ impl Bound {
             if stored == "u32" {
                 writeln!(out, "fn {name}_word(at: u32) -> u32 {{ return {array}[at]; }}")?;
             }
-            if !matches!(self.binding, Binding::Operand(_)) {
+            let is_written = !matches!(self.binding, Binding::Operand(_));
+            if is_written && stored == "u32" {
+                writeln!(out, "fn set_{name}_word(at: u32, x: u32) {{ {array}[at] = x; }}")?;
+            } else if is_written {
                 let set_four = match self.width {
                     Width::Quad => format!("{four} = x;"),
                     Width::Single => {

@@ -2,8 +2,9 @@
 
 use bayplan_cases::nodes::UNARY;
 use bayplan_graph::ops::{Binary, Unary};
+use bayplan_graph::text::parse;
 use bayplan_graph::{Builder, InputAxis, Op};
-use bayplan_tensor::{ElementType, Tensor};
+use bayplan_tensor::{ElementType, Tensor, scalar};
 
 use crate::support::*;
 
@@ -74,4 +75,21 @@ fn whole_quotients_roots_and_powers_are_exact() {
     compare(Binary::Div.into(), &[list(|a, b| a * b), list(|_, b| b)], 0.0);
     compare(Unary::Sqrt.into(), &[list(|a, b| a * a * b * b)], 0.0);
     compare(Binary::Pow.into(), &[list(|a, _| a), list(|_, b| b % 5.0)], 0.0);
+}
+
+/// Each half, each tie between two, and the floats on either side of that.
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn floats_are_rounded_to_the_nearest_half() {
+    let half = |bits: u16| scalar::read(ElementType::F16, &bits.to_le_bytes(), 0).to_f64() as f32;
+    let around = |bits| {
+        let tie = (half(bits) + half(bits + 1).min(65_536.0)) / 2.0;
+        [half(bits), -tie.next_down(), tie, tie.next_up()]
+    };
+    let values = Vec::from_iter((0..0x7c00).flat_map(around).chain(hard_values()).skip(1));
+    let text = "graph(%x: f32[n]) { %y = cast %x {to = f16} return %y as y }";
+    let (graph, inputs) = (parse(text).unwrap(), [floats(&[values.len()], &values)]);
+    let (found, steps) = run_on_gpu(graph.clone(), &inputs, &settings());
+    assert_eq!(count_on_gpu(&steps, "cast"), 1);
+    assert_eq!(found, run_on_reference(&graph, &inputs));
 }

@@ -80,3 +80,25 @@ fn a_view_that_its_readers_see_through_is_not_stored() {
     }";
     assert_eq!(sites(text, &[&[3, 4]]), [(Upload, 48), (Target, 0), (Download, 64)]);
 }
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn a_reshape_of_the_hosts_result_stays_there() {
+    let text = "graph(%x: f32[6]) {
+        %a = atan %x
+        %y = reshape %a {shape = [2, 3]}
+        return %y as y
+    }";
+    assert!(sites(text, &[&[6]]).iter().all(|&(site, _)| site == Host));
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn halves_are_made_and_read_on_the_gpu() {
+    let text = "graph(%x: f32[n]) {
+        %h = cast %x {to = f16}
+        %y = cast %h {to = f32}
+        return %y as y
+    }";
+    assert_eq!(sites(text, &[&[5]]), [(Upload, 20), (Target, 0), (Target, 0), (Download, 20)]);
+}

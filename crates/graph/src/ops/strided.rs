@@ -93,6 +93,17 @@ impl Transpose {
     }
 }
 
+impl Transpose {
+    /// Moves the last axis to axis 1.
+    pub fn channels_first(rank: usize) -> Self {
+        Self { axes: [0, rank - 1].into_iter().chain(1..rank - 1).collect() }
+    }
+
+    pub fn is_channels_first(&self) -> bool {
+        self.axes.len() >= 2 && *self == Self::channels_first(self.axes.len())
+    }
+}
+
 impl Operator for Transpose {
     fn attributes(&mut self, visit: &mut Visitor<'_>) {
         visit("axes", &mut self.axes);

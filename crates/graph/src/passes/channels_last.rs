@@ -15,7 +15,7 @@ pub(super) fn reshape_pixels(cx: &mut Rewriter, x: ValueId, shape: &[Size]) -> O
         return None;
     }
     let reshaped = cx.reshape(source, [&[*batch], pixels, &[*channels]].concat()).ok()?;
-    cx.transpose(reshaped, &channels_first(shape.len())).ok()
+    cx.transpose(reshaped, &Transpose::channels_first(shape.len()).axes).ok()
 }
 
 /// Normalises each channel of the channels-last value behind `x`, with sums down its columns.
@@ -34,16 +34,12 @@ pub(super) fn normalize_pixels(cx: &mut Rewriter, norm: Normalize, x: ValueId) -
     let deviation = cx.unary(Unary::Sqrt, padded).ok()?;
     let gain = cx.unary(Unary::Reciprocal, deviation).ok()?;
     let normal = cx.binary(Binary::Mul, centred, gain).ok()?;
-    cx.transpose(normal, &channels_first(3)).ok()
+    cx.transpose(normal, &Transpose::channels_first(3).axes).ok()
 }
 
 /// What `x` is the channels-first form of, unless the transpose has to stay for another reader.
 fn channels_last_source(cx: &Rewriter, x: ValueId) -> Option<ValueId> {
-    let (Op::Transpose(Transpose { axes }), &[source]) = cx.producer(x)? else { return None };
-    let fits = axes.len() >= 3 && *axes == channels_first(axes.len());
+    let (Op::Transpose(transpose), &[source]) = cx.producer(x)? else { return None };
+    let fits = transpose.axes.len() >= 3 && transpose.is_channels_first();
     (fits && cx.as_constant(source).is_none() && cx.sole_producer(x).is_some()).then_some(source)
-}
-
-fn channels_first(rank: usize) -> Vec<usize> {
-    [0, rank - 1].into_iter().chain(1..rank - 1).collect()
 }

@@ -42,7 +42,7 @@ fn work(group: u32, thread: u32) {
 
     var sums: array<array<vec4f, QUADS>, ROWS>;
     // These have a lane for each of the thread's queries.
-    var tops = vec4f(-infinity());
+    var tops = vec4f(LOWEST);
     var totals = vec4f();
     for (var first_key = 0u; first_key < given.keys; first_key += KEYS) {
         var values: array<vec4f, VALUE_FETCHES>;
@@ -87,13 +87,14 @@ fn work(group: u32, thread: u32) {
             }
         }
 
+        let is_key = first_key + own.x + vec4u(0u, 1u, 2u, 3u) * ACROSS < vec4u(given.keys);
         var highest = tops;
         for (var r = 0u; r < ROWS; r++) {
             let row = min(first_query + own.y + r * DOWN, given.queries - 1u);
             for (var c = 0u; c < LANES; c++) {
                 let column = first_key + own.x + c * ACROSS;
                 let score = masked(scores[r][c], mask_starts, row, min(column, given.keys - 1u));
-                scores[r][c] = select(-infinity(), score, column < given.keys);
+                scores[r][c] = select(LOWEST, score, is_key[c]);
                 highest[r] = max(highest[r], scores[r][c]);
             }
         }
@@ -102,13 +103,11 @@ fn work(group: u32, thread: u32) {
         for (var other = 0u; other < KEYS / 4u; other++) {
             highest = max(highest, shares[own.y * PITCH + other]);
         }
-        // While every key so far is masked, there is no top to take away.
-        let level = select(highest, vec4f(), highest == vec4f(-infinity()));
-        let fading = exp(tops - level);
+        let fading = exp(tops - highest);
         tops = highest;
         totals *= fading;
         for (var r = 0u; r < ROWS; r++) {
-            let weights = exp(scores[r] - level[r]);
+            let weights = select(vec4f(), exp(scores[r] - highest[r]), is_key);
             totals[r] += sum_of(weights);
             near[(own.y + r * DOWN) * PITCH + own.x] = weights;
             for (var c = 0u; c < QUADS; c++) {

@@ -22,7 +22,10 @@ fn quotient(a: f32, b: f32) -> f32 {
     let scale = select(1.0, 0x1p-32, abs(b) > 0x1p96);
     let rough = (a * scale) / (b * scale);
     let better = rough + fma(-rough, b, a) / b;
-    return select(rough, better, is_finite(better) && rough != 0.0);
+    // That needs a fused `fma`, which WGSL does not promise. Small whole numbers multiply exactly.
+    let whole = round(rough);
+    let is_whole = whole * b == a && b == round(b) && abs(a) < 0x1p24;
+    return select(rough, select(better, whole, is_whole), is_finite(better) && rough != 0.0);
 }
 
 fn sqrt_of(x: f32) -> f32 {

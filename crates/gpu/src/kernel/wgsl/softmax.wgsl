@@ -6,7 +6,7 @@ struct Given {
 
 fn work(row: u32, thread: u32) {
     let start = row * given.width;
-    var top = -infinity();
+    var top = LOWEST;
     for (var column = thread; column < given.width; column += THREADS) {
         top = max(top, x(start + column));
     }

@@ -1,0 +1,1 @@
+"""The path under which programs look for ONNX Runtime's exceptions."""
