@@ -1,5 +1,6 @@
 """Calling a function from Python, with arrays as users have them."""
 
+import copy
 import sys
 import threading
 import tracemalloc
@@ -21,7 +22,9 @@ def test_a_model_is_a_path_bytes_or_a_proto():
     for model in [path, str(path), path.read_bytes(), memoryview(path.read_bytes())]:
         function = bayplan.compile(model)
         assert_close(function(digit_images())["probabilities"], expected)
-    assert function.inputs == [bayplan.TensorInfo("image", np.dtype("f4"), ("batch", 1, 8, 8))]
+    assert function.inputs == [
+        bayplan.TensorInfo(name="image", dtype=np.dtype("f4"), shape=("batch", 1, 8, 8))
+    ]
 
 
 def test_inputs_go_by_position_or_by_name():
@@ -193,12 +196,34 @@ def test_each_kind_of_error_has_its_type(tmp_path):
         (bayplan.ResourceError, "memory limit is 1.0 KiB", model, {"memory_limit": "1KiB"}),
         (bayplan.DeviceError, "GPU adapter", model, {"target": "gpu:no such card"}),
         (bayplan.FileError, "absent.tarch", model, {"target": "absent.tarch"}),
-        (bayplan.ArgumentError, "not a dict", {}, {}),
+        (bayplan.ArgumentError, "has the type dict", {}, {}),
         (bayplan.ArgumentError, "`target` cannot be 'tpu'", model, {"target": "tpu"}),
         (bayplan.ArgumentError, "`threads` cannot be -1", model, {"threads": -1}),
-        (bayplan.ArgumentError, "`outputs` cannot be 'y'", model, {"outputs": "y"}),
+        (bayplan.ArgumentError, "`outputs` must be a list", model, {"outputs": "y"}),
         (bayplan.ArgumentError, "`memory_limit` cannot be", model, {"memory_limit": "much"}),
         (bayplan.ArgumentError, "no strategy `fast`", model, {"strategy": "fast"}),
     ]:
         with pytest.raises(kind, match=cause):
             bayplan.compile(source, **options)
+
+
+@pytest.mark.parametrize(
+    ("slip", "cause"),
+    [
+        (lambda f, x: f.run(x), "the inputs must be a dict by name, and has the type ndarray"),
+        (lambda f, x: f.run({"x": x}, out=x), "`out` must be a dict"),
+        (lambda f, x: f.plan(x), "the inputs must be a dict"),
+        (lambda f, x: f.output_shape("y", {"x": 3}), "the shape of input `x` must be a list"),
+        (lambda f, x: f.tile(x, "y.npy"), "the file for `x` must be a path"),
+        (lambda f, x: f.tile("x.npy", {}), "no output is given a file"),
+        (lambda f, x: f.context().seed(-1), "the seed must be a whole number"),
+        (lambda f, x: copy.copy(f.context()), "a context cannot be copied"),
+        (lambda f, x: bayplan.compile(product()[0], input_shapes=[1]), "must be a dict"),
+        (lambda f, x: bayplan.InferenceSession(product()[0], ["CPU"]), "`sess_options` must be"),
+        (lambda f, x: bayplan.InferenceSession(product()[0]).run("y", {"x": x}), "must be a list"),
+        (lambda f, x: bayplan.InferenceSession(product()[0]).run(None, [x]), "must be a dict"),
+    ],
+)
+def test_a_slip_is_named(slip, cause):
+    with pytest.raises(bayplan.ArgumentError, match=cause):
+        slip(bayplan.compile(product()[0]), random(2, 64))

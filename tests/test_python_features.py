@@ -57,7 +57,7 @@ def test_a_plan_is_the_programs_and_says_what_a_context_takes(tmp_path):
     function = bayplan.compile(DIGITS / "digits.onnx", threads=1)
     command = [*PROGRAM, "plan", DIGITS / "digits.onnx", "--dim=batch=10", "--threads=1", "--json"]
     printed = json.loads(subprocess.check_output(command))
-    plan, context = function.plan(batch=10), function.context()
+    plan, context = function.plan(dims={"batch": 10}), function.context()
     assert plan == function.plan({"image": digit_images()}) != function.plan()
     assert [vars(it) for it in plan.buffers] == printed["buffers"] != []
     assert [vars(it) for it in plan.steps] == printed["steps"]
@@ -66,9 +66,9 @@ def test_a_plan_is_the_programs_and_says_what_a_context_takes(tmp_path):
     plan.save_html(tmp_path / "plan.html")
     assert plan.steps[0].kernel in (tmp_path / "plan.html").read_text("utf-8")
     with pytest.raises(bayplan.ArgumentError, match="no free axis `size`"):
-        function.plan(size=2)
-    with pytest.raises(bayplan.ArgumentError, match="input `image` cannot have the shape"):
-        function.plan(batch=-1)
+        function.plan(dims={"size": 2})
+    with pytest.raises(bayplan.ArgumentError, match="axis `batch` must be a whole number"):
+        function.plan(dims={"batch": -1})
 
 
 def test_tiles_give_the_whole_and_can_be_stopped(tmp_path):
@@ -78,11 +78,11 @@ def test_tiles_give_the_whole_and_can_be_stopped(tmp_path):
     source, target = tmp_path / "x.npy", tmp_path / "y.npy"
     np.save(source, x)
     with pytest.raises(ZeroDivisionError):
-        function.tile(source, target, progress=lambda done, _: 1 / (done - 1))
+        function.tile(source, target, progress=lambda now: 1 / (now.done - 1))
     assert list(tmp_path.iterdir()) == [source]
 
-    tiles = function.tile({"x": source}, str(target), progress=lambda *it: reports.append(it))
-    assert tiles > 1 and reports == [(done, tiles) for done in range(tiles + 1)]
+    last = function.tile({"x": source}, str(target), progress=reports.append)
+    assert last.tiles > 1 and [it.done for it in reports] == list(range(last.tiles + 1))
     assert_close(np.load(target), peer_session(model).run(None, {"x": x})[0])
 
 

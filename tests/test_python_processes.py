@@ -61,7 +61,8 @@ def test_a_rewritten_file_is_not_pickled_but_the_function_still_runs(tmp_path, n
     (model, weights), x = product(), random(3, 64)
     function = bayplan.compile(save_with_external_data(model, tmp_path))
     (tmp_path / name).write_bytes(b"")
-    with pytest.raises(bayplan.FileError, match=f"{name}` was rewritten"):
+    (tmp_path / name).unlink()
+    with pytest.raises(bayplan.FileError, match=f"{name}` has changed"):
         pickle.dumps(function)
     assert_close(function(x)["y"], x @ weights)
 

@@ -82,10 +82,19 @@ def test_what_cannot_be_had_is_said():
     assert pickle.loads(pickle.dumps(session)).run(["at"], FEED)[0].tolist() == [[0, 2, 3]]
 
 
+def test_an_output_that_is_listed_twice_comes_twice():
+    model = parse("(float[2, 3] x) => (float[2, 3] y, float[2, 3] y, float[2, 3] x) { y = Neg(x) }")
+    ours, theirs = both(model.SerializeToString())
+    feed = {"x": FEED["x"]}
+    assert described(ours.get_outputs()) == described(theirs.get_outputs())
+    for found in [ours.run(None, feed), bayplan.backend.run_model(model, feed)]:
+        np.testing.assert_array_equal(found, theirs.run(None, feed))
+
+
 def test_errors_are_caught_by_the_same_names():
     for session in both(parse(GRAPH).SerializeToString()):
         engine = type(session).__module__.partition(".")[0]
-        errors = importlib.import_module(f"{engine}.capi.onnxruntime_pybind11_state")
+        errors = importlib.import_module(engine).capi.onnxruntime_pybind11_state
         with pytest.raises(errors.InvalidArgument):
             session.run(None, FEED | {"x": random(2, 4)})
 

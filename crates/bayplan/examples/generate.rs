@@ -52,7 +52,7 @@ fn main() -> ExitCode {
 fn generate(arguments: &Arguments) -> Result<()> {
     let (prompt, tokenizer) = read_prompt(arguments)?;
     ensure!(!prompt.is_empty(), "the prompt has no tokens");
-    let options = Options::new().carry_cache().threads(arguments.threads.unwrap_or(0));
+    let options = Options::new().carry_cache(true).threads(arguments.threads.unwrap_or(0));
     let function = Model::load(&arguments.model)?.compile(&options)?;
     let mut decoder = Decoder { context: function.context(), function, seen: 0 };
     let mut text = tokenizer.as_ref().filter(|_| !arguments.json).map(|it| it.decode_stream(true));

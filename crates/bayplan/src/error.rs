@@ -128,7 +128,7 @@ impl From<queue::Error> for Error {
         let kind = match cause.kind() {
             queue::ErrorKind::Argument
             | queue::ErrorKind::OverlappingWrites
-            | queue::ErrorKind::UninitialisedRead => ErrorKind::Argument,
+            | queue::ErrorKind::UninitializedRead => ErrorKind::Argument,
             queue::ErrorKind::Resize | queue::ErrorKind::Resources => ErrorKind::Resources,
             queue::ErrorKind::Io => ErrorKind::Io,
             queue::ErrorKind::Device => ErrorKind::Device,

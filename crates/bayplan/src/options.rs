@@ -175,8 +175,8 @@ impl Options {
 
     /// [Carries](Self::carry) each output `present.*` into the input `past_key_values.*`, as
     /// Hugging Face's decoders name them. An encoder's keys and values are left to you.
-    pub fn carry_cache(mut self) -> Self {
-        self.carries_cache = true;
+    pub fn carry_cache(mut self, is_carried: bool) -> Self {
+        self.carries_cache = is_carried;
         self
     }
 

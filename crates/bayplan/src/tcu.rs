@@ -152,10 +152,10 @@ impl Program {
         Box::new(TcuBackend::new(self.0.clone()))
     }
 
-    pub(crate) fn layer_errors(&self, inputs: &[TensorView<'_>]) -> Result<Vec<LayerError>> {
+    pub(crate) fn layer_errors(&self, inputs: &[TensorView<'_>]) -> Result<Vec<LayerAccuracy>> {
         let errors =
             self.0.batch(inputs).and_then(|(inputs, runs)| self.0.layer_errors(&inputs, runs));
-        let errors = errors.map_err(Error::argument)?.into_iter().map(|layer| LayerError {
+        let errors = errors.map_err(Error::argument)?.into_iter().map(|layer| LayerAccuracy {
             node: layer.origin.to_string(),
             peak: layer.peak,
             max_error: layer.max_error,
@@ -169,7 +169,7 @@ impl Program {
 /// How far one layer's result is from what `f32` gives, including what earlier layers passed on.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct LayerError {
+pub struct LayerAccuracy {
     /// The model's node that the layer begins with.
     pub node: String,
     /// The largest size of an element in `f32`.

@@ -37,7 +37,7 @@ fn allocations_and_resizes_are_celeritys_and_by_default_nothing_is_copied() {
             (counters.allocations, counters.resizes)
         };
         assert_eq!(counts(Growth::Exact, Lookahead::None), without);
-        assert_eq!(counts(Growth::Exact, Lookahead::Automatic), with);
+        assert_eq!(counts(Growth::Exact, Lookahead::Auto), with);
         assert_eq!(counts(Growth::Exact, Lookahead::Infinite), with);
         assert_eq!(counts(Growth::default(), Lookahead::default()), (2 * devices as u64, 0));
     }
@@ -45,7 +45,7 @@ fn allocations_and_resizes_are_celeritys_and_by_default_nothing_is_copied() {
 
 #[test]
 fn pages_that_boxes_share_are_counted_once() {
-    let options = options(Growth::InPlace, Lookahead::Automatic).devices(4).dry_run(1);
+    let options = options(Growth::InPlace, Lookahead::Auto).devices(4).dry_run(1);
     let (data, page) = (4 * (1024 * 1024 + 4 * 500 * 1024), 64 << 10);
     assert!(run(&options, RADIOSITY).unwrap().peak_bytes <= data + 12 * page);
 }
@@ -72,7 +72,7 @@ fn lookahead_fits_a_wave_into_a_tenth_more_than_its_data() {
         let options = options(Growth::Exact, lookahead).devices(4).memory_budget(budget);
         run(&options, |queue| wave::submit(queue, 128, 20))
     };
-    assert_eq!(run(Lookahead::Automatic).unwrap().peak_bytes, 2 * (128 + 6) * 128 * 4);
+    assert_eq!(run(Lookahead::Auto).unwrap().peak_bytes, 2 * (128 + 6) * 128 * 4);
     let error = run(Lookahead::None).unwrap_err();
     assert_eq!(bayplan::Error::from(error.clone()).kind(), bayplan::ErrorKind::Resources);
     assert!(

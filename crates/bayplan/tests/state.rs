@@ -46,7 +46,7 @@ fn any_order_of_runs_cuts_resets_and_failures_gives_what_passing_the_cache_does(
     let plain = decoder().compile(&Options::new().target(Target::Reference)).unwrap();
     for (seed, target) in (0..8).zip([Target::Cpu, Target::Reference].into_iter().cycle()) {
         let is_in_place = matches!(target, Target::Cpu);
-        let options = Options::new().target(target).outputs(["y"]).carry_cache();
+        let options = Options::new().target(target).outputs(["y"]).carry_cache(true);
         let function = decoder().compile(&options).unwrap();
         let (mut context, mut rng) = (function.context(), fastrand::Rng::with_seed(seed));
         let batch = rng.usize(1..4);
@@ -120,7 +120,7 @@ fn a_first_length_may_follow_from_that_of_other_state() {
 #[test]
 fn a_cache_that_passes_the_memory_limit_is_refused_and_kept() {
     let function =
-        decoder().compile(&Options::new().carry_cache().memory_limit(1 << 20).threads(1));
+        decoder().compile(&Options::new().carry_cache(true).memory_limit(1 << 20).threads(1));
     let (function, mut rng) = (function.unwrap(), fastrand::Rng::with_seed(0));
     let mut context = function.context();
     let mut run = |context: &mut _| step(&function, context, &ids(&mut rng, 64, 4));
@@ -149,7 +149,7 @@ fn mistakes_are_named() {
     let other_batch = step(&function, &mut context, &random_tensor(0, &[2, 4])).unwrap_err();
     let unlike = decoder().compile(&Options::new().carry("y", "ids")).unwrap_err();
     for (message, expected) in [
-        (refusal(Options::new().carry_cache()), "has no cache"),
+        (refusal(Options::new().carry_cache(true)), "has no cache"),
         (refusal(Options::new().carry("z", "h")), "no output `z`"),
         (refusal(Options::new().carry("next", "h").carry("y", "h")), "in another pair"),
         (unlike.to_string(), "`y` cannot be carried into input `ids`"),

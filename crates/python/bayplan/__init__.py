@@ -1,7 +1,8 @@
 """An ONNX compiler and runtime that decides where every byte lives before the work runs.
 
 `compile` gives a function that is called with NumPy arrays. `InferenceSession` and the names around
-it stand in for ONNX Runtime's.
+it stand in for ONNX Runtime's. Only sessions, their options and exceptions are made by calling
+their classes. All else comes from calls, and may gain fields.
 """
 
 from ._adapters import Adapter, adapters
@@ -15,7 +16,7 @@ from ._errors import (
     FormatError,
     ResourceError,
 )
-from ._function import Context, Function, compile
+from ._function import Context, Function, TileProgress, compile
 from ._native import VERSION as _VERSION
 from ._plan import Plan, PlannedBuffer, PlannedStep, StrategyPlan
 from ._session import InferenceSession, ModelMetadata, NodeArg
@@ -30,7 +31,7 @@ from ._session_options import (
     get_device,
     set_default_logger_severity,
 )
-from ._tcu import LayerError, TcuProgram
+from ._tcu import LayerAccuracy, TcuProgram
 
 __version__ = _VERSION
 
@@ -48,7 +49,7 @@ __all__ = [
     "Function",
     "GraphOptimizationLevel",
     "InferenceSession",
-    "LayerError",
+    "LayerAccuracy",
     "ModelMetadata",
     "NodeArg",
     "Plan",
@@ -60,6 +61,7 @@ __all__ = [
     "StrategyPlan",
     "TcuProgram",
     "TensorInfo",
+    "TileProgress",
     "adapters",
     "compile",
     "disable_telemetry_events",
@@ -71,3 +73,5 @@ __all__ = [
 # Tracebacks and pickles then name the public module, and not one that may move.
 for _name in __all__:
     globals()[_name].__module__ = __name__
+
+from . import capi as capi  # noqa: E402

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from . import _native
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Adapter:
     """A GPU as one driver offers it."""
 
@@ -18,4 +18,7 @@ class Adapter:
 
 def adapters() -> list[Adapter]:
     """The best comes first. `target="gpu:1"` takes the one at position 1."""
-    return [Adapter(*fields) for fields in _native.adapters()]
+    return [
+        Adapter(name=name, kind=kind, api=api, driver=driver)
+        for name, kind, api, driver in _native.adapters()
+    ]

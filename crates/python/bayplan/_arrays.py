@@ -15,7 +15,7 @@ Axis = int | str | None
 _ACCEPTED_KINDS = {"b": "b", "i": "biu", "u": "biu"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TensorInfo:
     """An input or an output of a function."""
 

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
+from ._arguments import PathLike, by_name, count, listed, path, shapes
 from ._arrays import Array, TensorInfo, dtype_named
 from ._errors import ArgumentError, FileError, FormatError
 from ._plan import Plan
-from ._source import ModelLike, PathLike, Source
+from ._source import ModelLike, Source
 from ._tcu import TcuProgram
 
 _PICKLE_VERSION = 1
@@ -49,12 +50,13 @@ def compile(
         memory_limit: For the weights and one run, in bytes or as in `"256MiB"`.
         iteration_limit: For all loops in one run.
     """
+    fixed = {} if input_shapes is None else by_name("`input_shapes`", input_shapes)
     settings: dict[str, object] = {
         "threads": threads,
         "strategy": strategy,
-        "input_shapes": input_shapes and {name: list(it) for name, it in input_shapes.items()},
-        "outputs": outputs if outputs is None or isinstance(outputs, str) else list(outputs),
-        "carry": carry and dict(carry),
+        "input_shapes": {name: listed(f"the shape of `{name}`", it) for name, it in fixed.items()},
+        "outputs": None if outputs is None else listed("`outputs`", outputs),
+        "carry": None if carry is None else by_name("`carry`", carry),
         "carry_cache": carry_cache,
         "half_weights": half_weights,
         "memory_limit": memory_limit,
@@ -70,6 +72,16 @@ def _target_setting(target: PathLike) -> dict[str, object]:
         return {"architecture": Path(target).read_bytes()}
     except OSError as cause:
         raise FileError(f"`{target}`: {cause.strerror}") from cause
+
+
+@dataclass(frozen=True, kw_only=True)
+class TileProgress:
+    """How far `Function.tile` has come."""
+
+    done: int
+    tiles: int
+    tile_shape: tuple[int, ...]
+    """What the largest tile reads of the largest input, halo included."""
 
 
 class _Callable:
@@ -97,7 +109,9 @@ class _Callable:
         Those in `out` are written into your arrays, whose contents are unspecified after an error.
         The others are new, and no later run touches them.
         """
-        return self._run(dict(inputs), None if out is None else dict(out))
+        return self._run(
+            by_name("the inputs", inputs), None if out is None else by_name("`out`", out)
+        )
 
 
 class Function(_Callable):
@@ -109,7 +123,6 @@ class Function(_Callable):
     def __init__(self, source: Source, settings: dict[str, object]) -> None:
         self._source, self._settings = source, settings
         self._native = source.model.compile(settings)
-        source.note_files()
         self._input_names = [info.name for info in self.inputs]
         self._run = _refuse_stateless_run if self.carried_inputs else self._native.run
 
@@ -132,7 +145,9 @@ class Function(_Callable):
     def tcu_program(self) -> TcuProgram | None:
         """The program for Tensil's accelerator, if the target is a `.tarch` file."""
         summary = self._native.tcu_summary()
-        return None if summary is None else TcuProgram(*summary, self._native)
+        if summary is None:
+            return None
+        return TcuProgram(cycles=summary[0], logit_outputs=summary[1], _function=self._native)
 
     def context(self) -> "Context":
         """Working memory and state for one caller."""
@@ -140,51 +155,48 @@ class Function(_Callable):
 
     def output_shape(self, name: str, inputs: Shapes) -> tuple[int, ...]:
         """The shape that an output has for these inputs, each an array or a shape."""
-        return tuple(self._native.output_shape(name, _shapes(inputs)))
+        return tuple(self._native.output_shape(name, shapes(inputs)))
 
-    def plan(self, inputs: Shapes | None = None, /, **axes: int) -> Plan:
+    def plan(self, inputs: Shapes | None = None, *, dims: Mapping[str, int] | None = None) -> Plan:
         """Where every byte would live in a run. Nothing is allocated.
 
-        Each of `inputs` is an array or a shape. In the others, a free axis has the length that it
-        has there or that is given for its name, as in `plan(batch=8)`, or else 1.
+        Each of `inputs` is an array or a shape. In the others, a free axis has the length that its
+        name has there or in `dims`, or else 1.
         """
-        shapes, infos, lengths = _shapes(inputs or {}), self.inputs, dict[object, int]()
-        for info in infos:
-            lengths.update(zip(info.shape, shapes.get(info.name, ()), strict=False))
-        known = sorted({axis for info in infos for axis in info.shape if isinstance(axis, str)})
-        for name, length in axes.items():
-            if name not in known:
-                raise ArgumentError(f"the model has no free axis `{name}`: it has {known}")
-            if lengths.setdefault(name, length) != length:
-                raise ArgumentError(f"`{name}={length}` contradicts the length {lengths[name]}")
-        for info in infos:
-            shape = [lengths.get(it, 1) if isinstance(it, str) else it for it in info.shape]
-            shapes.setdefault(info.name, [1 if it is None else it for it in shape])
-        return Plan._of(self._native.plan(_shapes(shapes)), self._source.title)
+        given = {} if inputs is None else shapes(inputs)
+        all_shapes = _complete(self.inputs, given, {} if dims is None else by_name("`dims`", dims))
+        return Plan._of(self._native.plan(all_shapes), self._source.title)
 
     def tile(
         self,
         inputs: PathLike | Mapping[str, PathLike],
         outputs: PathLike | Mapping[str, PathLike],
         *,
-        progress: Callable[[int, int], object] | None = None,
-    ) -> int:
+        progress: Callable[[TileProgress], object] | None = None,
+    ) -> TileProgress:
         """Streams `.npy` files through the model, in tiles that fit its memory limit.
 
-        A model's only input or output needs no name. `progress` is called with the tiles that are
-        done and the tiles in all, which is also what is returned. No file is left half written.
+        A model's only input or output needs no name. An output that you leave out must still be
+        such that it can be cut, unless `compile(outputs=...)` left it out too. `progress` is called
+        before the first tile and after each. No file is left half written.
         """
+
+        def report(done: int, tiles: int, shape: list[int]) -> None:
+            if progress is not None:
+                progress(TileProgress(done=done, tiles=tiles, tile_shape=tuple(shape)))
+
         sources, targets = _paths(inputs, self.inputs), _paths(outputs, self.outputs)
-        return self._native.tile(sources, targets, progress)
+        done, tiles, shape = self._native.tile(sources, targets, report)
+        return TileProgress(done=done, tiles=tiles, tile_shape=tuple(shape))
 
     def __reduce__(self) -> tuple[object, ...]:
         return restore, (_PICKLE_VERSION, *self._source.contents(), self._settings)
 
     def __repr__(self) -> str:
-        def listed(infos: list[TensorInfo]) -> str:
+        def described(infos: list[TensorInfo]) -> str:
             return ", ".join(f"{it.name}: {it.dtype}{list(it.shape)}" for it in infos)
 
-        return f"<bayplan.Function ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
+        return f"<bayplan.Function ({described(self.inputs)}) -> ({described(self.outputs)})>"
 
 
 def restore(version: int, *stored: Any) -> Function:  # noqa: ANN401
@@ -224,7 +236,7 @@ class Context(_Callable):
 
     def truncate_state(self, length: int) -> None:
         """Cuts the state back to its first rows."""
-        self._native.truncate_state(length)
+        self._native.truncate_state(count("the length", length))
 
     def reset_state(self) -> None:
         """Forgets the state, so that the next run is like the first."""
@@ -232,7 +244,10 @@ class Context(_Callable):
 
     def seed(self, seed: int) -> None:
         """Makes the model's random operators repeat their numbers."""
-        self._native.seed(seed)
+        self._native.seed(count("the seed", seed))
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("a context cannot be copied: make another, and use `set_state`")
 
 
 def _refuse_stateless_run(*_: object) -> dict[str, Array]:
@@ -240,21 +255,37 @@ def _refuse_stateless_run(*_: object) -> dict[str, Array]:
 
 
 def _infos(ports: list[tuple[str, str, list[int | str | None]]]) -> list[TensorInfo]:
-    return [TensorInfo(name, dtype_named(dtype), tuple(shape)) for name, dtype, shape in ports]
+    return [
+        TensorInfo(name=name, dtype=dtype_named(dtype), shape=tuple(shape))
+        for name, dtype, shape in ports
+    ]
 
 
-def _shapes(inputs: Shapes) -> dict[str, list[int]]:
-    shapes = {name: list(getattr(it, "shape", it)) for name, it in inputs.items()}
-    for name, shape in shapes.items():
-        if not all(isinstance(it, int | np.integer) and 0 <= it < 2**63 for it in shape):
-            raise ArgumentError(f"input `{name}` cannot have the shape {shape}")
-    return shapes
+def _complete(
+    infos: list[TensorInfo], given: dict[str, list[int]], dims: dict[str, int]
+) -> dict[str, list[int]]:
+    """A shape for every input."""
+    lengths: dict[object, int] = {}
+    for info in infos:
+        lengths.update(zip(info.shape, given.get(info.name, ()), strict=False))
+    known = sorted({axis for info in infos for axis in info.shape if isinstance(axis, str)})
+    for name, length in dims.items():
+        if name not in known:
+            raise ArgumentError(f"the model has no free axis `{name}`: it has {known}")
+        if lengths.setdefault(name, count(f"axis `{name}`", length)) != length:
+            raise ArgumentError(f"axis `{name}` is given as {length} and as {lengths[name]}")
+    lengths[None] = 1
+    made_up = {
+        info.name: [it if isinstance(it, int) else lengths.get(it, 1) for it in info.shape]
+        for info in infos
+    }
+    return made_up | given
 
 
 def _paths(given: PathLike | Mapping[str, PathLike], infos: list[TensorInfo]) -> dict[str, Path]:
     if isinstance(given, Mapping):
-        return {name: Path(path) for name, path in given.items()}
+        return {name: path(f"the file for `{name}`", it) for name, it in given.items()}
     if len(infos) != 1:
         names = ", ".join(f"`{info.name}`" for info in infos)
-        raise ArgumentError(f"say which of {names} `{given}` is for, with a dict")
-    return {infos[0].name: Path(given)}
+        raise ArgumentError(f"say with a dict which of {names} the file is for")
+    return _paths({infos[0].name: given}, infos)

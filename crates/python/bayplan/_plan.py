@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._source import PathLike
+from ._arguments import PathLike
+from ._errors import FileError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PlannedStep:
     """One kernel call. Its texts are for people, and their wording may change."""
 
@@ -27,7 +28,7 @@ class PlannedStep:
     copied_bytes: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PlannedBuffer:
     """`bytes` from `offset` on, held from `first_step` until just before `end_step`."""
 
@@ -41,7 +42,7 @@ class PlannedBuffer:
     is_local: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class StrategyPlan:
     """What one strategy gives on Tensil's accelerator. One that does not fit has no cycles."""
 
@@ -51,10 +52,12 @@ class StrategyPlan:
     least_local_depth: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     """The memory that a run needs, besides its inputs and outputs. A notebook shows its picture."""
 
+    inputs: dict[str, tuple[int, ...]]
+    """The shapes with which it was made."""
     constants_bytes: int
     """The packed weights, which all callers share."""
     arena_bytes: int
@@ -76,6 +79,7 @@ class Plan:
         lists = {"steps": PlannedStep, "buffers": PlannedBuffer, "strategies": StrategyPlan}
         for key, kind in lists.items():
             plan[key] = [kind(**_own_fields(kind, item)) for item in plan[key]]
+        plan["inputs"] = {it["name"]: tuple(it["shape"]) for it in plan["inputs"]}
         return cls(**_own_fields(cls, plan | {"_page": native.to_html(title)}))
 
     def to_html(self) -> str:
@@ -84,7 +88,10 @@ class Plan:
 
     def save_html(self, path: PathLike) -> None:
         """Writes that page."""
-        Path(path).write_text(self._page, encoding="utf-8")
+        try:
+            Path(path).write_text(self._page, encoding="utf-8")
+        except OSError as cause:
+            raise FileError(f"`{path}`: {cause.strerror}") from cause
 
     def _repr_html_(self) -> str:
         page = html.escape(self._page)

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ._adapters import adapters
+from ._arguments import by_name, listed, refusal
 from ._arrays import Array, Axis, TensorInfo
 from ._errors import ArgumentError
 from ._function import Function
@@ -25,7 +26,7 @@ Providers = Sequence[str | tuple[str, Mapping[str, Any]]]
 ProviderOptions = Sequence[Mapping[str, Any]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NodeArg:
     """An input or an output of a session."""
 
@@ -34,7 +35,7 @@ class NodeArg:
     shape: list[Axis]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ModelMetadata:
     """What a model's file says about itself."""
 
@@ -62,6 +63,8 @@ class InferenceSession:
         provider_options: ProviderOptions | None = None,
         **_ignored: object,
     ) -> None:
+        if not isinstance(sess_options, SessionOptions | None):
+            raise refusal("`sess_options`", "a `bayplan.SessionOptions`", sess_options)
         self._options = copy.deepcopy(sess_options or SessionOptions())
         if self._options.enable_profiling or self._options.optimized_model_filepath:
             warnings.warn("bayplan writes no profile and no optimised model", stacklevel=2)
@@ -75,9 +78,19 @@ class InferenceSession:
         }
         threads = max(self._options.intra_op_num_threads, 0)
         settings = {"target": target, "threads": threads, "input_shapes": shapes}
-        self._function = Function(source, settings)
-        self._providers = [CPU_PROVIDER] if target == "cpu" else [GPU_PROVIDER, CPU_PROVIDER]
-        self._output_names = [name for name, _, _ in source.model.outputs()]
+        self._take(Function(source, settings))
+
+    def _take(self, function: Function) -> None:
+        self._function = function
+        # The file may list an output twice.
+        self._output_names = [name for name, _, _ in function._source.model.outputs()]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"function": self._function, "options": self._options}
+
+    def __setstate__(self, stored: dict[str, Any]) -> None:
+        self._options = stored["options"]
+        self._take(stored["function"])
 
     @property
     def function(self) -> Function:
@@ -91,20 +104,21 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[Array]:
         """Returns the named outputs, or with `None` all of them."""
-        outputs = self._function._run(dict(input_feed), None)
-        try:
-            return [outputs[name] for name in output_names or self._output_names]
-        except KeyError as missing:
-            names = ", ".join(f"`{name}`" for name in outputs)
-            message = f"the model has no output `{missing.args[0]}`: expected {names}"
-            raise ArgumentError(message) from None
+        wanted = [] if output_names is None else listed("`output_names`", output_names)
+        for name in wanted:
+            if name not in self._output_names:
+                names = ", ".join(f"`{name}`" for name in self._output_names)
+                raise ArgumentError(f"the model has no output `{name}`: expected {names}")
+        outputs = self._function._run(by_name("`input_feed`", input_feed), None)
+        return [outputs[name] for name in wanted or self._output_names]
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(info, None) for info in self._function.inputs]
 
     def get_outputs(self) -> list[NodeArg]:
-        declared = {name: shape for name, _, shape in self._function._source.model.outputs()}
-        return [_node_arg(info, declared[info.name]) for info in self._function.outputs]
+        infos = {info.name: info for info in self._function.outputs}
+        declared = self._function._source.model.outputs()
+        return [_node_arg(infos[name], shape) for name, _, shape in declared]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """There are none, since weights are packed when compiling."""
@@ -117,10 +131,10 @@ class InferenceSession:
         return self._options
 
     def get_providers(self) -> list[str]:
-        return list(self._providers)
+        return [GPU_PROVIDER] * (self._function._settings["target"] != "cpu") + [CPU_PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {name: {} for name in self._providers}
+        return {name: {} for name in self.get_providers()}
 
     def set_providers(
         self, providers: Providers | None = None, provider_options: ProviderOptions | None = None
@@ -135,13 +149,14 @@ class InferenceSession:
 
 
 def _target(providers: Providers | None, all_options: ProviderOptions | None) -> str:
-    if isinstance(providers, str):
-        raise ArgumentError(f"`providers` is a list, as in [{providers!r}]")
-    for position, provider in enumerate(providers or []):
-        name, options = (provider, {}) if isinstance(provider, str) else provider
+    apart = dict(enumerate(listed("`provider_options`", all_options or [])))
+    for position, provider in enumerate(listed("`providers`", providers or [])):
+        name, options = (
+            (provider, apart.get(position, {})) if isinstance(provider, str) else provider
+        )
         if name == CPU_PROVIDER:
             break
-        device = int((all_options[position] if all_options else options).get("device_id", 0))
+        device = int(options.get("device_id", 0))
         if name in _GPU_PROVIDERS and device in range(_count_real_gpus()):
             return f"gpu:{device}"
         cause = f"there is no GPU {device}" if name in _GPU_PROVIDERS else "bayplan lacks it"
@@ -161,4 +176,5 @@ def _node_arg(info: TensorInfo, declared: list[Axis] | None) -> NodeArg:
             theirs if theirs is not None and not isinstance(ours, int) else ours
             for ours, theirs in zip(shape, declared, strict=True)
         ]
-    return NodeArg(info.name, f"tensor({_TYPE_NAMES.get(info.dtype.name, info.dtype.name)})", shape)
+    element = _TYPE_NAMES.get(info.dtype.name, info.dtype.name)
+    return NodeArg(name=info.name, type=f"tensor({element})", shape=shape)

@@ -1,6 +1,6 @@
 """ONNX Runtime's options. Those that only steer its own workings are taken and have no effect."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -38,6 +38,10 @@ class _Options:
     log_severity_level: int = -1
     log_verbosity_level: int = 0
     _entries: dict[str, str] = field(default_factory=dict, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """It goes through the constructor, so that a field added since has its default."""
+        return type(self), (), (None, {it.name: getattr(self, it.name) for it in fields(self)})
 
 
 @dataclass(slots=True, kw_only=True)

@@ -7,11 +7,11 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._source import PathLike
+from ._arguments import PathLike, by_name, path
 
 
-@dataclass(frozen=True)
-class LayerError:
+@dataclass(frozen=True, kw_only=True)
+class LayerAccuracy:
     """How far a layer's result is from what `float32` gives, with what earlier ones passed on."""
 
     node: str
@@ -21,7 +21,7 @@ class LayerError:
     saturations: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TcuProgram:
     """Instructions and constants for the accelerator, from `Function.tcu_program`."""
 
@@ -33,8 +33,12 @@ class TcuProgram:
 
     def save(self, folder: PathLike, stem: str) -> Path:
         """Writes `STEM.tdata`, `STEM.tprog` and `STEM.tmodel`, and returns the last one's path."""
-        return self._function.tcu_save(Path(folder), stem)
+        return self._function.tcu_save(path("the folder", folder), stem)
 
-    def layer_errors(self, inputs: Mapping[str, ArrayLike]) -> list[LayerError]:
+    def layer_errors(self, inputs: Mapping[str, ArrayLike]) -> list[LayerAccuracy]:
         """Runs in the accelerator's numbers and in `float32`, and compares each layer."""
-        return [LayerError(*layer) for layer in self._function.tcu_layer_errors(dict(inputs))]
+        layers = self._function.tcu_layer_errors(by_name("the inputs", inputs))
+        return [
+            LayerAccuracy(node=node, peak=peak, max_error=most, rms_error=rms, saturations=count)
+            for node, peak, most, rms, count in layers
+        ]

@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 from onnx import helper
 from onnx.backend.base import Backend, BackendRep, namedtupledict
 
-from ._adapters import adapters
-from ._errors import ArgumentError, CompileError
-from ._function import Function, compile
+# Not a relative import, which would load the package twice where it goes by another name.
+from bayplan import ArgumentError, CompileError, Function, adapters, compile
 
 __all__ = [
     "BayplanBackend",
@@ -31,8 +30,8 @@ _NOT_OPTIONS = {"rtol", "atol"}
 class BayplanRep(BackendRep):
     """A prepared model."""
 
-    def __init__(self, function: Function) -> None:
-        self.function = function
+    def __init__(self, function: Function, output_names: list[str]) -> None:
+        self.function, self._output_names = function, output_names
 
     def run(self, inputs: Inputs, **_: object) -> tuple[Any, ...]:
         """Takes a list, a dict or a model's only input. The outputs go by position or by name."""
@@ -40,7 +39,8 @@ class BayplanRep(BackendRep):
             outputs = self.function.run(inputs)
         else:
             outputs = self.function(*([inputs] if isinstance(inputs, np.ndarray) else inputs))
-        return namedtupledict("Outputs", list(outputs))(*outputs.values())
+        names = self._output_names
+        return namedtupledict("Outputs", names)(*(outputs[name] for name in names))
 
 
 class BayplanBackend(Backend):
@@ -53,7 +53,8 @@ class BayplanBackend(Backend):
             raise ArgumentError(f"there is no device `{device}`")
         options = {key: value for key, value in options.items() if key not in _NOT_OPTIONS}
         options.setdefault("target", _target(device))
-        return BayplanRep(compile(model, **options))
+        names = options.get("outputs") or [output.name for output in model.graph.output]
+        return BayplanRep(compile(model, **options), list(names))
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **options: Any) -> bool:  # noqa: ANN401

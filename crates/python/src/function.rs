@@ -17,6 +17,8 @@ use crate::model::{Port, port};
 use crate::process_bound::ProcessBound;
 
 type Shapes = BTreeMap<String, Vec<usize>>;
+type Progress = (usize, usize, Vec<usize>);
+type LayerAccuracy = (String, f64, f64, f64, u64);
 type Paths = BTreeMap<String, PathBuf>;
 
 #[derive(Debug)]
@@ -113,19 +115,20 @@ impl Function {
         inputs: Paths,
         outputs: Paths,
         progress: Option<Py<PyAny>>,
-    ) -> PyResult<usize> {
+    ) -> PyResult<Progress> {
         let run = inputs.into_iter().fold(self.function.tiled(), |run, it| run.input(it.0, it.1));
         let run = outputs.into_iter().fold(run, |run, it| run.output(it.0, it.1));
+        let fields = |it: &TileProgress| (it.done, it.tiles, it.tile_shape.clone());
         let mut raised = Ok(());
-        let report = |&TileProgress { done, tiles, .. }: &TileProgress| {
+        let report = |now: &TileProgress| {
             raised = Python::attach(|py| {
                 py.check_signals()?;
-                progress.iter().try_for_each(|it| it.call1(py, (done, tiles)).map(drop))
+                progress.iter().try_for_each(|it| it.call1(py, fields(now)).map(drop))
             });
             if raised.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         let outcome = py.detach(|| run.run_with_progress(report));
-        raised.and(outcome.map(|it| it.tiles).map_err(raise))
+        raised.and(outcome.map(|it| fields(&it)).map_err(raise))
     }
 
     fn tcu_summary(&self) -> Option<(u64, Vec<&str>)> {
@@ -136,7 +139,7 @@ impl Function {
         self.program()?.save(folder, stem).map_err(raise)
     }
 
-    fn tcu_layer_errors(&self, inputs: &Bound<'_, PyDict>) -> PyResult<Vec<LayerError>> {
+    fn tcu_layer_errors(&self, inputs: &Bound<'_, PyDict>) -> PyResult<Vec<LayerAccuracy>> {
         let lent = self.inputs.lend_inputs(inputs)?;
         let views = lent.iter().map(Lent::view).collect::<PyResult<Vec<_>>>()?;
         let layers = inputs.py().detach(|| self.function.tcu_layer_errors(views)).map_err(raise)?;
@@ -146,8 +149,6 @@ impl Function {
             .collect())
     }
 }
-
-type LayerError = (String, f64, f64, f64, u64);
 
 fn ports<'a>(
     py: Python<'_>,

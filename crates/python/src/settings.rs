@@ -11,14 +11,6 @@ use pyo3::types::PyDict;
 
 use crate::error::{bad_argument, raise};
 
-#[derive(FromPyObject)]
-enum Size {
-    #[pyo3(annotation = "a number of bytes")]
-    Bytes(u64),
-    #[pyo3(annotation = "a text such as 256MiB")]
-    Text(String),
-}
-
 /// A setting that is not there keeps its default, so older pickles lack nothing.
 pub fn options(settings: &Bound<'_, PyDict>) -> PyResult<Options> {
     let mut options = Options::new();
@@ -51,10 +43,9 @@ fn apply(
         "half_weights" => options.half_weights(value.extract()?),
         "iteration_limit" => options.iteration_limit(value.extract()?),
         "memory_limit" => {
-            let bytes = match value.extract()? {
-                Size::Bytes(bytes) => bytes,
-                Size::Text(text) => text.parse::<ByteSize>().map_err(bad_argument)?.as_u64(),
-            };
+            let size = value.str()?.to_cow()?.parse::<ByteSize>();
+            let bytes =
+                size.map_err(|_| bad_argument("expected bytes, or a size such as 256MiB"))?.0;
             options.memory_limit(bytes.try_into().unwrap_or(usize::MAX))
         }
         "input_shapes" => {
@@ -69,8 +60,7 @@ fn apply(
         "outputs" => options.outputs(value.extract::<Vec<String>>()?),
         "carry" => (value.extract::<BTreeMap<String, String>>()?.into_iter())
             .fold(options, |options, (output, input)| options.carry(output, input)),
-        "carry_cache" if value.extract()? => options.carry_cache(),
-        "carry_cache" => options,
+        "carry_cache" => options.carry_cache(value.extract()?),
         _ => return Err(bad_argument("only a later release of bayplan has that setting")),
     }))
 }

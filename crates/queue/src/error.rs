@@ -30,7 +30,7 @@ pub enum ErrorKind {
     /// Two chunks of a task, or two of its accesses, write the same element.
     OverlappingWrites,
     /// A task reads an element that has never been written, or has been discarded.
-    UninitialisedRead,
+    UninitializedRead,
     /// A task touched an element that its mapper did not declare.
     OutsideRegion,
     /// A task or its mapper panicked, or a task returned an error.

@@ -47,8 +47,7 @@ impl CommandQueue {
     pub fn release(&mut self, is_flushed: bool) -> Option<Held> {
         let is_due = is_flushed
             || self.held.len() > self.limit
-            || self.mode == Lookahead::Automatic
-                && self.horizons_since_allocation >= QUIET_HORIZONS;
+            || self.mode == Lookahead::Auto && self.horizons_since_allocation >= QUIET_HORIZONS;
         self.held.pop_front_if(|head| {
             is_due || !matches!(head, Held::Command { is_allocating: true, .. })
         })

@@ -25,7 +25,7 @@ pub enum Lookahead {
     /// has been idle for 10 ms. With GPUs that is 100 ms, in which no task has been submitted either.
     /// [`Growth::Exact`] turns the second rule off.
     #[default]
-    Automatic,
+    Auto,
     /// Until a fence, a wait, a flush or a discard.
     Infinite,
 }
@@ -53,7 +53,7 @@ impl FromStr for Lookahead {
     fn from_str(text: &str) -> Result<Self> {
         match &*text.to_lowercase() {
             "none" => Ok(Self::None),
-            "auto" | "automatic" => Ok(Self::Automatic),
+            "auto" | "automatic" => Ok(Self::Auto),
             "infinite" => Ok(Self::Infinite),
             _ => Err(Error::argument("expected none, auto or infinite")),
         }

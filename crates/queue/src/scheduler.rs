@@ -107,9 +107,8 @@ impl Scheduler {
 
     /// Returns when to look again, if that may change without an event.
     fn release_if_idle(&mut self) -> Option<Duration> {
-        let is_watching = self.releases_when_idle
-            && self.held.mode == Lookahead::Automatic
-            && self.held.len() > 0;
+        let is_watching =
+            self.releases_when_idle && self.held.mode == Lookahead::Auto && self.held.len() > 0;
         if !is_watching || !self.executor.is_idle() {
             self.idle_since = None;
             return is_watching.then_some(POLL);

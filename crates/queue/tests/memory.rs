@@ -32,7 +32,7 @@ static ALLOCATOR: Counting = Counting;
 
 #[test]
 fn memory_stays_flat() -> Result<()> {
-    let options = Options::new().growth(Growth::InPlace).lookahead(Lookahead::Automatic).threads(1);
+    let options = Options::new().growth(Growth::InPlace).lookahead(Lookahead::Auto).threads(1);
     over_a_million_tasks(&mut Queue::new(&options)?)?;
     #[cfg(target_os = "linux")]
     while_a_window_slides(&mut Queue::new(&options)?)?;

@@ -224,7 +224,7 @@ impl Function {
     pub fn tcu_layer_errors<'input>(
         &self,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, TensorView<'input>)>,
-    ) -> Result<Vec<tcu::LayerError>> {
+    ) -> Result<Vec<tcu::LayerAccuracy>> {
         let cause = "layers' errors are measured only where the target is a `.tarch` file";
         let program = self.tcu_program().ok_or(Error::argument(cause))?;
         let mut slots: Vec<Option<TensorView<'_>>> = Vec::new();

@@ -71,7 +71,8 @@ impl TiledRun {
         self
     }
 
-    /// Writes the output `name` to a file. Those that are not given are dropped.
+    /// Writes the output `name` to a file. Those that are not given are dropped, but must still be such
+    /// that they can be cut. [`Options::outputs`](crate::Options::outputs) leaves them out altogether.
     pub fn output(mut self, name: impl Into<String>, path: impl Into<PathBuf>) -> Self {
         self.outputs.push((name.into(), path.into()));
         self
@@ -149,6 +150,9 @@ impl TiledRun {
             .arrange(self.inputs.iter().map(|(name, path)| (name, path)), &mut inputs)?;
         compiled.inputs.require_all(&inputs)?;
         compiled.outputs.arrange(self.outputs.iter().map(|(name, it)| (name, it)), &mut outputs)?;
+        if self.outputs.is_empty() {
+            return Err(Error::argument("no output is given a file"));
+        }
         for (at, (_, path)) in self.outputs.iter().enumerate() {
             if self.outputs[..at]
                 .iter()
@@ -165,3 +169,7 @@ impl TiledRun {
         Ok((whole, grid, sources, outputs))
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../../docs/large-data.md")]
+struct Manual;

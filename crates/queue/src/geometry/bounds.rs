@@ -86,9 +86,20 @@ impl From<Range<usize>> for Bounds<1> {
 }
 
 /// The range of a task with `K` axes: a shape such as `[512, 512]`, or what converts to [`Bounds`].
-pub trait TaskRange<const K: usize> {
+pub trait TaskRange<const K: usize>: sealed::Sealed {
     /// The indices.
     fn into_bounds(self) -> Bounds<K>;
+}
+
+mod sealed {
+    use super::{Bounds, Range};
+
+    pub trait Sealed {}
+
+    impl<const K: usize> Sealed for [usize; K] {}
+    impl<const K: usize> Sealed for [Range<usize>; K] {}
+    impl<const K: usize> Sealed for Bounds<K> {}
+    impl Sealed for Range<usize> {}
 }
 
 impl<const K: usize> TaskRange<K> for [usize; K] {

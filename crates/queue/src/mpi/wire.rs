@@ -25,7 +25,7 @@ enum Header {
 enum Kind {
     Argument,
     OverlappingWrites,
-    UninitialisedRead,
+    UninitializedRead,
     OutsideRegion,
     Task,
     Resize,

@@ -73,7 +73,7 @@ fn check_reads(task: &Task, handles: &[Arc<Handle>]) -> Result<()> {
             };
             let (name, missing) = (&task.name, buffer.info.describe(&missing));
             let message = format!("task `{name}` reads {missing}, which holds no value{help}");
-            return Err(Error::new(ErrorKind::UninitialisedRead, message));
+            return Err(Error::new(ErrorKind::UninitializedRead, message));
         }
     }
     Ok(())

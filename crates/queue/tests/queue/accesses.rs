@@ -9,7 +9,7 @@ use crate::support::*;
 #[test]
 fn a_buffer_has_up_to_six_axes() {
     for growth in [Growth::Exact, Growth::InPlace] {
-        let mut queue = Queue::new(&options(growth, Lookahead::Automatic).devices(4)).unwrap();
+        let mut queue = Queue::new(&options(growth, Lookahead::Auto).devices(4)).unwrap();
         let shape = [4, 4, 2, 3, 2, 5];
         let buffer = queue.buffer::<usize, 6>("digits", shape).unwrap();
         let number = |index: [usize; 6]| index.iter().fold(0, |number, digit| 10 * number + digit);

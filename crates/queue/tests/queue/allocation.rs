@@ -20,7 +20,7 @@ fn check(
     [none, automatic, infinite]: [(u64, u64); 3],
 ) {
     assert_eq!(counts(adjust(exact(Lookahead::None)), &program), none);
-    assert_eq!(counts(adjust(exact(Lookahead::Automatic)), &program), automatic);
+    assert_eq!(counts(adjust(exact(Lookahead::Auto)), &program), automatic);
     assert_eq!(counts(adjust(exact(Lookahead::Infinite)), &program), infinite);
     assert_eq!(counts(adjust(defaults()), &program).1, 0);
 }
@@ -38,7 +38,7 @@ fn elements_written_one_by_one_share_an_allocation() {
 
 #[test]
 fn frequent_allocation_warns_once_for_a_buffer() {
-    for (lookahead, expected) in [(Lookahead::None, 1), (Lookahead::Automatic, 0)] {
+    for (lookahead, expected) in [(Lookahead::None, 1), (Lookahead::Auto, 0)] {
         let (options, warnings) = with_warnings(exact(lookahead));
         counts(options, |queue| drop(one_element_each(queue)));
         assert_eq!(warnings().len(), expected);
@@ -51,7 +51,7 @@ fn a_fence_or_an_epoch_releases_what_is_held() {
     let fence = |queue: &mut Queue, buffer: &Buffer<f32, 1>| drop(queue.fence(buffer).unwrap());
     let epoch = |queue: &mut Queue, _: &Buffer<f32, 1>| queue.wait().unwrap();
     for release in [fence, epoch] {
-        let mut queue = recorded(exact(Lookahead::Automatic), 1);
+        let mut queue = recorded(exact(Lookahead::Auto), 1);
         let buffer = one_element_each(&mut queue);
         assert_eq!(count(&queue, InstructionKind::Kernel), 0);
         release(&mut queue, &buffer);
@@ -75,7 +75,7 @@ fn growing_prefixes(queue: &mut Queue) {
 fn two_growing_buffers_are_held_and_get_their_final_sizes() {
     check(|it| it.horizon_step(2), growing_prefixes, [(10, 0), (2, 0), (2, 0)]);
 
-    let mut queue = recorded(exact(Lookahead::Automatic).horizon_step(2), 1);
+    let mut queue = recorded(exact(Lookahead::Auto).horizon_step(2), 1);
     growing_prefixes(&mut queue);
     assert_eq!(queue.counters().instructions, 0);
     queue.flush();
@@ -183,6 +183,6 @@ fn messages_host_tasks_and_fences_share_one_host_allocation() {
         let on_host = allocations.filter(|it| it.memory() == Some(Memory::Host));
         on_host.map(|it| it.boxes()[0].clone()).collect::<Vec<_>>()
     };
-    assert_eq!(host_allocations(Lookahead::Automatic), [[0..5, 0..1024]]);
+    assert_eq!(host_allocations(Lookahead::Auto), [[0..5, 0..1024]]);
     assert_eq!(host_allocations(Lookahead::None).len(), 5);
 }

@@ -17,7 +17,7 @@ fn fill(queue: &mut Queue, name: &str, bytes: usize) -> Buffer<u8, 1> {
 fn passing_the_budget_is_an_error_that_lists_the_live_buffers() {
     for growth in [Growth::Exact, Growth::Geometric, Growth::InPlace] {
         let mut queue =
-            Queue::new(&options(growth, Lookahead::Automatic).memory_budget(1 << 20)).unwrap();
+            Queue::new(&options(growth, Lookahead::Auto).memory_budget(1 << 20)).unwrap();
         let _kept = [fill(&mut queue, "small", 1 << 17), fill(&mut queue, "large", 1 << 19)];
         drop(fill(&mut queue, "dropped", 1 << 18));
         queue.wait().unwrap();
@@ -33,7 +33,7 @@ fn passing_the_budget_is_an_error_that_lists_the_live_buffers() {
 
 #[test]
 fn the_host_has_its_own_budget() {
-    let mut queue = Queue::new(&exact(Lookahead::Automatic).host_memory_budget(1000)).unwrap();
+    let mut queue = Queue::new(&exact(Lookahead::Auto).host_memory_budget(1000)).unwrap();
     let buffer = fill(&mut queue, "data", 2000);
     assert_eq!(queue.fence_part(&buffer, 0..1000).unwrap().wait().unwrap(), [1; 1000]);
     assert_fails(
@@ -61,8 +61,7 @@ fn doubling_stops_at_the_budget() {
     // Doubling from 32 rows would need 96 at once.
     let budget = 80 * 4096;
     let mut queue =
-        Queue::new(&options(Growth::Geometric, Lookahead::Automatic).memory_budget(budget))
-            .unwrap();
+        Queue::new(&options(Growth::Geometric, Lookahead::Auto).memory_budget(budget)).unwrap();
     let cache = queue.buffer::<u32, 2>("cache", [1000, 1024]).unwrap();
     for rows in 1..=36 {
         touch(&mut queue, cache.discard_write(Mapper::fixed([rows - 1..rows, 0..1024])));

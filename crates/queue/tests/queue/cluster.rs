@@ -19,7 +19,7 @@ fn numbered(queue: &mut Queue, len: usize) -> Result<Buffer<usize, 1>> {
 
 #[test]
 fn only_halos_cross_and_only_once() {
-    let counters = simulate(4, &exact(Lookahead::Automatic), |queue| {
+    let counters = simulate(4, &exact(Lookahead::Auto), |queue| {
         let line = numbered(queue, 400)?;
         for _ in 0..2 {
             queue.kernel("read", [400]).run(

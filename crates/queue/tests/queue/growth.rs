@@ -23,7 +23,7 @@ fn allocations_of(queue: &Queue, buffer: &str) -> Vec<Vec<std::ops::Range<usize>
 
 #[test]
 fn a_fenced_cache_doubles() {
-    for lookahead in [Lookahead::None, Lookahead::Automatic] {
+    for lookahead in [Lookahead::None, Lookahead::Auto] {
         let (options, warnings) = with_warnings(options(Growth::Geometric, lookahead).record(true));
         let mut queue = Queue::new(&options).unwrap();
         check_decoding(&mut queue, 512);
@@ -117,7 +117,7 @@ fn a_device_that_cannot_reserve_grows_geometrically() {
 #[test]
 fn a_strict_queue_reports_the_first_resize() {
     let run = |is_fenced| {
-        let mut queue = Queue::new(&exact(Lookahead::Automatic).strict(true))?;
+        let mut queue = Queue::new(&exact(Lookahead::Auto).strict(true))?;
         drop(decode(&mut queue, 8, is_fenced)?);
         queue.wait()
     };
@@ -130,7 +130,7 @@ fn a_strict_queue_reports_the_first_resize() {
 fn a_sliding_window_needs_only_a_few_tiles() {
     const TILE: usize = 1 << 14;
     for growth in [Growth::Exact, Growth::Geometric, Growth::InPlace] {
-        let options = options(growth, Lookahead::Automatic).memory_budget(6 * TILE * 4);
+        let options = options(growth, Lookahead::Auto).memory_budget(6 * TILE * 4);
         let mut queue = Queue::new(&options).unwrap();
         let tiles = queue.buffer::<u32, 2>("tiles", [1000, TILE]).unwrap();
         let tile = |at: usize| [at..at + 1, 0..TILE];
@@ -152,7 +152,7 @@ fn a_sliding_window_needs_only_a_few_tiles() {
         }
         assert_eq!(queue.fence_part(&tiles, tile(999)).unwrap().wait().unwrap(), [999; TILE]);
         let discarded = queue.fence_part(&tiles, tile(998));
-        assert_fails(discarded, ErrorKind::UninitialisedRead, &["[998..999, 0..16384]", "`tiles`"]);
+        assert_fails(discarded, ErrorKind::UninitializedRead, &["[998..999, 0..16384]", "`tiles`"]);
     }
 }
 

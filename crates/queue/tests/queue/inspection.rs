@@ -18,7 +18,7 @@ fn stencil(options: Options) -> Record {
 
 #[test]
 fn a_chunk_waits_only_for_its_neighbours() {
-    let record = stencil(exact(Lookahead::Automatic));
+    let record = stencil(exact(Lookahead::Auto));
     let graph = record.instructions();
     let kernels = Vec::from_iter(graph.of_kind(InstructionKind::Kernel));
     let (writes, reads) = kernels.split_at(3);

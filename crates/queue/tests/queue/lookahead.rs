@@ -22,7 +22,7 @@ fn start_chain(options: Options) -> (Queue, impl Fn(&mut Queue, usize)) {
 
 #[test]
 fn tasks_without_accesses_are_never_held() {
-    for lookahead in [Lookahead::None, Lookahead::Automatic, Lookahead::Infinite] {
+    for lookahead in [Lookahead::None, Lookahead::Auto, Lookahead::Infinite] {
         let mut queue = recorded(exact(lookahead), 1);
         touch(&mut queue, ());
         assert_eq!(kernels(&queue), 1);
@@ -31,7 +31,7 @@ fn tasks_without_accesses_are_never_held() {
 
 #[test]
 fn automatic_lookahead_holds_for_two_horizons() {
-    let (mut queue, extend) = start_chain(exact(Lookahead::Automatic));
+    let (mut queue, extend) = start_chain(exact(Lookahead::Auto));
     extend(&mut queue, 6);
     assert_eq!(kernels(&queue), 0);
     assert!(queue.record().unwrap().commands().of_kind(CommandKind::Execution).all(Entry::is_held));
@@ -60,7 +60,7 @@ fn changing_the_lookahead_flushes_and_applies_to_later_tasks() {
     assert_eq!(kernels(&queue), 1);
     touch(&mut queue, buffer.discard_write(Mapper::fixed(0..1)));
     assert_eq!(kernels(&queue), 2);
-    queue.set_lookahead(Lookahead::Automatic);
+    queue.set_lookahead(Lookahead::Auto);
     touch(&mut queue, buffer.discard_write(Mapper::fixed(1..2)));
     assert_eq!(kernels(&queue), 2);
 }
@@ -94,7 +94,7 @@ fn a_buffer_that_is_dropped_is_freed_after_its_held_tasks() {
 #[test]
 fn work_starts_without_a_flush_unless_growth_is_exact() {
     for growth in [Growth::Geometric, Growth::InPlace] {
-        let mut queue = Queue::new(&options(growth, Lookahead::Automatic)).unwrap();
+        let mut queue = Queue::new(&options(growth, Lookahead::Auto)).unwrap();
         let buffer = queue.buffer::<f32, 1>("elements", [100]).unwrap();
         let runs = Arc::new(AtomicUsize::new(0));
         for at in 0..3 {

@@ -105,7 +105,7 @@ fn random_ranges(rng: &mut Rng, shape: Index) -> Ranges {
 }
 
 fn random_lookahead(rng: &mut Rng) -> Lookahead {
-    [Lookahead::None, Lookahead::Automatic, Lookahead::Infinite][rng.usize(..3)]
+    [Lookahead::None, Lookahead::Auto, Lookahead::Infinite][rng.usize(..3)]
 }
 
 fn random_step(rng: &mut Rng, shape: Index) -> Step {
@@ -244,7 +244,7 @@ fn run_on_queue(queue: &mut Queue, steps: &[Step], shape: Index) -> Result<Outco
     let outcome = |submitted: Result<Option<Fence<Vec<Cell>>>>| match submitted {
         Ok(Some(fence)) => Ok(Some(fence.wait()?.iter().map(value).collect())),
         Ok(None) => Ok(Some(Vec::new())),
-        Err(error) if error.kind() == ErrorKind::UninitialisedRead => Ok(None),
+        Err(error) if error.kind() == ErrorKind::UninitializedRead => Ok(None),
         Err(error) => Err(error),
     };
     submitted.into_iter().map(outcome).collect()

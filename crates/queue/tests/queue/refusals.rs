@@ -1,6 +1,6 @@
 //! What is refused when it is submitted.
 
-use bayplan_queue::ErrorKind::{Argument, OverlappingWrites, UninitialisedRead};
+use bayplan_queue::ErrorKind::{Argument, OverlappingWrites, UninitializedRead};
 use bayplan_queue::*;
 
 use crate::support::*;
@@ -45,7 +45,7 @@ fn an_uninitialised_read_names_the_elements_and_changes_nothing() {
         let outcome = queue
             .kernel("update", [8, 4])
             .run(grid.write(Mapper::one_to_one()), |_, mut it| it.fill(2.0));
-        assert_fails(outcome, UninitialisedRead, &words);
+        assert_fails(outcome, UninitializedRead, &words);
     }
     assert_eq!(queue.fence_part(&grid, [0..6, 0..4]).unwrap().wait().unwrap(), [1.0; 24]);
 }

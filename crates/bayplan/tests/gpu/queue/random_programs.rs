@@ -71,7 +71,7 @@ fn any_boxes_splits_devices_and_nodes_give_the_result_of_one_by_one() {
         let mut rng = Rng::with_seed(seed);
         let options = on_gpus(rng.usize(1..=3))
             .growth([Growth::Exact, Growth::Geometric][rng.usize(..2)])
-            .lookahead([Lookahead::None, Lookahead::Automatic][rng.usize(..2)]);
+            .lookahead([Lookahead::None, Lookahead::Auto][rng.usize(..2)]);
         simulate(rng.usize(1..=2), &options, |queue| run(queue, rng.clone())).unwrap();
     }
 }

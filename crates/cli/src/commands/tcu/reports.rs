@@ -1,7 +1,7 @@
 //! What `plan` and `run` add for the TCU.
 
 use bayplan::StrategyPlan;
-use bayplan::tcu::LayerError;
+use bayplan::tcu::LayerAccuracy;
 use comfy_table::{CellAlignment, Table, presets};
 
 use super::table::thousands;
@@ -15,7 +15,7 @@ pub fn strategy_table(strategies: &[StrategyPlan]) -> String {
     table(["cycles", "least local_depth", "strategy"], rows)
 }
 
-pub fn error_table(layers: &[LayerError]) -> String {
+pub fn error_table(layers: &[LayerAccuracy]) -> String {
     let rows = layers.iter().map(|layer| {
         let [peak, max, rms] = [layer.peak, layer.max_error, layer.rms_error].map(number);
         [peak, max, rms, thousands(layer.saturations), line(&layer.node)]
