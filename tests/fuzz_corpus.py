@@ -2,8 +2,10 @@
 """Writes the fuzzer's corpus: ONNX's operator tests, our own models, and tensor files."""
 
 import json
+import shutil
 import struct
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,6 @@ SEEDS_PER_RECIPE = 12
 
 
 def write_corpus(root):
-    root.mkdir(parents=True, exist_ok=True)
     for case in published_cases():
         # The expanded forms of a case are all alike, and would crowd the rest out.
         is_crowd = "_expanded" in case.name and len(case.name) % 4 > 0
@@ -25,7 +26,9 @@ def write_corpus(root):
             write_case(root / case.name, case.model, case.data_sets)
             write_case(root / f"{case.name}_frozen", *frozen(case))
     for path in sorted(Path(__file__).parent.glob("test_*.py")):
-        __import__(path.stem)
+        # Other tests may need the Python package, which the fuzzer does not.
+        if "@recipe" in path.read_text():
+            __import__(path.stem)
     for build, lengths in RECIPES:
         for seed in range(SEEDS_PER_RECIPE):
             net = Net(seed)
@@ -59,4 +62,7 @@ def write_tensor_files(root):
 
 
 if __name__ == "__main__":
-    write_corpus(Path(sys.argv[1]))
+    # `write_case` refuses a name that is taken, and an earlier corpus has taken them all.
+    with tempfile.TemporaryDirectory() as folder:
+        write_corpus(Path(folder))
+        shutil.copytree(folder, sys.argv[1], dirs_exist_ok=True)

@@ -1,15 +1,19 @@
 """A short run of the fuzzer. docs/testing.md says how to make a long one."""
 
+import os
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 from cases import PROGRAM
-from fuzz_corpus import write_corpus
 
 
 def test_mutated_files_cause_no_panic_hang_or_runaway_allocation(tmp_path):
-    write_corpus(tmp_path)
+    (tmp_path / "test_abs").mkdir()  # As an earlier run leaves it.
+    # As the manual has it: a script, without the path on which CI has the Python package.
+    script = [sys.executable, Path(__file__).with_name("fuzz_corpus.py"), tmp_path]
+    subprocess.run(script, env=os.environ | {"PYTHONPATH": ""}, check=True)
     fuzzer = Path(PROGRAM).with_name("bayplan-fuzz")
     command = [fuzzer, tmp_path, "--count", "20000", "--patience", "120"]
     run = subprocess.run(command, capture_output=True, text=True, check=False)
