@@ -12,6 +12,7 @@ use support::*;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+    static LARGEST_BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -20,6 +21,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LARGEST_BYTES.set(LARGEST_BYTES.get().max(layout.size()));
         // SAFETY: the caller's contract is the same.
         unsafe { System.alloc(layout) }
     }
@@ -81,6 +83,15 @@ fn runs_in_bands_and_fused_attention_allocate_nothing() {
     let options = Options::new().threads(1).strategy(Strategy::LocalVars);
     let images = [[1, 3, 200, 211], [2, 3, 150, 300]].map(|shape| vec![random_tensor(0, &shape)]);
     check_warm_runs(&image_model().compile(&options).unwrap(), &images);
+}
+
+#[test]
+fn planning_bands_takes_little_memory_however_tall_the_image() {
+    let function = image_model().compile(&Options::new().threads(1)).unwrap();
+    LARGEST_BYTES.set(0);
+    let plan = function.plan([("x", [1, 3, 1 << 20, 1 << 10])]).unwrap();
+    assert!(plan.steps.iter().any(|step| step.group.is_some()));
+    assert!(LARGEST_BYTES.get() < 16 << 20, "one block took {} bytes", LARGEST_BYTES.get());
 }
 
 #[test]

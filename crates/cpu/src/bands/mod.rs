@@ -26,6 +26,9 @@ const BAND_BYTES: usize = 96 << 10;
 /// Smaller values stay in the last-level cache anyway.
 const UNCACHED_BYTES: usize = 8 << 20;
 
+/// The most turns of one step in an image. They are listed before the memory limit can refuse a run.
+const MAX_BANDS: usize = 1 << 14;
+
 /// When values are computed in bands, and how large those are.
 #[derive(Clone, Copy, Debug)]
 pub struct Banding {
@@ -182,7 +185,7 @@ impl Setting<'_> {
             && images == Shapes::of(&self.program.steps[first], self.sizes).result()[0]
             && (0..step.operands.len()).all(|at| self.can_follow(first, step, first_row, at));
         is_fit.then(|| {
-            let least_rows = least_pixels.div_ceil(row_pixels).max(1);
+            let least_rows = least_pixels.div_ceil(row_pixels).max(rows.div_ceil(MAX_BANDS));
             let usual_rows = least_rows.max(self.threads * band_bytes / row_bytes);
             Member::new([rows, row_bytes], [least_rows, usual_rows], bandable.grain.rows)
         })
