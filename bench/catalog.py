@@ -54,15 +54,20 @@ MODELS = {
     "smollm2-decode": Model("smollm2", DECODE, DECODE_TESTS),
 }
 
-# Models of other families, from build_published.py. Each is timed on its first data set.
-PUBLISHED = (
-    "whisper-tiny",
-    "wav2vec2-base",
-    "detr-resnet50",
-    "t5-small",
-    "dinov2-small",
-    "piper-ljspeech",
-)
+# Models of other families, from build_published.py, with their tolerances. Each is timed on its
+# first data set.
+PUBLISHED = {
+    "whisper-tiny": PEAK_TOLERANCE,
+    "wav2vec2-base": PEAK_TOLERANCE,
+    "detr-resnet50": PEAK_TOLERANCE,
+    "t5-small": PEAK_TOLERANCE,
+    "dinov2-small": PEAK_TOLERANCE,
+    "piper-ljspeech": PEAK_TOLERANCE,
+    "ppocr-det": PEAK_TOLERANCE,
+    "silero-vad": PEAK_TOLERANCE,
+    "nakdimon": PEAK_TOLERANCE,
+    "resnet50-int8": 5e-2,
+}
 
 
 def folder_of(name: str) -> Path:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from catalog import INPUTS_FILE, MODEL_FILE, MODELS, PEAK_TOLERANCE, folder_of
+from catalog import INPUTS_FILE, MODEL_FILE, MODELS, PUBLISHED, folder_of
 from machine import peak_resident_mib
 
 BENCH = Path(__file__).resolve().parent
@@ -65,7 +65,7 @@ def peer_version(peer: str) -> str:
 
 
 def check_bayplan(program: Path, name: str) -> None:
-    tolerance = MODELS[name].peak_tolerance if name in MODELS else PEAK_TOLERANCE
+    tolerance = MODELS[name].peak_tolerance if name in MODELS else PUBLISHED[name]
     tolerances = ["--rtol", "0", "--atol", "0", "--peak-tol", str(tolerance)]
     result = subprocess.run(
         [program, "test", *tolerances, folder_of(name)], stdout=sys.stderr, check=False

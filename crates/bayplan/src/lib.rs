@@ -57,6 +57,7 @@ mod outputs;
 #[cfg(feature = "queue")]
 mod parts;
 mod plan;
+mod precision;
 #[cfg(feature = "queue")]
 pub mod queue;
 mod strategy;
@@ -84,6 +85,7 @@ pub use outputs::Outputs;
 #[cfg(feature = "queue")]
 pub use parts::{FunctionTask, Split};
 pub use plan::{BufferRole, MemoryPlan, PlannedBuffer, PlannedStep, Site, StrategyPlan};
+pub use precision::Precision;
 pub use strategy::Strategy;
 #[cfg(feature = "queue")]
 pub use tile::{TileProgress, TiledRun};

@@ -16,7 +16,8 @@ use crate::function::{Carried, Interface};
 #[cfg(feature = "tcu")]
 use crate::tcu::{Architecture, Compiler, Emulated};
 use crate::{
-    Declaration, Error, ErrorKind, Function, Metadata, Options, Result, Target, memory_limit,
+    Declaration, Error, ErrorKind, Function, Metadata, Options, Precision, Result, Target,
+    memory_limit,
 };
 
 /// An ONNX model that has been read, but not compiled.
@@ -101,6 +102,13 @@ impl Model {
             let backend = match &options.target {
                 Target::Cpu => {
                     let isa = Isa::from_environment().map_err(Error::argument)?;
+                    let has_brain_dot = options.precision == Precision::Half && isa.has_brain_dot();
+                    let graph = match options.rounds_weights() {
+                        true => trace::phase("round_weights", || {
+                            passes::round_weights(graph, has_brain_dot)
+                        }),
+                        false => graph,
+                    };
                     let backend = CpuBackend::compile(graph, isa, threads);
                     TargetBackend::host(backend.with_banding(options.strategy.for_cpu()?))
                 }
@@ -220,7 +228,11 @@ fn prepare(graph: Graph, options: &Options) -> Result<Graph> {
         Target::Tcu(_) => bayplan_tcu::compiler::prepare(graph),
         _ => {
             memory_limit::check_before_folding(&graph, &options.budget())?;
-            passes::optimize_with(graph, |name, pass, graph| trace::phase(name, || pass(graph)))
+            let skipped =
+                if matches!(options.target, Target::Cpu) { &[] } else { passes::CPU_ONLY };
+            passes::optimize_with(graph, &|name, pass, graph| {
+                if skipped.contains(&name) { graph } else { trace::phase(name, || pass(graph)) }
+            })
         }
     })
 }

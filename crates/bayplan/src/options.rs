@@ -5,7 +5,7 @@ use std::num::NonZeroUsize;
 use bayplan_plan::Budget;
 use bayplan_threads::{MAX_THREADS, physical_cores};
 
-use crate::{Error, Result, Strategy};
+use crate::{Error, Precision, Result, Strategy};
 
 const DEFAULT_ITERATION_LIMIT: u64 = 100_000_000;
 
@@ -44,7 +44,8 @@ pub struct Options {
     pub(crate) carries_cache: bool,
     /// An output of `[batch, tokens, words]` that is computed only for its last token, as `f32`.
     pub(crate) last_token_output: Option<String>,
-    pub(crate) has_half_weights: bool,
+    has_half_weights: bool,
+    pub(crate) precision: Precision,
     pub(crate) allows_clipping: bool,
     pub(crate) forbids_cpu_fallback: bool,
     threads: usize,
@@ -104,10 +105,21 @@ impl Options {
     /// Allows the weights of products and convolutions to be rounded to `f16`, which halves their
     /// bytes and changes results by about a thousandth. Sums stay `f32`.
     ///
-    /// Only a GPU does so, and only for weights within the range of that type.
+    /// Weights beyond the range of that type stay as they are.
     pub fn half_weights(mut self, is_allowed: bool) -> Self {
         self.has_half_weights = is_allowed;
         self
+    }
+
+    /// Sets how many digits products may give up. [`Precision::Half`] includes
+    /// [`half_weights`](Self::half_weights).
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = precision;
+        self
+    }
+
+    pub(crate) fn rounds_weights(&self) -> bool {
+        self.has_half_weights || self.precision == Precision::Half
     }
 
     /// Lets the TCU clip what is beyond the range of its numbers, as Tensil's own tools do.

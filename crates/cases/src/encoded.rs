@@ -7,9 +7,9 @@ use bayplan_tensor::{ElementType, Tensor, scalar};
 use crate::Case;
 use crate::nodes::{operand, values, with_epilogue};
 
-pub const FORMATS: [WeightFormat; 7] = {
+pub const FORMATS: [WeightFormat; 9] = {
     use WeightFormat::*;
-    [F16, BF16, U8, I8, U4, I4, U2]
+    [F16, BF16, U8, I8, U4, I4, U2, FP4, NF4]
 };
 
 /// Seeds take the formats in turn.

@@ -53,9 +53,13 @@ pub struct CompileArguments {
     #[arg(long, value_name = "NAME", default_value = "auto", ignore_case = true)]
     strategy: StrategyName,
 
-    /// Let a GPU that has f16 round the weights of products to it
+    /// Round the weights of products and convolutions to f16
     #[arg(long)]
     half_weights: bool,
+
+    /// `exact`, or `half` for 16-bit weights and, where the processor has them, bf16 dot products
+    #[arg(long, value_name = "NAME", default_value = "exact")]
+    precision: bayplan::Precision,
 
     /// Let a .tarch target clip constants, inputs and results that are beyond its numbers' range
     #[arg(long)]
@@ -154,7 +158,7 @@ impl CompileArguments {
         };
         let mut options = Options::new().target(target).strategy(self.strategy.into());
         options = options.threads(self.threads.unwrap_or(0)).half_weights(self.half_weights);
-        options = options.allow_clipping(self.allow_clipping);
+        options = options.precision(self.precision).allow_clipping(self.allow_clipping);
         if let Some(size) = self.memory_limit {
             options = options.memory_limit(size.as_u64().try_into().unwrap_or(usize::MAX));
         }

@@ -3,10 +3,12 @@
 use bayplan_graph::{Constant, Encoded, Encoding, Invalid, WeightFormat};
 use bayplan_kernels::conv::Filters;
 use bayplan_kernels::matmul::{self, Strided};
-use bayplan_kernels::product::{EncodedMatrix, Format, PerBlock, Scales, ZeroPoints};
+use bayplan_kernels::product::{
+    EncodedMatrix, EncodedWeights, Format, PerBlock, Scales, Survey, ZeroPoints,
+};
 use bayplan_kernels::{Cpu, Isa, depthwise, formats, integer_matmul, winograd};
 use bayplan_tensor::{ElementType, shape};
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 /// Plain constants are copied in pieces of this size, so that no more of one is in memory twice.
 pub(crate) const PIECE_BYTES: usize = 4 << 20;
@@ -25,6 +27,8 @@ fn kernels_for(format: WeightFormat) -> Option<Format> {
         WeightFormat::U4 => formats::U4,
         WeightFormat::I4 => formats::I4,
         WeightFormat::U2 => formats::U2,
+        WeightFormat::FP4 => formats::FP4,
+        WeightFormat::NF4 => formats::NF4,
     })
 }
 
@@ -46,6 +50,8 @@ pub(crate) struct Matrix {
     /// Of the elements, or of the codes if they are encoded.
     pub strides: [isize; 2],
     pub encoding: Option<Encoding>,
+    /// Whether its reader could use a [`Survey`].
+    pub may_pair: bool,
 }
 
 impl Matrix {
@@ -57,7 +63,7 @@ impl Matrix {
             Some((encoding, encoded)) => (Some(encoding), encoded.code_strides()),
             None => (narrowing(weights, axes[1], depth), shape::strides(weights.shape())),
         };
-        Self { depth, columns, strides: axes.map(|axis| strides[axis]), encoding }
+        Self { depth, columns, strides: axes.map(|axis| strides[axis]), encoding, may_pair: false }
     }
 }
 
@@ -81,7 +87,7 @@ pub(crate) fn codes_of(constant: &Constant, wanted: Option<Encoding>) -> Option<
 pub(crate) enum Packing {
     Plain,
     Matrix(Matrix),
-    Filters(Filters, Option<Encoding>),
+    Filters { filters: Filters, encoding: Option<Encoding>, may_pair: bool },
     Winograd(winograd::Filters),
     Depthwise { channels: usize, taps: usize },
     Integers(integer_matmul::Weights),
@@ -94,18 +100,34 @@ impl Packing {
             (Self::Plain, _) => return stored_bytes,
             (Self::Depthwise { channels, taps }, _) => depthwise::packed_len(channels, taps),
             (Self::Matrix(matrix), _) => matmul::packed_len(isa, matrix.depth, matrix.columns),
-            (Self::Filters(filters, _), _) => filters.packed_len(isa),
+            (Self::Filters { filters, .. }, _) => filters.packed_len(isa),
             (Self::Winograd(filters), _) => filters.packed_len(isa),
             (Self::Integers(weights), _) => weights.packed_len(isa),
         };
-        words * size_of::<u32>()
+        (words + self.survey(isa).map_or(0, Survey::floats)) * size_of::<u32>()
+    }
+
+    /// What follows the weights, if their products are paired.
+    pub fn survey(self, isa: Isa) -> Option<Survey> {
+        match self {
+            Self::Matrix(it) if it.may_pair => Survey::new(isa, it.depth, it.columns),
+            Self::Filters { filters, may_pair: true, .. } if filters.groups == 1 => {
+                Survey::new(isa, filters.taps * filters.inputs, filters.outputs)
+            }
+            _ => None,
+        }
+    }
+
+    /// The packed weights, and their survey.
+    pub fn split(self, isa: Isa, packed: &[f32]) -> (&[f32], &[f32]) {
+        packed.split_at(packed.len() - self.survey(isa).map_or(0, Survey::floats))
     }
 
     /// What the kernels need to know of the weights, if they stay encoded.
     pub fn encoded(self) -> Option<(EncodedMatrix, Encoding)> {
         let (depth, columns, encoding) = match self {
             Self::Matrix(matrix) => (matrix.depth, matrix.columns, matrix.encoding?),
-            Self::Filters(filters, encoding) => {
+            Self::Filters { filters, encoding, .. } => {
                 (filters.taps * filters.inputs, filters.outputs, encoding?)
             }
             _ => return None,
@@ -144,6 +166,9 @@ impl Packing {
         constant: &Constant,
         packed: &mut [u8],
     ) -> Result<(), Invalid> {
+        let survey = self.survey(cpu.isa);
+        let survey_bytes = survey.map_or(0, Survey::floats) * size_of::<f32>();
+        let (packed, findings) = packed.split_at_mut(packed.len() - survey_bytes);
         if let Some((matrix, encoding)) = self.encoded()
             && let Some(encoded) = codes_of(constant, Some(encoding))
         {
@@ -159,7 +184,7 @@ impl Packing {
                     let stored = Strided { data: codes.bytes(), strides: &strides };
                     matmul::pack_encoded(cpu, matrix, stored, per_block, packed, &|| codes.evict());
                 }
-                Self::Filters(filters, _) => {
+                Self::Filters { filters, .. } => {
                     filters.pack_encoded(cpu, matrix, codes.bytes(), per_block, packed)
                 }
                 _ => unreachable!("no other form is encoded"),
@@ -168,6 +193,12 @@ impl Packing {
             self.pack(cpu, constant.load()?.bytes(), packed, &|| constant.evict());
         }
         constant.evict();
+        if let Some(survey) = survey {
+            let words = cast_slice(packed);
+            let encoded =
+                self.encoded().map(|(matrix, _)| EncodedWeights { matrix, packed: words });
+            survey.take(cpu, (cast_slice(packed), encoded), cast_slice_mut(findings));
+        }
         Ok(())
     }
 
@@ -207,7 +238,7 @@ impl Packing {
                 }
             }
             Self::Winograd(filters) => filters.pack(cpu, data, cast_slice_mut(packed)),
-            Self::Filters(filters, _) => filters.pack(cpu, data, cast_slice_mut(packed)),
+            Self::Filters { filters, .. } => filters.pack(cpu, data, cast_slice_mut(packed)),
             Self::Integers(weights) => weights.pack(cpu, stored, cast_slice_mut(packed)),
             Self::Depthwise { channels, .. } => {
                 depthwise::pack(data, channels, cast_slice_mut(packed))

@@ -181,11 +181,14 @@ impl Builder {
             Op::MatMul(_) | Op::IntegerMatMul(_) | Op::ScaledMatMul(_) => {
                 constants[0].shape().last().copied().unwrap_or(0)
             }
-            Op::Conv(_) => constants[1].shape()[1..].iter().product(),
+            Op::Conv(_) | Op::IntegerConv(_) => constants[1].shape()[1..].iter().product(),
             Op::Pool(pool) | Op::ArgPool(ArgPool(pool)) => pool.kernel.iter().product(),
-            Op::Attention(_) | Op::Eliminate(_) | Op::RoiAlign(_) | Op::Suppress(_) => {
-                MAX_FOLDED_TERMS
-            }
+            Op::Resample(_) => constants[1].shape()[0],
+            Op::Attention(_)
+            | Op::Eliminate(_)
+            | Op::Recurrence(_)
+            | Op::RoiAlign(_)
+            | Op::Suppress(_) => MAX_FOLDED_TERMS,
             _ => 0,
         };
         let terms = terms_each.saturating_mul(shape.iter().product());

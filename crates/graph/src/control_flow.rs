@@ -12,6 +12,8 @@ const MAX_GUESSES: usize = 3;
 /// A shape with `None` for each length that only the run can tell.
 type PartialShape = Vec<Option<Size>>;
 
+type BuildBody<'a> = &'a mut dyn FnMut(&mut Builder, Iteration) -> Result<Vec<ValueId>, Invalid>;
+
 /// What the body of a loop is given.
 #[derive(Debug)]
 pub struct Iteration {
@@ -73,6 +75,17 @@ impl Builder {
         carried: &[ValueId],
         mut build: impl FnMut(&mut Self, Iteration) -> Result<Vec<ValueId>, Invalid>,
     ) -> Result<Vec<ValueId>, Invalid> {
+        self.repeat_with([count, condition], carried, &mut build, true)
+    }
+
+    /// If it `may_capture`, values that the body hands on as it got them are not carried.
+    fn repeat_with(
+        &mut self,
+        [count, condition]: [ValueId; 2],
+        carried: &[ValueId],
+        build: BuildBody<'_>,
+        may_capture: bool,
+    ) -> Result<Vec<ValueId>, Invalid> {
         let count = self.single(count, ElementType::I64, "the number of iterations")?;
         let condition = self.single(condition, ElementType::Bool, "the condition")?;
         let first: Vec<_> = carried.iter().map(|&value| self.ty(value).clone()).collect();
@@ -83,7 +96,7 @@ impl Builder {
             first.iter().map(|ty| ty.shape.iter().map(guess).collect()).collect();
         let mut guesses_left = MAX_GUESSES;
         let closure = loop {
-            let closure = self.body(|b| b.loop_body(&first, &shapes, &mut build))?;
+            let closure = self.body(|b| b.loop_body(&first, &shapes, build))?;
             let next = closure.body.graph.output_types().skip(1);
             let mut is_settled = true;
             for ((shape, first), next) in shapes.iter_mut().zip(&first).zip(next) {
@@ -105,6 +118,14 @@ impl Builder {
             }
         };
 
+        let Graph { inputs, outputs, .. } = &*closure.body.graph;
+        let is_large = |at: usize| first[at].fixed_len() != Some(1);
+        let is_unchanging = |&at: &usize| inputs[2 + at].1 == outputs[1 + at].1 && is_large(at);
+        let unchanging: Vec<_> = (0..carried.len()).filter(is_unchanging).collect();
+        if may_capture && !unchanging.is_empty() {
+            return self.repeat_capturing([count, condition], carried, &unchanging, build);
+        }
+
         let iterations = self.known_iterations(count, condition, &closure.body);
         for ty in closure.body.graph.output_types().skip(1 + carried.len()) {
             // A body that never runs has had none of its lengths checked.
@@ -117,11 +138,35 @@ impl Builder {
         self.add_control(control, &operands, shapes)
     }
 
+    /// Captures the values at the positions `unchanging`, so that they are not copied in each
+    /// iteration, and weights stay constants.
+    fn repeat_capturing(
+        &mut self,
+        limits: [ValueId; 2],
+        carried: &[ValueId],
+        unchanging: &[usize],
+        build: BuildBody<'_>,
+    ) -> Result<Vec<ValueId>, Invalid> {
+        let without = |all: &[ValueId], first: usize| -> Vec<_> {
+            let changes = |at: usize| unchanging.binary_search(&at.wrapping_sub(first)).is_err();
+            (0..all.len()).filter(|&at| changes(at)).map(|at| all[at]).collect()
+        };
+        let mut build = |b: &mut Self, mut iteration: Iteration| {
+            unchanging
+                .iter()
+                .for_each(|&at| iteration.carried.insert(at, b.capture(carried[at], 1)));
+            Ok(without(&build(b, iteration)?, 1))
+        };
+        let mut results = self.repeat_with(limits, &without(carried, 0), &mut build, false)?;
+        unchanging.iter().for_each(|&at| results.insert(at, carried[at]));
+        Ok(results)
+    }
+
     fn loop_body(
         &mut self,
         first: &[TensorType],
         shapes: &[PartialShape],
-        build: &mut impl FnMut(&mut Self, Iteration) -> Result<Vec<ValueId>, Invalid>,
+        build: BuildBody<'_>,
     ) -> Result<Vec<ValueId>, Invalid> {
         let index = self.body_input(TensorType::fixed(ElementType::I64, &[]));
         self.body_input(TensorType::fixed(ElementType::Bool, &[]));

@@ -1,5 +1,7 @@
 //! Finds the greatest or least element along the middle axis of `[outer, len, inner]`.
 
+use std::hint::select_unpredictable;
+
 use fearless_simd::prelude::*;
 use fearless_simd::u32x16;
 
@@ -23,6 +25,21 @@ pub struct Search {
 impl Search {
     pub fn run(self, cpu: &Cpu, input: &[f32], output: &mut [i64]) {
         let Self { len, inner, .. } = self;
+        if inner == 1 && len < WIDE {
+            return cpu.threads.for_each_chunk(output, CHUNK, |start, chunk| {
+                let rows = &input[start * len..];
+                // With a length that is known here, the vectors go across the rows.
+                autovectorize!(
+                    cpu.isa,
+                    match len {
+                        2 => self.in_short_rows(rows, 2, chunk),
+                        3 => self.in_short_rows(rows, 3, chunk),
+                        4 => self.in_short_rows(rows, 4, chunk),
+                        _ => self.in_short_rows(rows, len, chunk),
+                    }
+                );
+            });
+        }
         let chunk_len = (4 * CHUNK).div_ceil(len).next_multiple_of(inner.clamp(1, WIDE));
         cpu.threads.for_each_chunk(output, chunk_len, |mut position, mut rest| {
             while !rest.is_empty() {
@@ -81,6 +98,19 @@ impl Search {
     #[inline(always)]
     fn sign(self) -> f32 {
         if self.least { -1.0 } else { 1.0 }
+    }
+
+    #[inline(always)]
+    fn in_short_rows(self, rows: &[f32], len: usize, found: &mut [i64]) {
+        for (found, row) in found.iter_mut().zip(rows.chunks_exact(len)) {
+            let mut best = (row[0] * self.sign(), 0);
+            for (index, x) in (1_i32..).zip(&row[1..]) {
+                let next = x * self.sign();
+                let wins = (next > best.0) | (self.last & (next == best.0));
+                best = (best.0.max(next), select_unpredictable(wins, index, best.1));
+            }
+            *found = if row[0].is_nan() { 0 } else { best.1.into() };
+        }
     }
 
     fn in_column(self, values: &[f32]) -> usize {

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, i32x16};
 
 use crate::Isa;
+use crate::double_functions::ROUNDER;
 use crate::isa::{autovectorize, vectorize};
 use crate::vector::{Native, lanes, load_partial};
 
@@ -18,6 +19,23 @@ pub fn to_i32s(isa: Isa, input: &[f32], output: &mut [i32]) {
         // As a vector too, so that what is out of range does not depend on where a chunk ends.
         last.copy_from_slice(&whole_parts(load_partial(simd, rest, 0.0))[..rest.len()]);
     });
+}
+
+/// Rounds towards zero, and wraps as if through `i128`.
+pub fn to_i64s(isa: Isa, input: &[f64], output: &mut [i64]) {
+    let are_small = autovectorize!(isa, {
+        output.iter_mut().zip(input).for_each(|(y, &x)| *y = small_whole_part(x));
+        input.iter().fold(true, |all, x| all & (x.abs() < ROUNDER / 4.0))
+    });
+    if !are_small {
+        output.iter_mut().zip(input).for_each(|(y, &x)| *y = x as i128 as i64);
+    }
+}
+
+/// For magnitudes below 2^51. Unlike `as`, a loop over it is vectorised.
+#[inline(always)]
+pub fn small_whole_part(x: f64) -> i64 {
+    (x.trunc() + ROUNDER).to_bits().wrapping_sub(ROUNDER.to_bits()).cast_signed()
 }
 
 /// Widens the bits of `f16`.

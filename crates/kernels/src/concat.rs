@@ -1,6 +1,7 @@
 //! Joins tensors of any element type.
 
 use crate::Cpu;
+use crate::isa::autovectorize;
 use crate::threads::CHUNK;
 
 const CHUNK_BYTES: usize = 8 * CHUNK;
@@ -13,6 +14,20 @@ pub fn concat<'a>(
     output: &mut [u8],
 ) {
     let row_len = output.len() / rows;
+    // Columns of one narrow width are interleaved in vectors.
+    let (count, width) =
+        (parts.clone().count(), parts.clone().next().map_or(0, |it| it.len() / rows));
+    if parts.clone().all(|part| part.len() == width * rows) {
+        macro_rules! interleaved {
+            ($(($count:literal, $width:literal))*) => {
+                match (count, width) {
+                    $(($count, $width) => return interleave::<$count, $width>(cpu, parts, output),)*
+                    _ => {}
+                }
+            };
+        }
+        interleaved!((2, 1)(3, 1)(4, 1)(2, 4)(3, 4)(4, 4)(2, 8));
+    }
     if row_len <= CHUNK_BYTES {
         cpu.threads.for_each_chunk(
             output,
@@ -51,6 +66,25 @@ pub fn concat<'a>(
             }
         });
     }
+}
+
+fn interleave<'a, const COUNT: usize, const WIDTH: usize>(
+    cpu: &Cpu,
+    mut parts: impl Iterator<Item = &'a [u8]>,
+    output: &mut [u8],
+) {
+    let columns: [&[[u8; WIDTH]]; COUNT] =
+        std::array::from_fn(|_| parts.next().unwrap_or_default().as_chunks().0);
+    let rows = output.as_chunks_mut::<WIDTH>().0.as_chunks_mut::<COUNT>().0;
+    cpu.threads.for_each_chunk(rows, CHUNK_BYTES / (COUNT * WIDTH), |start, rows| {
+        let columns = columns.map(|column| &column[start..][..rows.len()]);
+        autovectorize!(
+            cpu.isa,
+            for (index, row) in rows.iter_mut().enumerate() {
+                row.iter_mut().zip(columns).for_each(|(element, column)| *element = column[index]);
+            }
+        );
+    });
 }
 
 #[inline(always)]

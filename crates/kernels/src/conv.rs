@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::product::{
     self, Batching, EncodedMatrix, EncodedWeights, Epilogue, Matrix, Operands, PerBlock, Reading,
-    Rhs, RowTable, Shape, Unaligned,
+    Rhs, RowTable, Shape, Unaligned, paired,
 };
 use crate::{Cpu, Isa, Window};
 
@@ -83,24 +83,33 @@ pub struct Conv {
     pub may_skip_zeros: bool,
     /// Whether the weights will be [`Weights::Encoded`].
     pub is_encoded: bool,
+    /// Whether a [`Survey`](product::Survey) will come with them. There must be one group.
+    pub is_paired: bool,
 }
 
 impl Conv {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
-        self.shape().scratch_bytes(cpu)
+        match self.is_paired {
+            true => paired::scratch_bytes(cpu, &self.shape()),
+            false => self.shape().scratch_bytes(cpu),
+        }
     }
 
     pub fn run(
         &self,
         cpu: &Cpu,
         input: &[f32],
-        weights: Weights<'_>,
+        (weights, survey): (Weights<'_>, &[f32]),
         epilogue: &Epilogue<'_>,
         scratch: &mut [u8],
         output: &mut [f32],
     ) {
         let patches = Patches { conv: self, input, weights };
-        product::multiply(cpu, &self.shape(), &patches, epilogue, scratch, output);
+        if self.is_paired {
+            paired::multiply(cpu, (&self.shape(), &patches), survey, epilogue, scratch, output);
+        } else {
+            product::multiply(cpu, &self.shape(), &patches, epilogue, scratch, output);
+        }
     }
 
     /// Whether the taps along `x` are next to each other in memory, and worth joining.
@@ -110,8 +119,9 @@ impl Conv {
     }
 
     fn shape(&self) -> Shape {
-        let Self { images, window: Window { z, y, x }, filters, may_skip_zeros, is_encoded } =
-            *self;
+        let Self {
+            images, window: Window { z, y, x }, filters, may_skip_zeros, is_encoded, ..
+        } = *self;
         let joined = if self.joins_taps() { x.kernel } else { 1 };
         let segment_len = joined * filters.inputs;
         let has_cut_lines = self.joins_taps() && x.before + x.after > 0;

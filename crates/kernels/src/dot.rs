@@ -21,6 +21,9 @@ pub(crate) trait Dot<const PARTS: usize>: Copy + Sync {
     /// The most rows whose sums fit the registers.
     const TILE_ROWS: usize = TILE_ROWS;
 
+    /// Whether [`add_quiet`](Self::add_quiet) saves time.
+    const GAINS_BY_QUIET: bool = false;
+
     fn simd(self) -> Self::Simd;
 
     /// Runs `body` with this way's instructions enabled.
@@ -45,6 +48,18 @@ pub(crate) trait Dot<const PARTS: usize>: Copy + Sync {
         lhs: Words<Self, PARTS>,
         weights: Words<Self, PARTS>,
     ) -> Words<Self, PARTS>;
+
+    /// Adds two dwords of a *quiet* row: one in which the bytes of their lower halves add up to less
+    /// than 512, and so do those of the upper ones. Most rows after a ReLU are.
+    #[inline(always)]
+    fn add_quiet(
+        self,
+        sums: Words<Self, PARTS>,
+        lhs: [Words<Self, PARTS>; 2],
+        weights: [Words<Self, PARTS>; 2],
+    ) -> Words<Self, PARTS> {
+        self.add(self.add(sums, lhs[0], weights[0]), lhs[1], weights[1])
+    }
 }
 
 /// Work that can be done with any [`Dot`].
@@ -110,8 +125,8 @@ impl<S: Simd> Dot<2> for Widening<S> {
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86 {
     use std::arch::x86_64::{
-        _mm256_dpbusd_avx_epi32, _mm256_madd_epi16, _mm256_maddubs_epi16, _mm256_set1_epi16,
-        _mm512_dpbusd_epi32,
+        _mm256_add_epi16, _mm256_dpbusd_avx_epi32, _mm256_madd_epi16, _mm256_maddubs_epi16,
+        _mm256_set1_epi16, _mm512_dpbusd_epi32,
     };
 
     use fearless_simd::prelude::*;
@@ -194,8 +209,26 @@ pub(crate) mod x86 {
     impl Dot<1> for SmallWeights {
         type Simd = Avx2;
 
-        /// A register goes to the vector of ones.
-        const TILE_ROWS: usize = 5;
+        /// Registers go to the second dword of a quiet row.
+        const TILE_ROWS: usize = 4;
+        const GAINS_BY_QUIET: bool = true;
+
+        /// Four products fit in `i16`, so widening takes half as many multiplications.
+        #[inline(always)]
+        fn add_quiet(
+            self,
+            sums: i32x8<Avx2>,
+            lhs: [i32x8<Avx2>; 2],
+            weights: [i32x8<Avx2>; 2],
+        ) -> i32x8<Avx2> {
+            // SAFETY: an `Avx2` proves that the processor has these instructions.
+            let products = unsafe {
+                let near = _mm256_maddubs_epi16(lhs[0].into(), weights[0].into());
+                let far = _mm256_maddubs_epi16(lhs[1].into(), weights[1].into());
+                _mm256_madd_epi16(_mm256_add_epi16(near, far), _mm256_set1_epi16(1))
+            };
+            sums + i32x8::simd_from(self.0, products)
+        }
 
         #[inline(always)]
         fn simd(self) -> Avx2 {

@@ -15,10 +15,12 @@ const BLOCK_BYTES: usize = 4096;
 
 type Block = [u64; BLOCK_BYTES / 8];
 
-/// Sets each element of `output` to its position.
-pub fn iota(cpu: &Cpu, output: &mut [i64]) {
+/// Sets each element of `output` to its position plus `first`.
+pub fn iota(cpu: &Cpu, first: i64, output: &mut [i64]) {
     cpu.threads.for_each_chunk(output, 2 * CHUNK, |start, chunk| {
-        chunk.iter_mut().zip(start..).for_each(|(y, position)| *y = position as i64);
+        let first = first.wrapping_add(start as i64);
+        let each = chunk.iter_mut().enumerate();
+        autovectorize!(cpu.isa, each.for_each(move |(at, y)| *y = first.wrapping_add(at as i64)));
     });
 }
 
@@ -33,7 +35,12 @@ pub struct Map {
 impl Map {
     pub fn new<T: Pod, Y: Pod>(f: impl Fn(T) -> Y + Copy + Send + Sync + 'static) -> Self {
         Self::of_slices(move |isa, input: &[T], output: &mut [Y]| {
-            autovectorize!(isa, output.iter_mut().zip(input).for_each(move |(y, &x)| *y = f(x)));
+            autovectorize!(
+                isa,
+                for (y, &x) in output.iter_mut().zip(input) {
+                    *y = f(x);
+                }
+            );
         })
     }
 
@@ -79,11 +86,18 @@ pub struct Zip {
 
 impl Zip {
     pub fn new<T: Pod, Y: Pod>(f: impl Fn(T, T) -> Y + Copy + Send + Sync + 'static) -> Self {
-        let run = move |isa: Isa, operands: [&[u8]; 2], output: &mut [u8]| {
-            let ([a, b], output): ([&[T]; 2], &mut [Y]) =
-                (operands.map(cast_slice), cast_slice_mut(output));
+        Self::of_slices(move |isa: Isa, [a, b]: [&[T]; 2], output: &mut [Y]| {
             let each = output.iter_mut().zip(a).zip(b);
             autovectorize!(isa, each.for_each(move |((y, &a), &b)| *y = f(a, b)));
+        })
+    }
+
+    /// The operands may be longer than the output.
+    pub fn of_slices<T: Pod, Y: Pod>(
+        f: impl Fn(Isa, [&[T]; 2], &mut [Y]) + Send + Sync + 'static,
+    ) -> Self {
+        let run = move |isa, operands: [&[u8]; 2], output: &mut [u8]| {
+            f(isa, operands.map(cast_slice), cast_slice_mut(output))
         };
         Self { widths: [size_of::<T>(), size_of::<Y>()], run: Box::new(run) }
     }
@@ -132,9 +146,9 @@ impl Zip {
             runs.for_each(start, chunk, |offsets, output| {
                 let own = at(offsets);
                 let copies = &mut copies[..(output.len().min(len) * width).div_ceil(8)];
-                copies.fill(u64::from_ne_bytes(std::array::from_fn(|byte| {
-                    own[same][byte & (width - 1)]
-                })));
+                let word =
+                    u64::from_ne_bytes(std::array::from_fn(|byte| own[same][byte & (width - 1)]));
+                autovectorize!(cpu.isa, copies.fill(word));
                 for (output, other) in output.chunks_mut(len).zip(own[1 - same].chunks(BLOCK_BYTES))
                 {
                     let mut pair = [other; 2];

@@ -42,16 +42,29 @@ fn power_of_two<S: Simd>(biased: Wide<S>) -> Wide<S> {
     Wide::<S>::from_bits(biased.to_bits() << 23)
 }
 
+/// Splits `x` into `rest + n ln 2`. Returns `rest` and `n + ROUNDER`.
+#[inline(always)]
+fn reduce_exp<S: Simd>(x: Wide<S>) -> (Wide<S>, Wide<S>) {
+    // `ln 2` in two parts, the first short enough that `n` times it is exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    let biased = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let n = biased - ROUNDER;
+    (n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x)), biased)
+}
+
+/// `e^x - 1` for the rest of [`reduce_exp`], in a short chain of steps.
+#[inline(always)]
+fn small_expm1<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
+    let square = x * x;
+    let high = square.mul_add(0.001381461, polynomial(simd, x, [0.0083687175, 0.04166839]));
+    square.mul_add(square.mul_add(high, polynomial(simd, x, [0.16666521, 0.49999994])), x)
+}
+
 /// Splits `e^x` into a mantissa and a power of two, `n`, which is returned as `n + ROUNDER`.
 #[inline(always)]
 fn split_exp<S: Simd>(simd: S, x: Wide<S>) -> (Wide<S>, Wide<S>) {
-    // `ln 2` in two parts, the first short enough that `n` times it is exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    const EXP: [f32; 7] = [0.001381461, 0.0083687175, 0.04166839, 0.16666521, 0.49999994, 1.0, 1.0];
-    let biased = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
-    let n = biased - ROUNDER;
-    let rest = n.mul_add(-LN_2[1], n.mul_add(-LN_2[0], x));
-    (polynomial(simd, rest, EXP), biased)
+    let (rest, biased) = reduce_exp(x);
+    (small_expm1(simd, rest) + 1.0, biased)
 }
 
 #[inline(always)]
@@ -233,10 +246,11 @@ pub(crate) fn sigmoid<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
 
 #[inline(always)]
 pub(crate) fn tanh<S: Simd>(simd: S, x: Wide<S>) -> Wide<S> {
-    const NEAR_ZERO: [f32; 5] = [0.016437434, -0.052671738, 0.13320725, -0.33332947, 1.0];
-    let small = exp_of_negative(simd, x.abs() * -2.0);
-    let far = ((splat(simd, 1.0) - small) / (small + 1.0)).copysign(x);
-    x.abs().simd_lt(0.55).select(x * polynomial(simd, x * x, NEAR_ZERO), far)
+    // One formula for all sizes: `e^2x - 1` is put together without cancelling.
+    let (rest, biased) = reduce_exp(splat(simd, 20.0).min(x.abs() * 2.0));
+    let power = power_of_two::<S>(biased);
+    let grown = small_expm1(simd, rest).mul_add(power, power - 1.0);
+    (grown / (grown + 2.0)).copysign(x)
 }
 
 /// The chance that a standard normal variable is above `t >= 0`.

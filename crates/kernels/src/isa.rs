@@ -77,9 +77,25 @@ impl Isa {
         }
     }
 
-    /// For [`autovectorize`].
+    /// Whether vector additions can run beside multiplications at their full rate, as from AMD's Zen 3
+    /// on.
+    pub fn has_spare_adders(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        {
+            static IS_ZEN_3: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+                use std::arch::x86_64::__cpuid;
+                let family = |eax: u32| (eax >> 8 & 0xf) + (eax >> 20 & 0xff);
+                __cpuid(0).ebx.to_le_bytes() == *b"Auth" && family(__cpuid(1).eax) >= 0x19
+            });
+            self.lanes() >= 8 && (cfg!(miri) || *IS_ZEN_3)
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        false
+    }
+
+    /// Runs a plain loop, which the compiler vectorises with AVX2 if it is inlined.
     #[inline(always)]
-    pub(crate) fn run_plain<R>(self, body: impl FnOnce() -> R) -> R {
+    pub fn run_plain<R>(self, body: impl FnOnce() -> R) -> R {
         #[cfg(target_arch = "x86_64")]
         if let Some(simd) = match self {
             Self::Avx512(simd) => simd.level().as_avx2(),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::product::{
     self, BYTE_BLOCK, Batching, ByteBlock, ByteRows, EncodedMatrix, EncodedWeights, Epilogue,
-    Matrix, Operands, PerBlock, Reading, Rhs, RowTable, Shape, Unaligned, round_to_bytes,
+    Matrix, Operands, PerBlock, Reading, Rhs, RowTable, Shape, Unaligned, paired, round_to_bytes,
 };
 use crate::runs::Runs;
 use crate::{Cpu, Isa};
@@ -20,6 +20,8 @@ pub struct MatMul<'a> {
     pub may_skip_zeros: bool,
     /// Present if the weights will be [`Weights::Encoded`].
     pub encoded: Option<EncodedProduct>,
+    /// Whether a [`Survey`](product::Survey) will come with the weights.
+    pub is_paired: bool,
 }
 
 /// What decides how encoded weights are read.
@@ -101,7 +103,11 @@ pub fn unpack_column(isa: Isa, packed: &[f32], column: usize, output: &mut [f32]
 impl MatMul<'_> {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
         // The strides decide whether a batch is run as one tall product.
-        let tasks = self.shape(true).scratch_bytes(cpu).max(self.shape(false).scratch_bytes(cpu));
+        let mut tasks =
+            self.shape(true).scratch_bytes(cpu).max(self.shape(false).scratch_bytes(cpu));
+        if self.is_paired {
+            tasks = tasks.max(paired::scratch_bytes(cpu, &self.shape(true)));
+        }
         tasks + self.byte_blocks(cpu) * size_of::<ByteBlock>()
     }
 
@@ -120,7 +126,7 @@ impl MatMul<'_> {
         &self,
         cpu: &Cpu,
         lhs: Strided<'_, f32>,
-        rhs: Weights<'_>,
+        (rhs, survey): (Weights<'_>, &[f32]),
         epilogue: &Epilogue<'_>,
         scratch: &mut [u8],
         output: &mut [f32],
@@ -142,6 +148,9 @@ impl MatMul<'_> {
 
         let byte_blocks = self.byte_blocks(cpu);
         let shape = self.shape(is_tall || byte_blocks > 0);
+        if self.is_paired && shape.batches == 1 {
+            return paired::multiply(cpu, (&shape, &operands), survey, epilogue, scratch, output);
+        }
         let (scratch, bytes) = scratch.split_at_mut(shape.scratch_bytes(cpu));
         if shape.reading == Reading::Bytes {
             let blocks =

@@ -21,11 +21,17 @@ pub struct PaddedAxis {
 pub type Border<'a> = &'a (dyn Fn(isize, usize) -> Option<usize> + Sync);
 
 impl PaddedAxis {
+    /// For an axis that is not cropped or last, of which the input lacks its first `missing`
+    /// elements, and the output its first `skipped`.
+    pub fn in_band(self, [missing, skipped]: [usize; 2]) -> Self {
+        Self { first: missing.wrapping_neg(), before: self.before.wrapping_sub(skipped), ..self }
+    }
+
     #[inline(always)]
     fn source(&self, position: usize, border: Border<'_>) -> Option<usize> {
         let at = position.wrapping_sub(self.before);
         (if at < self.kept { Some(at) } else { border(at as isize, self.kept) })
-            .map(|at| self.first + at)
+            .map(|at| self.first.wrapping_add(at))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::runs::Runs;
 /// The rows that share each copy of a panel.
 const ROWS: usize = 96;
 /// A panel's extents. It lies on the stack, and two rows of sums fit in registers.
-const DEPTH: usize = 64;
+const DEPTH: usize = 128;
 const COLUMNS: usize = 16;
 
 pub fn multiply<T: Element>(
@@ -29,8 +29,11 @@ pub fn multiply<T: Element>(
         for first in (0..depth).step_by(DEPTH) {
             let panel = &mut panel[..DEPTH.min(depth - first)];
             for (step, weights) in (first..).zip(&mut *panel) {
-                for (column, weight) in block.columns.clone().zip(weights) {
-                    *weight = rhs.data[rhs_start + step * rhs_step + column * rhs_column];
+                let row =
+                    &rhs.data[rhs_start + step * rhs_step + block.columns.start * rhs_column..];
+                match row.first_chunk() {
+                    Some(whole) if rhs_column == 1 => *weights = *whole,
+                    _ => (0..block.columns.len()).for_each(|at| weights[at] = row[at * rhs_column]),
                 }
             }
             // Two rows at a time. An odd last one is computed twice, and added once.

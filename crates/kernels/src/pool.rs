@@ -107,7 +107,9 @@ impl Pool {
     /// The axis with a window at every pixel, if those are computed first.
     fn dense(&self) -> Option<Axis> {
         let x = self.window.x;
-        let pays = (2..=4).contains(&x.stride) && self.channels < FEW_CHANNELS;
+        let pays = (2..=4).contains(&x.stride)
+            && self.channels < FEW_CHANNELS
+            && (x.stride, self.channels) != (2, 1);
         pays.then(|| Axis { stride: 1, output: (x.output - 1) * x.stride + 1, ..x })
     }
 
@@ -162,7 +164,17 @@ impl Pool {
                             Some(dense) => (dense, &mut spread[..dense.output * channels]),
                             None => (&x, &mut *results),
                         };
-                        slide(axis, channels, (identity, combine), line, totals);
+                        match (axis.stride, channels) {
+                            // The usual pool of a plane, for which known steps make vector code.
+                            (2, 1) => slide(
+                                &Axis { stride: 2, ..*axis },
+                                1,
+                                (identity, combine),
+                                line,
+                                totals,
+                            ),
+                            _ => slide(axis, channels, (identity, combine), line, totals),
+                        }
                         if dense.is_some() {
                             pick(spread, x.stride, channels, results);
                         }
@@ -199,6 +211,13 @@ fn slide<T: Copy>(
         let totals = &mut totals[columns.start * channels..columns.end * channels];
         if x.stride == 1 {
             accumulate(totals, values, combine);
+        } else if (x.stride, channels) == (2, 1) {
+            let (pairs, last) = values.as_chunks::<2>();
+            totals
+                .iter_mut()
+                .zip(pairs)
+                .for_each(|(total, pair)| *total = combine(*total, pair[0]));
+            accumulate(totals.get_mut(pairs.len()..).unwrap_or_default(), last, combine);
         } else {
             for (totals, values) in
                 totals.chunks_exact_mut(channels).zip(values.chunks(x.stride * channels))

@@ -1,12 +1,12 @@
-//! The two passes of dynamic quantisation: finding the range, and rounding to bytes.
+//! Quantisation: finding the range, rounding to bytes, and the way back.
 
 use fearless_simd::prelude::*;
 use fearless_simd::{i8x16, i32x16};
 
-use crate::Cpu;
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
-use crate::vector::{WIDE, Wide, clamp, load_partial, max_or_nan, min_or_nan, splat};
+use crate::vector::{WIDE, Wide, load_partial, max_or_nan, min_or_nan, splat};
+use crate::{Cpu, Isa};
 
 /// A search is cut into at most so many tasks, however many threads there are.
 const MAX_PIECES: usize = 64;
@@ -50,29 +50,130 @@ impl Grid {
     /// Sets `codes` to those nearest to `values`, with ties to even. NaN gives 0.
     pub fn quantize(self, cpu: &Cpu, values: &[f32], codes: &mut [u8]) {
         cpu.threads.for_each_chunk(codes, 2 * CHUNK, |start, chunk| {
-            let (vectors, rest) = values[start..][..chunk.len()].as_chunks::<WIDE>();
-            let (codes, last) = chunk.as_chunks_mut::<WIDE>();
-            vectorize!(cpu.isa, |simd| {
-                for (codes, vector) in codes.iter_mut().zip(vectors) {
-                    *codes = self.nearest(simd, Wide::load_array_ref(simd, vector));
-                }
-                last.copy_from_slice(
-                    &self.nearest(simd, load_partial(simd, rest, 0.0))[..rest.len()],
-                );
-            });
+            self.quantize_here(cpu.isa, &values[start..][..chunk.len()], chunk);
         });
     }
 
+    /// The same on this thread.
+    pub fn quantize_here(self, isa: Isa, values: &[f32], codes: &mut [u8]) {
+        vectorize!(isa, |simd| self.quantize_vectors(simd, values, codes));
+    }
+
     #[inline(always)]
-    fn nearest<S: Simd>(self, simd: S, x: Wide<S>) -> [u8; WIDE] {
-        let low = if self.is_signed { -128.0 } else { 0.0 };
-        let code = clamp((x / self.scale).round_ties_even() + self.zero, low, low + 255.0);
-        let whole: i32x16<S> = code.is_nan().select(splat(simd, 0.0), code).to_int();
-        // Saturating is the quick way to narrow, so `u8` goes through the range of `i8`.
-        let offset = low as i32 + 128;
-        let (near, far) = (whole - offset).split();
+    fn quantize_vectors<S: Simd>(self, simd: S, values: &[f32], codes: &mut [u8]) {
+        let ((vectors, rest), (codes, last)) =
+            (values.as_chunks::<WIDE>(), codes.as_chunks_mut::<WIDE>());
+        let rounder = Rounder::new(simd, self);
+        for (codes, vector) in codes.iter_mut().zip(vectors) {
+            *codes = rounder.nearest(Wide::load_array_ref(simd, vector));
+        }
+        last.copy_from_slice(&rounder.nearest(load_partial(simd, rest, 0.0))[..rest.len()]);
+    }
+
+    /// The number that a code stands for. A loop over it is vectorised.
+    #[inline(always)]
+    pub fn value(self, code: u8) -> f32 {
+        let flip = u8::from(self.is_signed) << 7;
+        (f32::from(code ^ flip) - (self.zero + f32::from(flip))) * self.scale
+    }
+}
+
+/// A grid's numbers in registers.
+#[derive(Clone, Copy)]
+struct Rounder<S: Simd> {
+    scale: Wide<S>,
+    zero: Wide<S>,
+    range: [Wide<S>; 2],
+    /// Saturating is the quick way to narrow, so `u8` goes through the range of `i8`.
+    offset: i32,
+}
+
+impl<S: Simd> Rounder<S> {
+    #[inline(always)]
+    fn new(simd: S, grid: Grid) -> Self {
+        let (low, offset) = if grid.is_signed { (-128.0, 0) } else { (0.0, 128) };
+        let range = [splat(simd, low), splat(simd, low + 255.0)];
+        Self { scale: splat(simd, grid.scale), zero: splat(simd, grid.zero), range, offset }
+    }
+
+    #[inline(always)]
+    fn nearest(&self, x: Wide<S>) -> [u8; WIDE] {
+        let code = (x / self.scale).round_ties_even() + self.zero;
+        let code = code.simd_eq(code).select(code, splat(x.token(), 0.0));
+        let whole: i32x16<S> = code.max(self.range[0]).min(self.range[1]).to_int();
+        let (near, far) = (whole - self.offset).split();
         let (near, far) = near.saturating_narrow(far).split();
         let bytes: i8x16<S> = near.saturating_narrow(far);
-        bytemuck::cast((bytes ^ offset as i8).to_array())
+        bytemuck::cast((bytes ^ self.offset as i8).to_array())
+    }
+}
+
+/// Sets `output` to the codes of the sums or products of what two lists of codes stand for.
+pub fn combine(
+    isa: Isa,
+    is_product: bool,
+    from: [Grid; 2],
+    codes: [&[u8]; 2],
+    to: Grid,
+    output: &mut [u8],
+) {
+    vectorize!(isa, |simd| combine_vectors(simd, is_product, from, codes, to, output));
+}
+
+#[inline(always)]
+fn combine_vectors<S: Simd>(
+    simd: S,
+    is_product: bool,
+    from: [Grid; 2],
+    [a, b]: [&[u8]; 2],
+    to: Grid,
+    output: &mut [u8],
+) {
+    let (rounder, (vectors, last)) = (Rounder::new(simd, to), output.as_chunks_mut::<WIDE>());
+    let from = [Decoder::new(simd, from[0]), Decoder::new(simd, from[1])];
+    macro_rules! combined {
+        ($a:expr, $b:expr) => {{
+            let (a, b) = (from[0].values($a), from[1].values($b));
+            rounder.nearest(if is_product { a * b } else { a + b })
+        }};
+    }
+    let done = vectors.len() * WIDE;
+    for ((codes, a), b) in vectors.iter_mut().zip(a.as_chunks().0).zip(b.as_chunks().0) {
+        *codes = combined!(a, b);
+    }
+    if last.is_empty() {
+        return;
+    }
+    let mut rests = [[0; WIDE]; 2];
+    for (rest, all) in rests.iter_mut().zip([a, b]) {
+        rest[..last.len()].copy_from_slice(&all[done..][..last.len()]);
+    }
+    last.copy_from_slice(&combined!(&rests[0], &rests[1])[..last.len()]);
+}
+
+/// Puts a code into the low bits of 2^23, so that one subtraction takes off that and the zero point.
+#[derive(Clone, Copy)]
+struct Decoder<S: Simd> {
+    bits: i32x16<S>,
+    origin: Wide<S>,
+    scale: Wide<S>,
+}
+
+impl<S: Simd> Decoder<S> {
+    #[inline(always)]
+    fn new(simd: S, grid: Grid) -> Self {
+        let power = (1 << 23 | i32::from(grid.is_signed) << 7) as f32;
+        let bits = i32x16::splat(simd, power.to_bits().cast_signed());
+        Self { bits, origin: splat(simd, power + grid.zero), scale: splat(simd, grid.scale) }
+    }
+
+    #[inline(always)]
+    fn values(&self, codes: &[u8; WIDE]) -> Wide<S> {
+        let words = i32x16::from_fn(
+            self.bits.token(),
+            #[inline(always)]
+            |lane| codes[lane].into(),
+        );
+        ((words ^ self.bits).bitcast::<Wide<S>>() - self.origin) * self.scale
     }
 }

@@ -4,6 +4,7 @@ use tinyvec::ArrayVec;
 
 use crate::element::Element;
 use crate::isa::autovectorize;
+use crate::quantize::Grid;
 use crate::runs::Runs;
 use crate::threads::CHUNK;
 use crate::{Cpu, Isa, MAX_RANK};
@@ -47,6 +48,26 @@ pub fn reduce<T: Element>(
     }
 }
 
+/// The sums or means of the numbers that codes stand for. There must be some.
+pub fn sum_codes(
+    cpu: &Cpu,
+    is_mean: bool,
+    (shape, axes): (&[usize], &[usize]),
+    (codes, grid): (&[u8], Grid),
+    output: &mut [f32],
+) {
+    let (walk, flip) = (Walk::new(cpu, shape, axes), u8::from(grid.is_signed) << 7);
+    let (count, zero) = (walk.count as f64, f64::from(grid.zero + f32::from(flip)));
+    let unit = f64::from(grid.scale) / if is_mean { count } else { 1.0 };
+    let finish = move |sum: f64| ((sum - zero * count) * unit) as f32;
+    if walk.count <= (u32::MAX / 255) as usize {
+        let widen = move |code: u8| u32::from(code ^ flip);
+        walk.run(codes, output, (0, widen, u32::wrapping_add, move |sum: u32| finish(sum.into())));
+    } else {
+        walk.run(codes, output, (0.0, move |code: u8| f64::from(code ^ flip), f64::add, finish));
+    }
+}
+
 struct Walk<'a> {
     cpu: &'a Cpu,
     kept: Runs<1>,
@@ -71,20 +92,42 @@ impl<'a> Walk<'a> {
 
     /// Starts from an identity, and has functions that make an element a total, that combine two
     /// totals, and that make a total a result.
-    fn run<T: Element, A: Element>(
+    fn run<T: Element, A: Element, Y: Send>(
         &self,
         input: &[T],
-        output: &mut [T],
+        output: &mut [Y],
         (identity, widen, combine, finish): (
             A,
             impl Fn(T) -> A + Copy + Sync,
             impl Fn(A, A) -> A + Copy + Sync,
-            impl Fn(A) -> T + Copy + Sync,
+            impl Fn(A) -> Y + Copy + Sync,
         ),
     ) {
         let (isa, inner): (Isa, _) = (self.cpu.isa, self.reduced.axis(0));
         let (kept, lines) = (self.kept.axis(0), self.count / inner.len);
         let least = (4 * CHUNK).div_ceil(self.count);
+        if inner.strides == [1] && lines == 1 {
+            return self.cpu.threads.for_each_chunk(output, least, |start, chunk| {
+                let rows = &input[start * inner.len..];
+                macro_rules! each {
+                    ($len:expr, |$row:ident| $total:expr) => {
+                        autovectorize!(
+                            isa,
+                            for (y, $row) in chunk.iter_mut().zip(rows.chunks_exact($len)) {
+                                *y = finish($total);
+                            }
+                        )
+                    };
+                }
+                // With a length that is known here, the vectors go across the rows.
+                match inner.len {
+                    2 => each!(2, |row| fold_row(row, identity, widen, combine)),
+                    3 => each!(3, |row| fold_row(row, identity, widen, combine)),
+                    4 => each!(4, |row| fold_row(row, identity, widen, combine)),
+                    len => each!(len, |row| fold_row(row, identity, widen, combine)),
+                }
+            });
+        }
         if inner.strides == [1] {
             return self.cpu.threads.for_each_chunk(output, least, |start, chunk| {
                 self.kept.for_each(start, chunk, |[first], results| {
@@ -122,11 +165,20 @@ impl<'a> Walk<'a> {
                         for line in 0..lines {
                             let rows = &input
                                 [first + self.reduced.offsets(line * inner.len)[0] as usize..];
-                            for row in rows.chunks(row_stride).take(inner.len) {
-                                totals
-                                    .iter_mut()
-                                    .zip(row)
-                                    .for_each(|(it, &x)| *it = combine(*it, widen(x)));
+                            let (len, mut done) = (totals.len(), 0);
+                            // Four rows at a time spare loads and stores of the totals.
+                            while done + 4 <= inner.len {
+                                let [a, b, c, d] =
+                                    [0, 1, 2, 3].map(|at| &rows[(done + at) * row_stride..][..len]);
+                                for (at, total) in totals.iter_mut().enumerate() {
+                                    let near = combine(combine(*total, widen(a[at])), widen(b[at]));
+                                    *total = combine(combine(near, widen(c[at])), widen(d[at]));
+                                }
+                                done += 4;
+                            }
+                            for row in done..inner.len {
+                                let each = totals.iter_mut().zip(&rows[row * row_stride..]);
+                                each.for_each(|(it, &x)| *it = combine(*it, widen(x)));
                             }
                         }
                         results.iter_mut().zip(totals).for_each(|(y, total)| *y = finish(*total));
@@ -166,11 +218,11 @@ fn fold_lanes<T: Copy, A: Copy, const LANES: usize>(
         }
     }
     // Without this, the compiler arranges the loop for the steps below, in narrow vectors.
-    let mut lanes = std::hint::black_box(lanes);
-    for half in [16, 8, 4, 2, 1].into_iter().filter(|&half| half < LANES) {
-        for lane in 0..half {
-            lanes[lane] = combine(lanes[lane], lanes[lane + half]);
-        }
+    let lanes = std::hint::black_box(lanes);
+    let mut four = [lanes[0], lanes[1], lanes[2], lanes[3]];
+    for others in &lanes.as_chunks::<4>().0[1..] {
+        (0..4).for_each(|lane| four[lane] = combine(four[lane], others[lane]));
     }
-    rest.iter().fold(lanes[0], |total, &x| combine(total, widen(x)))
+    let total = combine(combine(four[0], four[2]), combine(four[1], four[3]));
+    rest.iter().fold(total, |total, &x| combine(total, widen(x)))
 }

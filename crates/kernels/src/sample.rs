@@ -28,6 +28,10 @@ pub fn sample(
                 for (first, sums) in (0..).step_by(8).zip(vectors) {
                     *sums = weigh(&images[first..], channels, &taps[..count]);
                 }
+                if let Ok(colours) = <&mut [f32; 3]>::try_from(&mut *rest) {
+                    *colours = weigh(&images[done..], channels, &taps[..count]);
+                    continue;
+                }
                 for (channel, sum) in (done..).zip(rest) {
                     [*sum] = weigh(&images[channel..], channels, &taps[..count]);
                 }

@@ -35,6 +35,11 @@ pub(crate) fn transpose<const WIDTH: usize>(
     assert!(reach(columns, input_stride, rows) <= input.len());
     assert!(reach(rows, output_stride, columns) <= output.len());
     let (from, to) = ((input.as_ptr(), input_stride), (output.as_mut_ptr(), output_stride));
+    #[cfg(target_arch = "x86_64")]
+    if WIDTH == 4 && columns >= 8 && isa.lanes() >= 8 {
+        // SAFETY: such vectors come with AVX2, and the matrix's reach was checked on both sides.
+        return unsafe { in_eights([rows, columns], (from.0.cast(), from.1), (to.0.cast(), to.1)) };
+    }
     // SAFETY: the matrix has a square, and its reach was checked on both sides.
     vectorize!(isa, |simd| unsafe {
         match WIDTH {
@@ -76,6 +81,43 @@ unsafe fn in_squares<S: Simd, const WIDTH: usize, const SIDE: usize>(
                     let start = to.wrapping_add((row + index) * to_stride + column);
                     // SAFETY: as above.
                     unsafe { start.cast::<[u8; SIDE_BYTES]>().write(**line) };
+                }
+            }
+        }
+    }
+}
+
+/// The same with two squares side by side. Loading halves of registers spares shuffles across them.
+///
+/// # Safety
+///
+/// The processor must have AVX2, and the matrix eight columns. All else is as for [`in_squares`].
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn in_eights(
+    [rows, columns]: [usize; 2],
+    (from, from_stride): (*const f32, usize),
+    (to, to_stride): (*mut f32, usize),
+) {
+    use std::arch::x86_64::*;
+    for band in (0..rows).step_by(16) {
+        for column in (0..columns).step_by(8).map(|it| it.min(columns - 8)) {
+            for row in [0, 4, 8, 12].map(|down| (band + down).min(rows - 4)) {
+                // SAFETY: these four rows of eight columns lie within the matrix.
+                unsafe {
+                    let line = |index: usize| from.add((column + index) * from_stride + row);
+                    let pair = |index: usize| _mm256_loadu2_m128(line(index + 4), line(index));
+                    let (a, b, c, d) = (pair(0), pair(1), pair(2), pair(3));
+                    let (low, high) = (_mm256_unpacklo_ps(a, c), _mm256_unpackhi_ps(a, c));
+                    let (other_low, other_high) =
+                        (_mm256_unpacklo_ps(b, d), _mm256_unpackhi_ps(b, d));
+                    let store = |index: usize, all| {
+                        _mm256_storeu_ps(to.add((row + index) * to_stride + column), all)
+                    };
+                    store(0, _mm256_unpacklo_ps(low, other_low));
+                    store(1, _mm256_unpackhi_ps(low, other_low));
+                    store(2, _mm256_unpacklo_ps(high, other_high));
+                    store(3, _mm256_unpackhi_ps(high, other_high));
                 }
             }
         }

@@ -1,9 +1,7 @@
 //! Loads, stores and loops over vectors.
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::{
-    _mm512_loadu_ps, _mm512_mask_loadu_ps, _mm512_mask_storeu_ps, _mm512_set1_ps, _mm512_storeu_ps,
-};
+use std::arch::x86_64::*;
 
 use fearless_simd::prelude::*;
 
@@ -75,6 +73,21 @@ pub(crate) fn load_partial<S: Simd, V: Floats<S>>(simd: S, values: &[f32], paddi
         }
         return vector;
     }
+    #[cfg(target_arch = "x86_64")]
+    if lanes(simd) == 8 && V::LEN >= 8 && !values.is_empty() && simd.level().as_avx2().is_some() {
+        for (first, lanes) in (0..).step_by(8).zip(vector.as_mut_slice().chunks_exact_mut(8)) {
+            #[allow(unsafe_code)]
+            // SAFETY: the processor has AVX2, and only lanes that `values` has are read.
+            unsafe {
+                let mask = eight_lanes(values.len().saturating_sub(first));
+                let loaded = _mm256_maskload_ps(values.as_ptr().wrapping_add(first), mask);
+                let all =
+                    _mm256_blendv_ps(_mm256_set1_ps(padding), loaded, _mm256_castsi256_ps(mask));
+                _mm256_storeu_ps(lanes.as_mut_ptr(), all);
+            }
+        }
+        return vector;
+    }
     vector.as_mut_slice().iter_mut().zip(values).for_each(|(lane, value)| *lane = *value);
     vector
 }
@@ -91,7 +104,22 @@ pub(crate) fn store_partial<S: Simd, V: Floats<S>>(vector: V, values: &mut [f32]
             _mm512_mask_storeu_ps(values.as_mut_ptr(), mask, lanes);
         };
     }
-    values.iter_mut().zip(vector.as_slice()).for_each(|(value, lane)| *value = *lane);
+    // Masked stores are slow on AMD's processors, and a loop would become a call.
+    let (mut from, mut to) = (vector.as_slice(), values);
+    for len in [16, 8, 4, 2, 1] {
+        if len <= V::LEN && from.len().min(to.len()) >= len {
+            to[..len].copy_from_slice(&from[..len]);
+            (from, to) = (&from[len..], &mut to[len..]);
+        }
+    }
+}
+
+/// A mask of up to `len` of AVX2's lanes.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn eight_lanes(len: usize) -> __m256i {
+    const RAMP: [i32; 16] = [-1, -1, -1, -1, -1, -1, -1, -1, 0, 0, 0, 0, 0, 0, 0, 0];
+    bytemuck::pod_read_unaligned(bytemuck::cast_slice(&RAMP[8 - len.min(8)..][..8]))
 }
 
 /// A mask of up to `len` lanes, if `V` is an AVX-512 register.

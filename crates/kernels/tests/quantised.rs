@@ -48,7 +48,7 @@ fn check_product([rows, depth, columns]: [usize; 3], lhs: &Matrix, rhs: &Matrix)
     let product = IntegerMatMul {
         batch: &[],
         rows,
-        weights: Weights { depth, columns, is_signed: rhs.is_signed },
+        weights: Weights { depth, columns, is_signed: rhs.is_signed, taps: None },
         is_shared: true,
         is_packed: false,
         is_lhs_signed: lhs.is_signed,

@@ -39,7 +39,7 @@ fn multiply(cpu: &Cpu, matmul: MatMul<'_>, lhs: &[f32], rhs: Weights<'_>) -> Vec
     let lhs = Strided { data: lhs, strides: &[matmul.depth as isize, 1] };
     let mut found = vec![f32::NAN; matmul.rows * matmul.columns];
     with_scratch(matmul.scratch_bytes(cpu), |scratch| {
-        matmul.run(cpu, lhs, rhs, &Epilogue::default(), scratch, &mut found);
+        matmul.run(cpu, lhs, (rhs, &[]), &Epilogue::default(), scratch, &mut found);
     });
     found
 }
@@ -55,7 +55,15 @@ fn products_of_floats_with_and_without_skipping_zeros() {
             let mut packed = vec![0.0; matmul::packed_len(cpu.isa, depth, columns)];
             let stored = Strided { data: cast_slice(&rhs), strides: &[columns as isize, 1] };
             matmul::pack(&cpu, stored, [depth, columns], &mut packed, &|| ());
-            let matmul = MatMul { batch: &[], rows, depth, columns, may_skip_zeros, encoded: None };
+            let matmul = MatMul {
+                batch: &[],
+                rows,
+                depth,
+                columns,
+                may_skip_zeros,
+                encoded: None,
+                is_paired: false,
+            };
             assert_eq!(multiply(&cpu, matmul, &lhs, Weights::Packed(&packed)), expected);
         }
     }
@@ -77,8 +85,15 @@ fn products_of_codes_streamed_expanded_and_in_integer_tiles() {
             let mut lhs = numbers(rows * depth);
             lhs.iter_mut().step_by(depth).for_each(|first| *first = 127.0);
             let encoded = Some(EncodedProduct { matrix, all_rows: rows, rounds_lhs });
-            let matmul =
-                MatMul { batch: &[], rows, depth, columns, may_skip_zeros: false, encoded };
+            let matmul = MatMul {
+                batch: &[],
+                rows,
+                depth,
+                columns,
+                may_skip_zeros: false,
+                encoded,
+                is_paired: false,
+            };
             let weights = Weights::Encoded(EncodedWeights { matrix, packed: &packed });
             assert_eq!(
                 multiply(&cpu, matmul, &lhs, weights),
@@ -105,7 +120,7 @@ fn products_of_bytes() {
             zero_strides: &[0, 0],
         })
     };
-    let weights = integer_matmul::Weights { depth, columns, is_signed: false };
+    let weights = integer_matmul::Weights { depth, columns, is_signed: false, taps: None };
     let matmul = IntegerMatMul {
         batch: &[],
         rows,
@@ -155,13 +170,19 @@ fn padded_convolutions_as_products_and_depthwise() {
             let (mut found, mut packed) =
                 (vec![f32::NAN; x.output], vec![0.0; filters.packed_len(cpu.isa)]);
             filters.pack(&cpu, cast_slice(&weights), &mut packed);
-            let conv =
-                Conv { images: 1, window, filters, may_skip_zeros: false, is_encoded: false };
+            let conv = Conv {
+                images: 1,
+                window,
+                filters,
+                may_skip_zeros: false,
+                is_encoded: false,
+                is_paired: false,
+            };
             with_scratch(conv.scratch_bytes(&cpu), |scratch| {
                 conv.run(
                     &cpu,
                     &image,
-                    conv::Weights::Packed(&packed),
+                    (conv::Weights::Packed(&packed), &[]),
                     &epilogue,
                     scratch,
                     &mut found,

@@ -30,7 +30,8 @@ impl MultiplyAdds {
                 );
                 [last_axis(0)[0], width].map(|terms| [&scores[..], &[terms]].concat()).into()
             }
-            Op::Conv(_) => vec![for_each_element(&shape(1)[1..])],
+            Op::Recurrence(_) => vec![[shape(0), last_axis(1)].concat()],
+            Op::Conv(_) | Op::IntegerConv(_) => vec![for_each_element(&shape(1)[1..])],
             _ => Vec::new(),
         })
     }

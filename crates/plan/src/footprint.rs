@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use bayplan_graph::ops::{Conv, Pool, Window};
+use bayplan_graph::ops::{Conv, IntegerConv, Pad, PadMode, Pool, Resample, Window};
 use bayplan_graph::{Graph, Op, Size, ValueId};
 use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::Dims;
@@ -55,6 +55,15 @@ pub(crate) enum Footprint {
         before: Size,
         after: Size,
     },
+    /// The rows that an even [`Resample`] of so many taps can reach.
+    Stretched {
+        taps: Size,
+    },
+    /// The rows that are kept in the band, and all that its padding may repeat.
+    Padded {
+        before: Size,
+        after: Size,
+    },
     /// All that lies between the first and the last element that a strided operator reads.
     Strided(Op),
 }
@@ -82,12 +91,29 @@ impl Bandable {
             Op::MatMul(product) if product.lhs_axes.is_empty() && rank(0) == ty.rank() => {
                 (footprints[0], grain) = (Footprint::Aligned, kernel_grain?);
             }
-            Op::Conv(Conv { window, .. }) => {
+            Op::Conv(Conv { window, .. }) | Op::IntegerConv(IntegerConv { window, .. }) => {
                 let taps = graph.ty(operands[1]).shape[2].fixed()?;
                 (footprints[0], grain) = (Footprint::sliding(window, taps), kernel_grain?);
             }
             Op::Pool(Pool { window, kernel: taps, .. }) => {
                 (footprints[0], grain) = (Footprint::sliding(window, taps[0]), kernel_grain?);
+            }
+            Op::Resample(Resample { axis: 2.., .. }) => {
+                (footprints[0], grain) = (Footprint::Aligned, kernel_grain?);
+            }
+            Op::Resample(Resample { axis: 1, is_even: true }) => {
+                let taps = graph.ty(operands[1]).shape[0];
+                (footprints[0], grain) = (Footprint::Stretched { taps }, kernel_grain?);
+            }
+            Op::Pad(Pad { mode, before, after }) => {
+                let only_extends = before.iter().chain(after).all(|it| it.fixed().is_some());
+                if *mode == PadMode::Wrap
+                    || !only_extends
+                    || [before[0], after[0]] != [Size::ZERO; 2]
+                {
+                    return None;
+                }
+                footprints[0] = Footprint::Padded { before: before[1], after: after[1] };
             }
             Op::Transpose(it) if ty.element == ElementType::F32 && it.is_channels_first() => {
                 (footprints[0], is_to_planes) = (Footprint::Aligned, true);

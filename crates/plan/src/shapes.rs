@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use bayplan_graph::Op;
-use bayplan_graph::ops::Window;
+use bayplan_graph::ops::{Resample, Window};
 use bayplan_graph::size::SizeValues;
 use bayplan_tensor::shape::Dims;
 
@@ -67,6 +67,29 @@ impl Shapes<'_> {
         if self.bandable().is_to_planes { self.whole().operand(0) } else { self.whole().result() }
     }
 
+    /// The first row of the first operand that the kernel is given, and that of the result which it
+    /// must compute. The step must be a pad or a resampling.
+    pub fn first_rows(&self) -> [usize; 2] {
+        self.band.map_or([0; 2], |band| [self.nearby_rows().start, band.rows[0]])
+    }
+
+    fn nearby_rows(&self) -> Range<usize> {
+        let (whole, Band { rows: rows @ [start, end], .. }) = self.whole_and_band();
+        let (len, get) = (whole.operand(0)[1], |size| whole.sizes.get(size) as usize);
+        match self.bandable().footprints[0] {
+            Footprint::Stretched { taps } => {
+                Resample::reach(get(taps), [len, whole.result()[1]], rows)
+            }
+            Footprint::Padded { before, after } => {
+                let (before, after) = (get(before), get(after));
+                // Padding that is longer than the axis goes back and forth over all of it.
+                let first = start.saturating_sub(before).min(len.saturating_sub(after + 1));
+                first..end.saturating_sub(before).max(before + 1).min(len)
+            }
+            _ => start..end,
+        }
+    }
+
     /// What the band reads of an operand.
     pub(crate) fn part(&self, position: usize) -> Part {
         let (whole, band) = self.whole_and_band();
@@ -91,6 +114,7 @@ impl Shapes<'_> {
                 shape[0] = end - start;
                 return Part { shape, image_bytes: None, bytes: start * element..end * element };
             }
+            Footprint::Stretched { .. } | Footprint::Padded { .. } => self.nearby_rows(),
             Footprint::Sliding { .. } => self.slide().0,
             Footprint::Strided(op) => return self.strided_part(op),
         };

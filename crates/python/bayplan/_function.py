@@ -32,6 +32,7 @@ def compile(
     carry: Mapping[str, str] | None = None,
     carry_cache: bool = False,
     half_weights: bool = False,
+    precision: str = "exact",
     allow_clipping: bool = False,
     memory_limit: int | str | None = None,
     iteration_limit: int | None = None,
@@ -47,7 +48,8 @@ def compile(
         outputs: Any of the model's tensors, to be computed in place of its outputs.
         carry: For each output that a context is to keep, the input that gets it in the next run.
         carry_cache: Carries each `present.*` into `past_key_values.*`.
-        half_weights: Lets a GPU round the weights of products to 16 bits.
+        half_weights: Rounds the weights of products and convolutions to 16 bits.
+        precision: `"half"` does so too, and uses `bf16` dot products where there are any.
         allow_clipping: Lets a `.tarch` target clip what is beyond the range of its numbers.
         memory_limit: For the weights and one run, in bytes or as in `"256MiB"`.
         iteration_limit: For all loops in one run.
@@ -61,6 +63,7 @@ def compile(
         "carry": None if carry is None else by_name("`carry`", carry),
         "carry_cache": carry_cache,
         "half_weights": half_weights,
+        "precision": precision,
         "allow_clipping": allow_clipping,
         "memory_limit": memory_limit,
         "iteration_limit": iteration_limit,

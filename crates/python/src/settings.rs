@@ -39,6 +39,9 @@ fn apply(
             return Ok(architecture.map(|it| options.target(Target::Tcu(it))));
         }
         "strategy" => return Ok(value.extract::<String>()?.parse().map(|it| options.strategy(it))),
+        "precision" => {
+            return Ok(value.extract::<String>()?.parse().map(|it| options.precision(it)));
+        }
         "threads" => options.threads(value.extract()?),
         "half_weights" => options.half_weights(value.extract()?),
         "allow_clipping" => options.allow_clipping(value.extract()?),

@@ -7,11 +7,13 @@ mod error;
 pub mod files;
 pub mod scalar;
 pub mod shape;
+mod spares;
 mod tensor;
 mod view;
 
 pub use element::{Element, ElementType, Number};
 pub use error::TensorError;
+pub use spares::Spares;
 pub use tensor::Tensor;
 pub use view::{TensorView, TensorViewMut};
 

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::Weak;
 
 use crate::error::Cause;
 use crate::shape::{Dims, byte_len, check_byte_count};
+use crate::spares::Shelf;
 use crate::{Element, ElementType, Number, TensorError, TensorView, TensorViewMut};
 
 const CACHE_LINE: usize = 64;
@@ -16,6 +18,8 @@ pub struct Tensor {
     storage: Box<[u8]>,
     /// The part of `storage` in use, which starts on a cache line.
     range: Range<usize>,
+    /// Where `storage` goes afterwards.
+    shelf: Weak<Shelf>,
 }
 
 impl Tensor {
@@ -39,15 +43,24 @@ impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(element: ElementType, shape: &[usize]) -> Result<Self, TensorError> {
         let len = byte_len(element, shape)?;
-        let storage = bytemuck::try_zeroed_slice_box::<u8>(len + CACHE_LINE - 1)
+        let storage = bytemuck::try_zeroed_slice_box::<u8>(Self::storage_bytes(len))
             .map_err(|()| Cause::OutOfMemory(len))?;
+        Ok(Self::in_storage(element, shape, storage))
+    }
+
+    pub(crate) fn storage_bytes(len: usize) -> usize {
+        len + CACHE_LINE - 1
+    }
+
+    pub(crate) fn in_storage(element: ElementType, shape: &[usize], storage: Box<[u8]>) -> Self {
         let start = storage.as_ptr().addr().wrapping_neg() % CACHE_LINE;
-        Ok(Self {
-            element,
-            shape: shape.iter().copied().collect(),
-            storage,
-            range: start..start + len,
-        })
+        let range = start..start + storage.len() - Self::storage_bytes(0);
+        Self { element, shape: shape.iter().copied().collect(), storage, range, shelf: Weak::new() }
+    }
+
+    pub(crate) fn returning_to(mut self, shelf: Weak<Shelf>) -> Self {
+        self.shelf = shelf;
+        self
     }
 
     /// The type of the elements.
@@ -80,6 +93,14 @@ impl Tensor {
     /// The elements. Fails unless `T` is the element type.
     pub fn as_mut_slice<T: Number>(&mut self) -> Result<&mut [T], TensorError> {
         self.view_mut().into_slice()
+    }
+}
+
+impl Drop for Tensor {
+    fn drop(&mut self) {
+        if let Some(shelf) = self.shelf.upgrade() {
+            shelf.offer(std::mem::take(&mut self.storage));
+        }
     }
 }
 

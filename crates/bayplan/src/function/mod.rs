@@ -20,6 +20,7 @@ use bayplan_graph::cutting::Skeleton;
 use bayplan_graph::size::{Entropy, SizeValues};
 use bayplan_plan::backend::recycle;
 use bayplan_plan::{Budget, Port, Signature, trace};
+use bayplan_tensor::Spares;
 use bayplan_tensor::files::FilesInUse;
 use bayplan_tensor::shape::{Dims, byte_len};
 
@@ -76,6 +77,7 @@ pub struct Context {
     seeded_in: Option<u32>,
     budget: Budget,
     state: Vec<Held>,
+    spares: Spares,
     /// Those of the inputs of the current run.
     shapes: Vec<Dims>,
     // Always empty between runs. They are kept for their allocations.
@@ -176,6 +178,7 @@ impl Function {
             budget: self.0.budget,
             state: self.0.new_state(),
             shapes: Vec::new(),
+            spares: Spares::default(),
             input_slots: Vec::new(),
             output_slots: Vec::new(),
             inputs: Vec::new(),

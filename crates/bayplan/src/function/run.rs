@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bayplan_graph::size::SizeValues;
 use bayplan_plan::backend::{self, Call, recycle};
+use bayplan_tensor::Spares;
 
 use super::held::Held;
 use super::{Compiled, Context};
@@ -77,7 +78,8 @@ impl Compiled {
         input_slots: &[Option<TensorView<'_>>],
         output_slots: &mut [Option<TensorViewMut<'_>>],
     ) -> Result<Outputs> {
-        let mut allocated = self.allocate_missing(output_slots, &context.sizes)?;
+        let mut allocated =
+            self.allocate_missing(output_slots, &context.sizes, &mut context.spares)?;
         let mut inputs: Vec<TensorView<'_>> = recycle(take(&mut context.inputs));
         inputs.extend(input_slots.iter().flatten());
         let mut outputs: Vec<TensorViewMut<'_>> = recycle(take(&mut context.outputs));
@@ -104,12 +106,14 @@ impl Compiled {
         &self,
         slots: &[Option<TensorViewMut<'_>>],
         sizes: &SizeValues,
+        spares: &mut Spares,
     ) -> Result<Vec<(Arc<str>, Tensor)>> {
+        spares.begin_round();
         let mut allocated = Vec::new();
         for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
             let shape = port.shape_before_run(sizes);
             let Some(lent) = slot else {
-                allocated.push((port.name.clone(), Tensor::zeros(port.ty.element, &shape)?));
+                allocated.push((port.name.clone(), spares.tensor(port.ty.element, &shape)?));
                 continue;
             };
             if !port.is_late {
@@ -137,7 +141,8 @@ impl Compiled {
                 (context.sizes.dims(&port.ty.shape), context.runner.get().late_output(position));
             if let Some((_, tensor)) = fresh {
                 budget.spend(bytes.len(), || Ok(())).map_err(Error::run)?;
-                *tensor = Tensor::from_bytes(port.ty.element, &shape, bytes)?;
+                *tensor = context.spares.tensor(port.ty.element, &shape)?;
+                tensor.view_mut().as_mut_bytes().copy_from_slice(bytes);
             } else if let Some(lent) = slot {
                 check_lent_shape(&port.name, lent, &shape)?;
                 lent.as_mut_bytes().copy_from_slice(bytes);

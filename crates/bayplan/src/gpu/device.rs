@@ -130,7 +130,7 @@ impl Gpu {
         let isa = Isa::from_environment().map_err(Error::argument)?;
         let host = CpuHost::new(isa, options.thread_count()?);
         let settings = Settings {
-            half_weights: options.has_half_weights,
+            half_weights: options.rounds_weights(),
             ..Settings::new(self.0.adapter().abilities)
         };
         let backend = bayplan_gpu::compile(graph, &self.0, &settings, host);

@@ -1,6 +1,6 @@
 //! Casts between any two types. Those of 16-bit floats go through `f32`.
 
-use bayplan_kernels::cast::{from_halves, to_brain_float, to_halves, to_i32s};
+use bayplan_kernels::cast::{from_halves, to_brain_float, to_halves, to_i32s, to_i64s};
 use bayplan_kernels::element::Element;
 use bayplan_kernels::exact::Map;
 use bayplan_tensor::ElementType::{self, BF16, Bool, F16, F32, F64};
@@ -36,13 +36,8 @@ fn conversion(from: ElementType, to: ElementType) -> Option<Map> {
         (F32, ElementType::I32) => Map::of_slices(to_i32s),
         (F32, _) if to.bits() < 32 => through(ElementType::I32)?,
         (F32, _) => through(F64)?,
-        (F64, _) => with_word!(element_bytes(to), |Y| Map::new(|x: f64| truncate(x) as Y)),
+        (F64, ElementType::I64 | ElementType::U64) => Map::of_slices(to_i64s),
+        (F64, _) => through(ElementType::I64)?,
         _ => with_integer!(from, |T| with_word!(element_bytes(to), |Y| Map::new(|x: T| x as Y)))?,
     })
-}
-
-/// Wraps like the reference, but takes its slow way through `i128` only where that matters.
-#[inline(always)]
-fn truncate(x: f64) -> i64 {
-    if x.abs() < i64::MAX as f64 { x as i64 } else { x as i128 as i64 }
 }

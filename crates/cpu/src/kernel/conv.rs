@@ -2,7 +2,7 @@
 
 use bayplan_graph::{Constant, Encoding, Graph, Invalid, Op, ValueId, ops};
 use bayplan_kernels::conv::{Conv, Filters, Weights};
-use bayplan_kernels::product::EncodedWeights;
+use bayplan_kernels::product::{EncodedWeights, LEAST_PAIRED_ROWS};
 use bayplan_kernels::{Cpu, Isa, copy, depthwise};
 use bayplan_memory::ALIGNMENT;
 use bayplan_plan::Grain;
@@ -90,7 +90,8 @@ impl Convolution {
             let Filters { groups, outputs, taps, .. } = self.filters;
             Packing::Depthwise { channels: groups * outputs, taps }
         } else {
-            Packing::Filters(self.filters, self.encoding)
+            let may_pair = self.is_prepacked && !self.may_skip_zeros;
+            Packing::Filters { filters: self.filters, encoding: self.encoding, may_pair }
         }
     }
 
@@ -100,9 +101,11 @@ impl Convolution {
         if self.is_prepacked { 0 } else { self.form().packed_bytes(cpu.isa, stored) }
     }
 
-    fn extents(&self, shapes: Shapes<'_>) -> Conv {
+    fn extents(&self, isa: Isa, shapes: Shapes<'_>) -> Conv {
         let window = geometry(&self.op.window, &self.kernel, shapes);
+        let pixels: usize = shapes.whole().result().iter().rev().skip(1).product();
         Conv {
+            is_paired: self.form().survey(isa).is_some() && pixels >= LEAST_PAIRED_ROWS,
             images: shapes.result()[0],
             window,
             filters: self.filters,
@@ -141,7 +144,7 @@ impl Kernel for Convolution {
         let working = if self.is_depthwise() {
             self.repeated_bytes(shapes)
         } else {
-            self.extents(shapes).scratch_bytes(cpu)
+            self.extents(cpu.isa, shapes).scratch_bytes(cpu)
         };
         self.weight_bytes(cpu, shapes).next_multiple_of(ALIGNMENT) + working
     }
@@ -157,7 +160,8 @@ impl Kernel for Convolution {
         {
             return Op::from(self.op.clone()).reference(inputs.views, result, inputs.shapes.sizes);
         }
-        let (cpu, conv, result) = (inputs.cpu, self.extents(inputs.shapes), result.into_slice()?);
+        let (cpu, result) = (inputs.cpu, result.into_slice()?);
+        let conv = self.extents(cpu.isa, inputs.shapes);
         let weight_bytes = self.weight_bytes(cpu, inputs.shapes);
         let (packed, scratch) = scratch.split_at_mut(weight_bytes.next_multiple_of(ALIGNMENT));
         let weights = if self.is_prepacked {
@@ -186,10 +190,11 @@ impl Kernel for Convolution {
                 result,
             );
         } else {
+            let (weights, survey) = self.form().split(cpu.isa, weights);
             let weights = self.form().encoded().map_or(Weights::Packed(weights), |(matrix, _)| {
                 Weights::Encoded(EncodedWeights { matrix, packed: bytemuck::cast_slice(weights) })
             });
-            conv.run(cpu, image, weights, &epilogue, scratch, result);
+            conv.run(cpu, image, (weights, survey), &epilogue, scratch, result);
         }
         Ok(())
     }

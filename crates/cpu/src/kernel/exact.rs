@@ -2,6 +2,8 @@
 
 use bayplan_graph::ops::{Binary, Iota, Unary};
 use bayplan_graph::{Invalid, Op};
+use bayplan_kernels::cast::small_whole_part;
+use bayplan_kernels::double_functions as doubles;
 use bayplan_kernels::element::Element;
 use bayplan_kernels::exact::{self, Map, Zip};
 use bayplan_tensor::shape::element_bytes;
@@ -25,7 +27,11 @@ pub(super) fn select_binary(op: Binary, [a, b]: [ElementType; 2]) -> Option<Box<
         _ if a.is_integer() => integers(op, a),
         _ => None,
     };
-    Some(Box::new(Zipped { op, zip: zip? }))
+    Some(zipped(op, zip?))
+}
+
+pub(super) fn zipped(op: Binary, zip: Zip) -> Box<dyn Kernel> {
+    Box::new(Zipped { op, zip })
 }
 
 #[inline(always)]
@@ -79,6 +85,10 @@ fn integers(op: Binary, element: ElementType) -> Option<Zip> {
         }
         Binary::Sub => with_word!(bytes, |T| Zip::new(T::wrapping_sub)),
 
+        // Vectors have no division of integers, but that of `f64` is exact enough for these.
+        Binary::Div if element == ElementType::I32 => {
+            Zip::new(|a: i32, b| small_whole_part(f64::from(a) / f64::from(b)) as i32)
+        }
         Binary::Div => with_integer!(element, |T| Zip::new(T::wrapping_div))?,
         Binary::Mod => with_integer!(element, |T| Zip::new(|a: T, b| {
             let rest = a.wrapping_rem(b);
@@ -97,9 +107,16 @@ pub(super) fn select_unary(op: Unary, element: ElementType) -> Option<Box<dyn Ke
         (_, Unary::Not) => Map::new(|x: u8| u8::from(x == 0)),
         (ElementType::F64, Unary::Abs) => Map::new(f64::abs),
         (ElementType::F64, Unary::Ceil) => Map::new(f64::ceil),
-        (ElementType::F64, Unary::Clip { low, high }) => {
-            Map::new(move |x: f64| if x.is_nan() { x } else { x.max(low).min(high) })
+        (ElementType::F64, Unary::Clip { low, high }) => Map::new(move |x: f64| {
+            let raised = if low > x { low } else { x };
+            if high < raised { high } else { raised }
+        }),
+        (ElementType::F64, Unary::Cos | Unary::Sin) => {
+            Map::of_slices(move |isa, x, y| doubles::sinusoids(isa, op == Unary::Cos, x, y))
         }
+        (ElementType::F64, Unary::Exp) => Map::new(doubles::exp),
+        (ElementType::F64, Unary::Sigmoid) => Map::new(doubles::sigmoid),
+        (ElementType::F64, Unary::Tanh) => Map::new(doubles::tanh),
         (ElementType::F64, Unary::Floor) => Map::new(f64::floor),
         (ElementType::F64, Unary::Neg) => Map::new(|x: f64| -x),
         (ElementType::F64, Unary::Reciprocal) => Map::new(f64::recip),
@@ -187,7 +204,7 @@ impl Kernel for Iota {
         _: &mut [u8],
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
-        exact::iota(inputs.cpu, result.into_slice()?);
+        exact::iota(inputs.cpu, 0, result.into_slice()?);
         Ok(())
     }
 }

@@ -147,6 +147,17 @@ impl Kernel for Scatter {
     }
 }
 
+const RUN: usize = 32;
+
+/// The first of so many indices, if each is one more than the last.
+#[inline(always)]
+fn run_start(indices: &[i64]) -> Option<usize> {
+    let own: &[i64; RUN] = indices.first_chunk()?;
+    let gap = |at: usize| own[at].wrapping_sub(at as i64) ^ own[0];
+    (gap(RUN - 1) == 0 && (0..RUN).fold(0, |any, at| any | gap(at)) == 0)
+        .then(|| own[0].try_into().ok())?
+}
+
 fn scatter<T: Pod>(
     axis: usize,
     views: &[TensorView<'_>],
@@ -160,15 +171,33 @@ fn scatter<T: Pod>(
     }
     let (indices, updates): (&[i64], &[T]) =
         (views[1].as_slice().ok()?, bytemuck::cast_slice(views[2].as_bytes()));
-    let blocks = cast_slice_mut::<_, T>(output).chunks_exact_mut(len * inner);
-    for (block, updates) in blocks.zip(updates.chunks_exact(indices.len() * inner)) {
-        if inner == 1 {
-            for (&index, &new) in indices.iter().zip(updates) {
-                let old = &mut block[resolve(index, len, true)?];
-                *old = update(*old, new);
+    let output = cast_slice_mut::<_, T>(output);
+    if inner == 1 {
+        // Each part of the indices is looked at once for all blocks.
+        for (first, own) in (0..).step_by(RUN).zip(indices.chunks(RUN)) {
+            let start = run_start(own).filter(|&start| start < len && len - start >= RUN);
+            for (block, updates) in
+                output.chunks_mut(len).zip(updates[first..].chunks(indices.len()))
+            {
+                // Neighbouring places, as of patches and of slices, are updated as vectors.
+                if let Some((start, &news)) = start.zip(updates.first_chunk::<RUN>()) {
+                    let olds: &mut [T; RUN] = block[start..].first_chunk_mut()?;
+                    let mut own = *olds;
+                    own.iter_mut().zip(news).for_each(|(old, new)| *old = update(*old, new));
+                    *olds = own;
+                    continue;
+                }
+                for (&index, &new) in own.iter().zip(updates) {
+                    let old = &mut block[resolve(index, len, true)?];
+                    *old = update(*old, new);
+                }
             }
-            continue;
         }
+        return Some(());
+    }
+    for (block, updates) in
+        output.chunks_exact_mut(len * inner).zip(updates.chunks_exact(indices.len() * inner))
+    {
         for (&index, news) in indices.iter().zip(updates.chunks_exact(inner)) {
             let olds = &mut block[resolve(index, len, true)? * inner..][..inner];
             olds.iter_mut().zip(news).for_each(|(old, &new)| *old = update(*old, new));

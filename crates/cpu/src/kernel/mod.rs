@@ -5,21 +5,28 @@
 mod arg_extreme;
 mod attention;
 mod cast;
+mod codes;
 mod conv;
 mod copy;
+mod detection;
 mod element_wise;
 mod epilogue;
 mod exact;
 mod formula;
+mod fourier;
+mod fused_indexing;
 mod gather;
 mod indexing;
+mod integer_conv;
 mod matmul;
 pub(crate) mod packed_table;
 mod pad;
 mod plain_matmul;
 mod pool;
 mod quantised;
+mod recurrence;
 mod reduce;
+mod resample;
 mod rows;
 mod sample;
 mod sort;
@@ -71,14 +78,23 @@ pub(crate) trait Kernel: Send + Sync {
 }
 
 /// The values that the kernel for `value` reads. They are its operands, unless it sees through
-/// views.
+/// views or cheap producers.
 pub(crate) fn reads(graph: &Graph, value: ValueId) -> Vec<ValueId> {
     let Some((op, operands)) = graph.producer(value) else { return Vec::new() };
     if matches!(op, Op::Attention(_)) && graph.ty(value).element == ElementType::F32 {
         operands.iter().map(|&operand| Chain::behind(graph, operand).0).collect()
     } else {
-        operands.to_vec()
+        select_through(graph, op, operands).map_or_else(|| operands.to_vec(), |(_, reads)| reads)
     }
+}
+
+/// A kernel that does the work of an operand's producer too, and the values that it reads.
+fn select_through(
+    graph: &Graph,
+    op: &Op,
+    operands: &[ValueId],
+) -> Option<(Box<dyn Kernel>, Vec<ValueId>)> {
+    codes::select_sum(graph, op, operands).or_else(|| fused_indexing::select(graph, op, operands))
 }
 
 pub(crate) fn select(
@@ -88,6 +104,9 @@ pub(crate) fn select(
     operands: &[ValueId],
     result: &TensorType,
 ) -> Box<dyn Kernel> {
+    if let Some((kernel, _)) = select_through(graph, op, operands) {
+        return kernel;
+    }
     let is_f32 = |ty: &TensorType| ty.element == ElementType::F32;
     let element = |position: usize| graph.ty(operands[position]).element;
     let tuned = match op {
@@ -96,7 +115,8 @@ pub(crate) fn select(
         Op::Append(append) => Some(Box::new(*append) as _),
         Op::UpdateCache(update) => Some(Box::new(*update) as _),
         Op::Concat(concat) => Some(Box::new(*concat) as _),
-        Op::Formula(formula) => formula::select(graph, formula, operands),
+        Op::Formula(formula) => codes::select_formula(graph, formula, operands, result)
+            .or_else(|| formula::select(graph, formula, operands)),
         Op::Gather(gather) => gather::select(*gather, graph.ty(operands[1]).element),
         Op::Select(select) => Some(Box::new(*select) as _),
         Op::Iota(iota) => Some(Box::new(*iota) as _),
@@ -111,6 +131,12 @@ pub(crate) fn select(
         Op::ArgSort(sort) => sort::select(*sort, graph.ty(operands[0])),
         Op::CumSum(scan) => reduce::select_scan(*scan, result.element),
         Op::Reduce(reduce) => reduce::select(reduce, result.element),
+        Op::Dequantize(op) => Some(codes::select_dequantize(*op)),
+        Op::Requantize(op) => Some(codes::select_requantize(*op)),
+        Op::IntegerConv(op) => integer_conv::select(graph, op, operands),
+        Op::Recurrence(op) => recurrence::select(graph, *op, operands),
+        Op::RoiAlign(op) if is_f32(result) => Some(Box::new(*op) as _),
+        Op::Suppress(op) => Some(Box::new(*op) as _),
         Op::NonZero(search) => Some(Box::new(*search) as _),
         Op::Pad(pad) => Some(Box::new(pad.clone()) as _),
         Op::Ravel(ravel) if indexing::takes(element(0)) => Some(Box::new(ravel.clone()) as _),
@@ -136,6 +162,8 @@ pub(crate) fn select(
         Op::MatMul(matmul) => matmul::select(graph, isa, matmul, operands),
         Op::Conv(conv) => winograd::select(graph, isa, conv, operands, result)
             .or_else(|| conv::select(graph, isa, conv, operands)),
+        Op::Fourier(op) => Some(Box::new(*op) as _),
+        Op::Resample(op) => Some(Box::new(*op) as _),
         Op::Softmax(softmax) => Some(Box::new(*softmax) as _),
         Op::Normalize(normalize) => Some(Box::new(*normalize) as _),
         Op::Sample(sample) => sample::select(*sample, graph.ty(operands[0]).rank()),

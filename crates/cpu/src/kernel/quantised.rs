@@ -24,6 +24,7 @@ pub(super) fn select_product(
             depth,
             columns,
             is_signed: is_signed[1],
+            taps: None,
         })
     });
     let (zeros, finish) = match scaled {
@@ -57,6 +58,7 @@ impl IntegerProduct {
                 depth: lhs[lhs.len() - 1],
                 columns: matrix[1],
                 is_signed: self.is_signed[1],
+                taps: None,
             },
             is_shared: is_packed || is_single(&rhs[..rhs.len() - 2]),
             is_packed,

@@ -1,7 +1,7 @@
 //! Samples of `f32` images with up to three spatial axes.
 
 use bayplan_graph::Invalid;
-use bayplan_graph::ops::Sample;
+use bayplan_graph::ops::{Interpolation, Sample};
 use bayplan_kernels::sample::{self, MAX_TAPS, Tap};
 use bayplan_tensor::TensorViewMut;
 
@@ -29,6 +29,27 @@ impl Kernel for Sample {
             (inputs.floats(0)?, shape[shape.len() - 1]),
             #[inline(always)]
             |point, taps| {
+                if let (Interpolation::Linear, &[height, width]) = (self.interpolation, lengths) {
+                    let (y, x) = (points[2 * point], points[2 * point + 1]);
+                    let (top, left) = (y.floor(), x.floor());
+                    let (down, across) = (y - top, x - left);
+                    let (row, column) = (top as u32 as usize, left as u32 as usize);
+                    // The usual point, whose four pixels are inside and all count.
+                    if top.min(left) >= 0.0
+                        && down * across > 0.0
+                        && row + 1 < height
+                        && column + 1 < width
+                    {
+                        let corner = (point / per_image * height + row) * width + column;
+                        taps[..4].copy_from_slice(&[
+                            (corner, (1.0 - down) * (1.0 - across)),
+                            (corner + 1, (1.0 - down) * across),
+                            (corner + width, down * (1.0 - across)),
+                            (corner + width + 1, down * across),
+                        ]);
+                        return 4;
+                    }
+                }
                 taps[0] = (point / per_image, 1.0);
                 let mut count = 1;
                 for (&len, &at) in lengths.iter().zip(&points[point * lengths.len()..]) {

@@ -8,7 +8,7 @@ use bayplan_graph::WeightFormat;
 /// Weights in a format without a decoder are loaded as `f32`.
 pub(crate) fn decoder(format: WeightFormat) -> Option<&'static str> {
     Some(match format {
-        WeightFormat::F32 => return None,
+        WeightFormat::F32 | WeightFormat::FP4 | WeightFormat::NF4 => return None,
         WeightFormat::F16 => include_str!("half.wgsl"),
         WeightFormat::BF16 => include_str!("brain_float.wgsl"),
         WeightFormat::U8 | WeightFormat::U4 | WeightFormat::U2 => include_str!("unsigned.wgsl"),

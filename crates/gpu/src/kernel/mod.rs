@@ -13,6 +13,7 @@ mod narrow;
 mod pad;
 mod product;
 mod reduce;
+mod resample;
 mod rows;
 mod tiles;
 mod update_cache;
@@ -117,6 +118,7 @@ impl Selector<'_> {
             Op::Pad(pad) => Some(pad::select(self, value, pad, operands)),
             Op::Pool(pool) => window::select_pool(self, value, pool, operands[0]),
             Op::Reduce(reduce) => Some(reduce::select(self, value, reduce, operands[0])),
+            Op::Resample(op) => Some(resample::select(self, value, op, operands)),
             Op::Softmax(softmax) => Some(rows::select_softmax(self, value, softmax, operands[0])),
             Op::UpdateCache(update) => Some(update_cache::select(self, value, update, operands)),
             _ => map::select(self, value, op, operands),

@@ -256,6 +256,24 @@ impl Encoded {
         Ok([zero_points.transpose()?, scales.transpose()?])
     }
 
+    /// If the codes are bytes, and each index along axis 0 has one whole zero point and one scale:
+    /// the codes as a tensor, and those two for each index.
+    pub fn bytes_by_filter(&self) -> Option<(Constant, [Vec<f64>; 2])> {
+        let (filters, encoding) = (self.shape[0], self.encoding(0)?);
+        let is_plain = matches!(self.format, WeightFormat::U8 | WeightFormat::I8)
+            && WeightFormat::of(self.codes.element()) == Some(self.format)
+            && encoding.block_len * filters == self.codes.element_count();
+        let codes = is_plain.then(|| self.codes.reshaped(self.shape).ok())??;
+        let [zeros, scales] = self.load_per_block(0).ok()?;
+        let [zeros, scales] = [(zeros, 0.0), (scales, 1.0)].map(|(part, default)| {
+            let own = |filter| part.as_ref().map_or(default, |it| it.get(filter, 0).into());
+            (0..filters).map(own).collect::<Vec<f64>>()
+        });
+        let least = if self.format.is_signed_integer() { -128.0 } else { 0.0 };
+        let is_code = |zero: &f64| zero.fract() == 0.0 && (least..least + 256.0).contains(zero);
+        zeros.iter().all(is_code).then_some((codes, [zeros, scales]))
+    }
+
     /// The memory that [`load_per_block`](Self::load_per_block) takes.
     pub fn per_block_bytes(&self) -> usize {
         self.ingredients().skip(1).map(|part| part.loading_bytes() + part.byte_count()).sum()
@@ -270,7 +288,7 @@ impl Encoded {
     }
 
     pub(super) fn magnitude_bound(&self) -> f64 {
-        let codes = match self.format.is_integer() {
+        let codes = match self.format.bits() <= 8 {
             true => self.format.magnitude_bound(&[]),
             false => self.codes.magnitude_bound(),
         };

@@ -22,7 +22,31 @@ pub enum WeightFormat {
     U4,
     I4,
     U2,
+    /// bitsandbytes' floats of 4 bits.
+    FP4,
+    /// Its quantiles of a normal distribution.
+    NF4,
 }
+
+const FP4_TWELFTHS: [f32; 8] = [0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0];
+const NF4_VALUES: [f32; 16] = [
+    -1.0,
+    -0.6961928,
+    -0.52507305,
+    -0.3949175,
+    -0.28444138,
+    -0.18477343,
+    -0.091050036,
+    0.0,
+    0.0795803,
+    0.1609302,
+    0.2461123,
+    0.33791524,
+    0.44070983,
+    0.562617,
+    0.72295684,
+    1.0,
+];
 
 impl WeightFormat {
     /// The format whose codes are tensor elements of this type.
@@ -43,13 +67,13 @@ impl WeightFormat {
             Self::F32 => 32,
             Self::F16 | Self::BF16 => 16,
             Self::U8 | Self::I8 => 8,
-            Self::U4 | Self::I4 => 4,
+            Self::U4 | Self::I4 | Self::FP4 | Self::NF4 => 4,
             Self::U2 => 2,
         }
     }
 
     pub fn is_integer(self) -> bool {
-        !matches!(self, Self::F32 | Self::F16 | Self::BF16)
+        matches!(self, Self::U8 | Self::I8 | Self::U4 | Self::I4 | Self::U2)
     }
 
     pub fn is_signed_integer(self) -> bool {
@@ -74,6 +98,8 @@ impl WeightFormat {
             Self::F32 | Self::BF16 => f32::from_bits(code << unused_bits),
             Self::F16 => scalar::read(ElementType::F16, &code.to_le_bytes(), 0).to_f64() as f32,
             Self::U8 | Self::U4 | Self::U2 => code as f32,
+            Self::FP4 => FP4_TWELFTHS[code as usize % 8] / if code < 8 { 12.0 } else { -12.0 },
+            Self::NF4 => NF4_VALUES[code as usize],
             Self::I8 | Self::I4 => ((code << unused_bits).cast_signed() >> unused_bits) as f32,
         }
     }

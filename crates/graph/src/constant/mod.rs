@@ -157,7 +157,7 @@ impl Constant {
 
     /// No element's magnitude is larger. It is infinite if an element may be NaN. It is worked out
     /// once, and from the constant's ingredients where that is quicker.
-    fn magnitude_bound(&self) -> f64 {
+    pub(crate) fn magnitude_bound(&self) -> f64 {
         *self.shared.magnitude_bound.get_or_init(|| match &self.shared.source {
             Source::Stored(storage) => {
                 let peak = WeightFormat::of(self.element).map_or_else(

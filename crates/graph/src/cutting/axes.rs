@@ -1,5 +1,6 @@
 //! The axes along which an operator treats each index by itself.
 
+use crate::ops::Cell;
 use crate::{Graph, Op, ValueId};
 
 /// The axis of `value` that `axis` of its operand at `position` becomes, if each index of the one
@@ -29,7 +30,12 @@ pub(super) fn kept(graph: &Graph, value: ValueId, position: usize, axis: usize) 
         }
         Op::UpdateCache(update) => (axis != update.axis).then_some(axis),
         Op::IntegerMatMul(_) if position < 2 => in_factor(&[]),
-        Op::Conv(_) => same_if(axis == 0),
+        Op::Conv(_) | Op::IntegerConv(_) => same_if(axis == 0),
+        Op::Recurrence(_) if position == 0 => same_if(axis == 1),
+        Op::Recurrence(op) if position >= 3 && (position, op.cell) != (4, Cell::Gru) => {
+            (axis == 0).then_some(1)
+        }
+        Op::Resample(resample) => same_if(axis != resample.axis),
         Op::Pool(_) => same_if(axis == 0 || axis + 1 == rank),
         Op::Reduce(reduce) => same_if(!reduce.axes.contains(&axis)),
         Op::ArgExtreme(search) => same_if(axis != search.axis),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Note, axes};
-use crate::ops::{Conv, Pad, PadMode, Pool, Window};
+use crate::ops::{Conv, IntegerConv, Pad, PadMode, Pool, Window};
 use crate::size::Shrinkage;
 use crate::{Graph, Invalid, Op, Size, ValueId, ensure, invalid};
 
@@ -156,7 +156,9 @@ impl<'a, 'b> Flow<'a, 'b> {
             Op::Reshape(_) => return self.reshape(operand, value, part),
             Op::Concat(_) => self.concat(operands, position, axis)?,
             _ if position > 0 => return Err(MIXES),
-            Op::Conv(Conv { window, .. }) if axis + 1 < rank => {
+            Op::Conv(Conv { window, .. }) | Op::IntegerConv(IntegerConv { window, .. })
+                if axis + 1 < rank =>
+            {
                 let taps = self.len(operands[1], axis + 1).fixed().ok_or(MIXES)?;
                 self.window(window, axis - 1, taps)
             }

@@ -3,7 +3,6 @@
 //! Their indices are computed from positions, so nothing else shows what an element depends on.
 
 use super::flow::Cause;
-use crate::ops::Window;
 use crate::{Builder, ValueId};
 
 /// How `result` is made, as seen along one of its axes.
@@ -48,26 +47,6 @@ impl Builder {
     pub fn note_resampling(&mut self, [input, result]: [ValueId; 2], axis: usize, how: Resampling) {
         let (along, whole) = (vec![(input, axis)], Vec::new());
         self.graph.notes.push(Note { result, axis, along, whole, resampling: Some(how) });
-    }
-
-    /// `patches` has what is under each place of a window in `padded`, whose channels are last.
-    pub fn note_patches(
-        &mut self,
-        [padded, patches]: [ValueId; 2],
-        window: &Window,
-        taps: &[usize],
-    ) {
-        for (axis, &taps) in taps.iter().enumerate() {
-            let reach = (window.span(axis, taps) - 1) as f64 / 2.0;
-            let how = Resampling {
-                offsets: Some([0.0, -reach]),
-                radius: reach + 1.0,
-                widens: false,
-                picks: false,
-                follows_lengths: false,
-            };
-            self.note_resampling([padded, patches], 1 + axis, how);
-        }
     }
 }
 

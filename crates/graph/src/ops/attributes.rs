@@ -3,7 +3,7 @@
 use bayplan_tensor::ElementType;
 
 use super::{
-    Accumulation, Border, Interpolation, PadMode, Pooling, Reduction, Unary, Update, Zeroed,
+    Accumulation, Border, Cell, Interpolation, PadMode, Pooling, Reduction, Unary, Update, Zeroed,
 };
 use crate::Size;
 
@@ -72,7 +72,7 @@ fields! {
         Attribute::Float(value) => Some(*value),
         other => other.integer().map(|value| value as f64),
     };
-    bool, Accumulation, Border, Interpolation, PadMode, Pooling, Reduction, Update, Zeroed:
+    bool, Accumulation, Border, Cell, Interpolation, PadMode, Pooling, Reduction, Update, Zeroed:
         |value| Attribute::Word(value.to_string()), |attribute| attribute.word()?.parse().ok();
     ElementType: |value| Attribute::Word(value.to_string()), |attribute| {
         let name = attribute.word()?;

@@ -2,6 +2,8 @@
 
 use bayplan_tensor::scalar::{ReadScalars, WriteScalars};
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 use super::typing::exactly;
 use super::{Operator, Typing, Visitor};
@@ -36,7 +38,16 @@ impl Operator for Cast {
         mut output: TensorViewMut<'_>,
         _: &SizeValues,
     ) -> Result<(), Invalid> {
-        output.fill((0..inputs[0].len()).map(|index| inputs[0].get(index)));
+        // Whole weights are rounded this way, which one number at a time would take seconds.
+        match (inputs[0].element_type(), self.to) {
+            (ElementType::F32, ElementType::F16) => {
+                output.into_slice::<f16>()?.convert_from_f32_slice(inputs[0].as_slice()?)
+            }
+            (ElementType::F32, ElementType::BF16) => {
+                output.into_slice::<bf16>()?.convert_from_f32_slice(inputs[0].as_slice()?)
+            }
+            _ => output.fill((0..inputs[0].len()).map(|index| inputs[0].get(index))),
+        }
         Ok(())
     }
 }

@@ -1,4 +1,5 @@
-//! Formula: several element-wise nodes in `f32` as one, with no tensors between them.
+//! Formula: several element-wise nodes in `f32` as one, with no tensors between them. It may
+//! read codes, and end in them.
 
 use bayplan_tensor::scalar::{ReadScalars, WriteScalars};
 use bayplan_tensor::shape::{self, Dims, Offsets, Strides, permute};
@@ -31,15 +32,13 @@ impl Formula {
     pub const MAX_TERMS: usize = 16;
     const MAX_VALUES: usize = Self::MAX_OPERANDS + Self::MAX_TERMS;
 
-    /// Whether a term can compute `op`, given operands of `f32` and a condition of `bool`.
+    /// Whether a term can compute `op`, given operands of `f32` apart from a condition and codes.
     pub(crate) fn can_compute(op: &Op) -> bool {
         use Binary::*;
-        use Unary::*;
         match op {
-            // These have no vector form, so they would hold the whole formula back.
-            Op::Unary(Acos | Acosh | Asin | Asinh | Atan | Atanh | Cosh | Sinh | Tan) => false,
+            Op::Dequantize(_) | Op::Requantize(_) => true,
             Op::Binary(Add | Div | Equal | Less | LessEqual | Max | Min | Mul | Pow | Sub) => true,
-            _ => matches!(op, Op::Unary(_) | Op::Select(_)) && *op != Op::Unary(Not),
+            _ => matches!(op, Op::Unary(_) | Op::Select(_)) && *op != Op::Unary(Unary::Not),
         }
     }
 
@@ -47,7 +46,7 @@ impl Formula {
         matches!(op, Op::Slice(_) | Op::Transpose(_) | Op::Rotate(_))
     }
 
-    pub(super) fn is_element_wise(&self) -> bool {
+    pub fn is_element_wise(&self) -> bool {
         self.axes.is_empty() && !self.terms.iter().any(|term| Self::is_view(&term.op))
     }
 
@@ -99,6 +98,10 @@ impl Formula {
         let Term { op, values } = term;
         ensure!(values.iter().all(|&value| value < types.len()), "a term reads a later one");
         ensure!(Self::is_view(op) || Self::can_compute(op), "a term cannot be {}", op.name());
+        if let Op::Dequantize(_) = op {
+            ensure!(values.iter().all(|&value| value < first), "only operands can be codes");
+            return Ok(());
+        }
         for &value in values.iter().skip(matches!(op, Op::Select(_)).into()) {
             has_element(&types[value], ElementType::F32)?;
             let source = value.checked_sub(first).map(|at| &self.terms[at].op);
@@ -130,7 +133,7 @@ impl Operator for Formula {
         let result = types.pop().filter(|_| computes);
         let result = result.ok_or_else(|| invalid!("the last term must be arithmetic"))?;
         ensure!(!is_read[..types.len()].contains(&false), "an operand or a term is not read");
-        has_element(&result, ElementType::F32)?;
+        ensure!(result.element != ElementType::Bool, "the result must be numbers");
         let Some(&last) = self.axes.last() else { return Ok(result) };
         ensure!(last + 1 == result.rank(), "the last axis must stay last");
         Transpose { axes: self.axes.clone() }.infer(&[&result], cx)

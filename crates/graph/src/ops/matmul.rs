@@ -15,7 +15,7 @@ pub struct MatMul {
     /// The same for the right operand.
     pub rhs_axes: Vec<usize>,
     /// Whether the model allows a kernel to round the left operand to 8 bits, with a scale for each
-    /// block of a row. The reference does not.
+    /// block of a row, or to `bf16` if the weights are that. The reference does not.
     pub may_round_lhs: bool,
     pub epilogue: Epilogue,
 }

@@ -8,6 +8,7 @@ mod attention;
 mod attributes;
 mod binary;
 mod cast;
+mod codes;
 mod concat;
 mod control;
 mod conv;
@@ -18,6 +19,7 @@ mod formula;
 mod fourier;
 mod gather;
 mod generators;
+mod integer_conv;
 mod integer_matmul;
 mod matmul;
 mod non_zero;
@@ -28,7 +30,9 @@ mod quantize;
 mod random;
 mod ravel;
 mod read_sizes;
+mod recurrence;
 mod reduce;
+mod resample;
 mod roi_align;
 mod rotate;
 mod sample;
@@ -53,6 +57,7 @@ pub(crate) use attributes::{Attribute, Field, Visitor};
 use bayplan_tensor::{TensorView, TensorViewMut};
 pub use binary::Binary;
 pub use cast::{BitCast, Cast};
+pub use codes::{Dequantize, Grid, Requantize};
 pub use concat::Concat;
 pub use control::{Body, Control, ResultOf};
 pub use conv::Conv;
@@ -63,6 +68,7 @@ pub use formula::{Formula, Reading};
 pub use fourier::Fourier;
 pub use gather::{Gather, resolve_index};
 pub use generators::{Iota, SizeList};
+pub use integer_conv::IntegerConv;
 pub use integer_matmul::IntegerMatMul;
 pub use matmul::MatMul;
 pub use non_zero::NonZero;
@@ -74,8 +80,10 @@ pub use random::Random;
 pub(crate) use random::mix;
 pub use ravel::{Ravel, RavelAlong};
 pub use read_sizes::ReadSizes;
+pub use recurrence::{Cell, Recurrence};
 pub use reduce::{Reduce, Reduction};
-pub use roi_align::RoiAlign;
+pub use resample::Resample;
+pub use roi_align::{Bin, RoiAlign};
 pub use rotate::Rotate;
 pub use sample::{Border, Interpolation, Sample};
 pub use scaled_matmul::ScaledMatMul;
@@ -85,7 +93,7 @@ pub use select::Select;
 pub use softmax::Softmax;
 pub use sort::{ArgSort, Search};
 pub use strided::{Expand, Reshape, Slice, Source, Transpose};
-pub use suppress::Suppress;
+pub use suppress::{Bounds, Suppress};
 pub use term::Term;
 pub(crate) use typing::Typing;
 pub use unary::Unary;
@@ -181,12 +189,14 @@ primitives! {
         Control: "control",
         Conv: "conv",
         CumSum: "cum_sum",
+        Dequantize: "dequantize",
         Eliminate: "eliminate",
         Expand: "expand",
         Extremes: "extremes",
         Formula: "formula",
         Fourier: "fourier",
         Gather: "gather",
+        IntegerConv: "integer_conv",
         IntegerMatMul: "integer_matmul",
         Iota: "iota",
         MatMul: "matmul",
@@ -199,7 +209,10 @@ primitives! {
         Ravel: "ravel",
         RavelAlong: "ravel_along",
         ReadSizes: "read_sizes",
+        Recurrence: "recurrence",
         Reduce: "reduce",
+        Requantize: "requantize",
+        Resample: "resample",
         Reshape: "reshape",
         ResultOf: "result_of",
         RoiAlign: "roi_align",
@@ -223,6 +236,7 @@ impl Op {
     pub fn is_element_wise(&self) -> bool {
         match self {
             Self::Formula(formula) => formula.is_element_wise(),
+            Self::Dequantize(_) | Self::Requantize(_) => true,
             _ => matches!(self, Self::Unary(_) | Self::Binary(_) | Self::Select(_) | Self::Cast(_)),
         }
     }
@@ -280,7 +294,7 @@ impl Op {
     }
 
     /// Whether the same operands and sizes always give the same result, and nothing else happens.
-    pub(crate) fn is_pure(&self) -> bool {
+    pub fn is_pure(&self) -> bool {
         !matches!(
             self,
             Self::Append(_)

@@ -32,7 +32,7 @@ pub struct RoiAlign {
 }
 
 /// Where one bin lies along one axis of an image.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct Span {
     start: f64,
     extent: f64,
@@ -57,7 +57,44 @@ impl Span {
     }
 }
 
+/// The samples of one bin.
+#[derive(Clone, Debug)]
+pub struct Bin {
+    image: usize,
+    down: Span,
+    across: Span,
+    /// What a channel's total starts from, and is divided by in the end.
+    pub initial: f64,
+    pub divisor: f64,
+}
+
+impl Bin {
+    /// The pixels of all samples, counted through all images, with their weights.
+    pub fn taps(&self) -> impl Iterator<Item = (usize, f64)> {
+        self.down.taps().flat_map(|(row, row_weight)| {
+            let line = (self.image * self.down.len + row) * self.across.len;
+            self.across.taps().map(move |(column, weight)| (line + column, row_weight * weight))
+        })
+    }
+}
+
 impl RoiAlign {
+    /// The bin that makes one `pixel` of the result.
+    pub fn bin(self, inputs: &[TensorView<'_>], pixel: usize) -> Result<Bin, Invalid> {
+        let (images, regions, owners) = (inputs[0].shape(), inputs[1], inputs[2]);
+        let place = unravel(pixel, &[owners.len(), self.rows, self.columns]);
+        let image = resolve_index(owners.get(place[0]), images[0])?;
+        let along =
+            |axis| [axis, axis + 2].map(|at: usize| regions.get(place[0] * 4 + at).to_f64());
+        let down = self.span(along(1), place[1], self.rows, images[1])?;
+        let across = self.span(along(0), place[2], self.columns, images[2])?;
+        let count = down.samples * across.samples;
+        let is_whole = count > 0 && down.inside.len() * across.inside.len() == count;
+        let initial = if self.max && is_whole { f64::NEG_INFINITY } else { 0.0 };
+        let divisor = if self.max { 1.0 } else { count.max(1) as f64 };
+        Ok(Bin { image, down, across, initial, divisor })
+    }
+
     /// Bin `bin` of the `bins` that share a region's start and extent on an axis of `len` pixels.
     fn span(self, region: [f64; 2], bin: usize, bins: usize, len: usize) -> Result<Span, Invalid> {
         let extent = region[1] / bins as f64;
@@ -110,38 +147,22 @@ impl Operator for RoiAlign {
         mut output: TensorViewMut<'_>,
         _: &SizeValues,
     ) -> Result<(), Invalid> {
-        let (images, regions, owners) = (inputs[0], inputs[1], inputs[2]);
-        let [batch, height, width, channels] = [0, 1, 2, 3].map(|axis| images.shape()[axis]);
-        let bins = [owners.len(), self.rows, self.columns];
-        for bin in 0..bins.iter().product() {
-            let place = unravel(bin, &bins);
-            let image = resolve_index(owners.get(place[0]), batch)?;
-            let along =
-                |axis| [axis, axis + 2].map(|at: usize| regions.get(place[0] * 4 + at).to_f64());
-            let down = self.span(along(1), place[1], self.rows, height)?;
-            let across = self.span(along(0), place[2], self.columns, width)?;
-            let count = down.samples * across.samples;
-            let is_whole = count > 0 && down.inside.len() * across.inside.len() == count;
-            let initial = if self.max && is_whole { f64::NEG_INFINITY } else { 0.0 };
-
+        let (images, channels) = (inputs[0], output.shape()[3]);
+        for index in 0..output.view().len() / channels {
+            let bin = self.bin(inputs, index)?;
             for first in (0..channels).step_by(CHANNEL_BLOCK) {
-                let totals = &mut [initial; CHANNEL_BLOCK][..CHANNEL_BLOCK.min(channels - first)];
-                for (row, row_weight) in down.taps() {
-                    for (column, column_weight) in across.taps() {
-                        let pixel = (image * height + row) * width + column;
-                        for (total, at) in totals.iter_mut().zip(pixel * channels + first..) {
-                            // A pixel of weight zero is not read, or a NaN in it would spread.
-                            let term = match row_weight * column_weight {
-                                0.0 => 0.0,
-                                weight => weight * images.get(at).to_f64(),
-                            };
-                            *total = if self.max { total.max(term) } else { *total + term };
-                        }
+                let totals =
+                    &mut [bin.initial; CHANNEL_BLOCK][..CHANNEL_BLOCK.min(channels - first)];
+                for (pixel, weight) in bin.taps() {
+                    for (total, at) in totals.iter_mut().zip(pixel * channels + first..) {
+                        // A pixel of weight zero is not read, or a NaN in it would spread.
+                        let term =
+                            if weight == 0.0 { 0.0 } else { weight * images.get(at).to_f64() };
+                        *total = if self.max { total.max(term) } else { *total + term };
                     }
                 }
-                let divisor = if self.max { 1.0 } else { count.max(1) as f64 };
-                for (total, at) in totals.iter().zip(bin * channels + first..) {
-                    output.set(at, (total / divisor).into());
+                for (total, at) in totals.iter().zip(index * channels + first..) {
+                    output.set(at, (total / bin.divisor).into());
                 }
             }
         }

@@ -21,22 +21,24 @@ pub struct Suppress {
 }
 
 /// A box's least and greatest coordinate along each axis.
-type Bounds = [(f32, f32); 2];
+pub type Bounds = [(f32, f32); 2];
 
 impl Suppress {
-    fn bounds(self, numbers: [f32; 4]) -> Bounds {
+    pub fn bounds(self, numbers: [f32; 4]) -> Bounds {
         [0, 1].map(|axis| {
             let (a, b) = (numbers[axis], numbers[axis + 2]);
             if self.centered { (a - b / 2.0, a + b / 2.0) } else { (a.min(b), a.max(b)) }
         })
     }
-}
 
-/// The area of the intersection over that of the union.
-fn overlap(a: Bounds, b: Bounds) -> f32 {
-    let area = |bounds: Bounds| bounds.iter().map(|(low, high)| (high - low).max(0.0)).product();
-    let shared: f32 = area([0, 1].map(|at| (a[at].0.max(b[at].0), a[at].1.min(b[at].1))));
-    if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
+    /// The area of the intersection over that of the union.
+    #[inline(always)]
+    pub fn overlap(a: Bounds, b: Bounds) -> f32 {
+        let area =
+            |bounds: Bounds| bounds.iter().map(|(low, high)| (high - low).max(0.0)).product();
+        let shared: f32 = area([0, 1].map(|at| (a[at].0.max(b[at].0), a[at].1.min(b[at].1))));
+        if shared > 0.0 { shared / (area(a) + area(b) - shared) } else { 0.0 }
+    }
 }
 
 impl Operator for Suppress {
@@ -93,7 +95,10 @@ impl Operator for Suppress {
                     break;
                 }
                 let own = bounds(free[next]);
-                if !free[..kept].iter().any(|&best| overlap(bounds(best), own) > greatest_overlap) {
+                if !free[..kept]
+                    .iter()
+                    .any(|&best| Self::overlap(bounds(best), own) > greatest_overlap)
+                {
                     free[kept] = free[next];
                     kept += 1;
                 }

@@ -18,6 +18,8 @@ impl Term {
         (match self.op {
             Op::Unary(function) => function.apply(Scalar::Float(value(0))).to_f64(),
             Op::Binary(function) => function.apply_to_floats(value(0), value(1)),
+            Op::Dequantize(op) => op.0.value(value(0)).into(),
+            Op::Requantize(op) => op.0.code(value(0)).into(),
             _ => value(if value(0) != 0.0 { 1 } else { 2 }),
         }) as f32
     }

@@ -102,7 +102,8 @@ fn is_f32(graph: &Graph, value: ValueId) -> bool {
 
 fn is_arithmetic(graph: &Graph, value: ValueId) -> bool {
     graph.producer(value).is_some_and(|(op, operands)| {
-        let mut numbers = operands.iter().skip(matches!(op, Op::Select(_)).into());
+        let mut numbers =
+            operands.iter().skip(matches!(op, Op::Select(_) | Op::Dequantize(_)).into());
         Formula::can_compute(op) && numbers.all(|&operand| is_f32(graph, operand))
     })
 }
@@ -113,13 +114,12 @@ fn keeps_rows(Transpose { axes }: &Transpose) -> bool {
 }
 
 fn can_be_root(graph: &Graph, value: ValueId) -> bool {
-    is_f32(graph, value)
-        && match graph.producer(value) {
-            Some((Op::Transpose(transpose), &[x])) => {
-                keeps_rows(transpose) && is_arithmetic(graph, x)
-            }
-            _ => is_arithmetic(graph, value),
-        }
+    match graph.producer(value) {
+        Some((Op::Requantize(_), _)) => true,
+        _ if !is_f32(graph, value) => false,
+        Some((Op::Transpose(transpose), &[x])) => keeps_rows(transpose) && is_arithmetic(graph, x),
+        _ => is_arithmetic(graph, value),
+    }
 }
 
 fn can_join(graph: &Graph, value: ValueId, group: &Group, is_viewed: bool) -> bool {
@@ -135,6 +135,7 @@ fn can_join(graph: &Graph, value: ValueId, group: &Group, is_viewed: bool) -> bo
         && match op {
             Op::Slice(_) => is_f32(graph, value),
             Op::Transpose(transpose) => is_f32(graph, value) && keeps_rows(transpose),
+            Op::Requantize(_) => false,
             _ if is_viewed => false,
             Op::Rotate(_) => is_f32(graph, value),
             // What is broadcast would be computed again for each copy. A free axis rarely is, which

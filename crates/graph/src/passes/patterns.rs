@@ -80,7 +80,7 @@ pub(super) fn is_cheap(op: &Op) -> bool {
             Abs | Ceil | Clip { .. } | Floor | LeakyRelu { .. } | Neg | Not | Relu | Round | Sign
         ),
         Op::Binary(function) => !matches!(function, Mod | Pow | Rem),
-        _ => matches!(op, Op::Cast(_) | Op::Select(_)),
+        _ => matches!(op, Op::Cast(_) | Op::Dequantize(_) | Op::Select(_)),
     }
 }
 

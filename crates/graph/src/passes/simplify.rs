@@ -18,7 +18,7 @@ pub fn simplify(graph: Graph) -> Graph {
         }
         (Op::Binary(Binary::Mul), &[a, b]) => both_orders([a, b])
             .into_iter()
-            .find_map(|(x, one)| (cx.number(one)? == 1.0).then_some(x)),
+            .find_map(|(x, one)| (cx.as_scalar(one)?.to_f64() == 1.0).then_some(x)),
         (Op::Binary(Binary::Div), &[one, x]) if cx.number(one) == Some(1.0) => {
             cx.unary(Unary::Reciprocal, x).ok()
         }

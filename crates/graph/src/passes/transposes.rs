@@ -10,6 +10,10 @@ use super::rewrite::{Candidate, Rewriter, rewrite};
 use crate::ops::{Concat, Pad, Reduce, Slice, Transpose};
 use crate::{Graph, Op, Size, ValueId};
 
+/// With so few channels or lines this long, vectors are better used along a plane's lines.
+const FEW_CHANNELS: usize = 8;
+const LONG_LINE: usize = 48;
+
 /// Turns `op(transpose(x))` into `transpose(op(x))`, and joins transposes that meet.
 pub fn sink_transposes(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| match (node.op, node.operands) {
@@ -37,6 +41,25 @@ pub fn relax_transposes(graph: Graph) -> Graph {
         }
         (Op::Reshape(reshape), &[x]) => cx.reshape(x, reshape.shape.clone()).ok(),
         _ => None,
+    })
+}
+
+/// Pools each plane of a channels-first image by itself, where that is all its transposes are for.
+pub fn pool_planes(graph: Graph) -> Graph {
+    rewrite(graph, |cx, node| {
+        let (Op::Transpose(back), &[pooled]) = (node.op, node.operands) else { return None };
+        let (pool @ Op::Pool(_), operands) = cx.sole_producer(pooled)? else { return None };
+        let [x] =
+            cx.sole_operands(operands[0], Transpose { axes: Transpose::inverse(&back.axes) })?;
+        let shape = cx.ty(x).shape.clone();
+        let (channels, width) = (shape[1].fixed(), shape.last()?.fixed());
+        let pays =
+            channels.is_some_and(|it| it < FEW_CHANNELS) || width.is_none_or(|it| it >= LONG_LINE);
+        (back.is_channels_first() && pays).then_some(())?;
+        let count = cx.sizes().mul(shape[0], shape[1]);
+        let planes = cx.reshape(x, [&[count], &shape[2..], &[Size::ONE]].concat()).ok()?;
+        let planes = cx.add_in_place_of(pooled, pool, &[planes])?;
+        cx.reshape(planes, node.ty.shape.clone()).ok()
     })
 }
 

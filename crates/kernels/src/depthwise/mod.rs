@@ -2,11 +2,13 @@
 
 #![allow(unsafe_code)]
 
+mod codes;
 mod few_channels;
 mod sliding;
 
 use fearless_simd::prelude::*;
 
+pub use self::codes::{CodeConv, Filters};
 use self::few_channels::weights_per_tap;
 use crate::isa::vectorize;
 use crate::product::{Epilogue, Unaligned};

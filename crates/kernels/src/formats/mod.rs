@@ -6,11 +6,13 @@
 mod brain_float;
 mod half;
 mod integers;
+mod tables;
 
 pub use brain_float::BF16;
 use fearless_simd::prelude::*;
 pub use half::F16;
 pub use integers::{I4, I8, U2, U4, U8};
+pub use tables::{FP4, NF4};
 
 use crate::vector::{Native, lanes};
 

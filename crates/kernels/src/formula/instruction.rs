@@ -5,6 +5,7 @@ use fearless_simd::prelude::*;
 use super::walk::Walk;
 use crate::binary::{self, Run};
 use crate::isa::vectorize;
+use crate::quantize::Grid;
 use crate::select::select_run;
 use crate::vector::{self, WIDE, Wide, load, load_partial, splat, store_partial};
 use crate::{Isa, Operand, unary};
@@ -24,6 +25,7 @@ pub enum Instruction {
 pub enum Data<'a> {
     Floats(&'a [f32]),
     Flags(&'a [u8]),
+    Codes(&'a [u8], Grid),
     /// The output holds the operand when the kernel starts.
     #[default]
     Output,

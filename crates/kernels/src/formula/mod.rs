@@ -11,6 +11,7 @@ use instruction::{Dense, Scattered};
 pub use walk::Layout;
 use walk::Walk;
 
+use crate::quantize::Grid;
 use crate::threads::CHUNK;
 use crate::{Cpu, Isa, Operand};
 
@@ -92,25 +93,65 @@ impl Formula {
         Self { instructions, registers, register_count }
     }
 
-    pub fn scratch_bytes(&self, cpu: &Cpu, shape: &[usize]) -> usize {
+    pub fn scratch_bytes(&self, cpu: &Cpu, shape: &[usize], gives_codes: bool) -> usize {
         let cuts = Cuts::of(shape);
         let lanes = if cuts.is_shared { cpu.threads.count() } else { 1 };
-        lanes * self.register_count * cuts.register_len * size_of::<f32>()
+        // One more holds the floats of a result that is codes.
+        lanes
+            * (self.register_count + usize::from(gives_codes))
+            * cuts.register_len
+            * size_of::<f32>()
     }
 
     pub fn run(&self, cpu: &Cpu, reads: &Reads<'_>, scratch: &mut [u8], output: &mut [f32]) {
-        let task = |start, chunk: &mut [f32], scratch: &mut [u8]| {
+        self.for_each_block(
+            cpu,
+            reads,
+            scratch,
+            output,
+            |position, is_gathered, registers, block| {
+                self.run_block(cpu.isa, reads, position, is_gathered, registers, block);
+            },
+        );
+    }
+
+    /// The same, and the result is rounded to a `grid`.
+    pub fn run_to_codes(
+        &self,
+        cpu: &Cpu,
+        reads: &Reads<'_>,
+        grid: Grid,
+        scratch: &mut [u8],
+        output: &mut [u8],
+    ) {
+        self.for_each_block(
+            cpu,
+            reads,
+            scratch,
+            output,
+            |position, is_gathered, registers, block| {
+                let (floats, registers) = registers.split_at_mut(reads.cuts.register_len);
+                let floats = &mut floats[..block.len()];
+                self.run_block(cpu.isa, reads, position, is_gathered, registers, floats);
+                grid.quantize_here(cpu.isa, floats, block);
+            },
+        );
+    }
+
+    /// `visit` gets a block's position, which reads are in their registers, those, and the block.
+    fn for_each_block<T: Send>(
+        &self,
+        cpu: &Cpu,
+        reads: &Reads<'_>,
+        scratch: &mut [u8],
+        output: &mut [T],
+        visit: impl Fn(usize, &mut [bool; MAX_READS], &mut [f32], &mut [T]) + Sync,
+    ) {
+        let task = |start, chunk: &mut [T], scratch: &mut [u8]| {
             let (registers, len) = (bytemuck::cast_slice_mut(scratch), reads.cuts.block);
             let mut is_gathered = [false; MAX_READS];
             for (index, block) in chunk.chunks_mut(len).enumerate() {
-                self.run_block(
-                    cpu.isa,
-                    reads,
-                    start + index * len,
-                    &mut is_gathered,
-                    registers,
-                    block,
-                );
+                visit(start + index * len, &mut is_gathered, registers, block);
                 for (is_gathered, walk) in is_gathered.iter_mut().zip(&reads.walks) {
                     *is_gathered &= walk.as_ref().is_some_and(|walk| walk.repeats);
                 }
@@ -142,6 +183,9 @@ impl Formula {
                 let can_walk = instruction.can_walk(slot) && scattered.is_none();
                 match data {
                     _ if is_gathered[read] => continue,
+                    Data::Codes(codes, grid) => {
+                        walk.gather_codes(isa, (codes, grid), position, register)
+                    }
                     _ if can_walk && walk.has_plain_runs() && !walk.repeats => {
                         scattered = Some(Scattered { slot, data, walk, position });
                         continue;

@@ -3,7 +3,8 @@
 use fearless_simd::Simd;
 use tinyvec::ArrayVec;
 
-use crate::isa::vectorize;
+use crate::isa::{autovectorize, vectorize};
+use crate::quantize::Grid;
 use crate::runs::Runs;
 use crate::vector::{self, WIDE};
 use crate::{Isa, MAX_RANK, Operand};
@@ -73,6 +74,36 @@ impl Walk {
         );
     }
 
+    /// Codes are never sliced or rotated.
+    pub fn gather_codes(
+        &self,
+        isa: Isa,
+        (codes, grid): (&[u8], Grid),
+        position: usize,
+        register: &mut [f32],
+    ) {
+        let step = self.step();
+        autovectorize!(
+            isa,
+            self.for_each_run(
+                position,
+                register,
+                #[inline(always)]
+                |at, _, run| match step {
+                    0 => run.fill(grid.value(codes[at])),
+                    1 => run
+                        .iter_mut()
+                        .zip(&codes[at..])
+                        .for_each(move |(to, &it)| *to = grid.value(it)),
+                    _ => {
+                        let own = codes[at..].iter().step_by(step.unsigned_abs());
+                        run.iter_mut().zip(own).for_each(|(to, &it)| *to = grid.value(it));
+                    }
+                },
+            )
+        );
+    }
+
     pub fn gather<T: Element>(
         &self,
         isa: Isa,
@@ -89,6 +120,11 @@ impl Walk {
             |mut at, _, mut rest| {
                 if by == 0 {
                     return copy_run(simd, values, at, step, rest);
+                }
+                // Neighbours change places, as in an interleaved rotary embedding.
+                if (width, step, column, rest.len() % 2) == (2, 1, 0, 0) {
+                    let pairs = rest.as_chunks_mut().0.iter_mut().zip(values[at..].as_chunks().0);
+                    return pairs.for_each(|(to, &[a, b])| *to = [b.into(), a.into()]);
                 }
                 while !rest.is_empty() {
                     let (shift, end) = if column < width - by {

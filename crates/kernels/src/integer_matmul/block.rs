@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::Dequantise;
 use super::pack::{ROW_HEADER, Weights};
 use super::tile::{Steps, accumulate, part_of};
+use super::{Dequantise, Requantise, per_column};
 use crate::dot::{Dot, Words};
 use crate::prefetch::prefetch_range;
 use crate::quantised_tile::{
@@ -19,7 +19,7 @@ use crate::{Cpu, Operand, unary};
 pub(super) const BLOCK_ROWS: usize = 144;
 
 /// So many dwords of a panel stay in the L1 cache, even when widened.
-const BLOCK_DWORDS: usize = 96;
+const BLOCK_DWORDS: usize = 128;
 
 /// Up to so many rows make one tile, which takes the weights straight from memory and has the
 /// registers to widen them.
@@ -36,9 +36,38 @@ pub(super) struct Band<'a> {
     pub packed: &'a [i32],
     /// The weights' zero points: one for all columns, or one for each.
     pub zeros: &'a [u8],
-    pub dequantise: Option<Dequantise<'a>>,
+    pub finish: Finish<'a>,
     /// Counted through the whole batch.
     pub first_row: usize,
+}
+
+impl Band<'_> {
+    pub fn has_zero_points(&self) -> bool {
+        self.zeros.iter().any(|&zero| self.weights.value(zero) != 0)
+    }
+}
+
+/// What the output gets.
+#[derive(Clone, Copy)]
+pub(super) enum Finish<'a> {
+    Sums,
+    Floats(Dequantise<'a>),
+    /// All rows must have one zero point.
+    Codes(Requantise<'a>),
+}
+
+impl Finish<'_> {
+    pub fn element_bytes(self) -> usize {
+        if let Self::Codes(_) = self { 1 } else { 4 }
+    }
+}
+
+/// A task's part of the output.
+struct Part<'a> {
+    rows: Range<usize>,
+    columns: Range<usize>,
+    bytes: Block<'a, u8>,
+    has_zero_points: bool,
 }
 
 pub(super) struct PreparedBand<'a> {
@@ -52,6 +81,7 @@ struct Panel<'a, S: Simd> {
     /// Where it begins in the block's rows.
     left: usize,
     dwords: &'a [[S::i32s; 2]],
+    /// The columns' sums. For codes, all that is added to every row's sums.
     sums: [S::i32s; 2],
     zeros: [S::i32s; 2],
     units: [Native<S>; 2],
@@ -63,38 +93,47 @@ impl<'a> PreparedBand<'a> {
         &self,
         dot: D,
         cpu: &Cpu,
-        output: &mut [i32],
+        output: &mut [u8],
     ) {
         let (rows, Weights { depth, columns, .. }) =
             (self.rows.len() / self.row_len, self.band.weights);
         let height = evenly(rows, (BLOCK_WORDS / self.row_len).clamp(MIN_BLOCK_ROWS, BLOCK_ROWS));
         let width = task_width(cpu, [rows, depth, columns], height);
-        let activation = self.band.dequantise.and_then(|it| it.epilogue.activation);
-        cpu.threads.for_each_block(output, [rows, columns], [height, width], |mut block| {
-            if block.rows.len() <= FEW_ROWS {
-                with_constant!(block.rows.len(), [1, 2, 3, 4], |ROWS| dot.vectorize(
-                    #[inline(always)]
-                    || self.few_rows::<D, PARTS, ROWS>(dot, &mut block)
-                ));
-            } else {
-                dot.vectorize(
-                    #[inline(always)]
-                    || self.many_rows(dot, &mut block),
-                );
-            }
-            let Some(function) = activation else { return };
-            for row in 0..block.rows.len() {
-                let piece = (Operand::Output, bytemuck::cast_slice_mut(block.row(row)));
-                unary::map_pieces(cpu.isa, function, std::iter::once(piece));
-            }
-        });
+        let (size, has_zero_points) =
+            (self.band.finish.element_bytes(), self.band.has_zero_points());
+        cpu.threads.for_each_block(
+            output,
+            [rows, columns * size],
+            [height, width * size],
+            |bytes| {
+                let columns = bytes.columns.start / size..bytes.columns.end / size;
+                let mut block = Part { rows: bytes.rows.clone(), columns, bytes, has_zero_points };
+                if block.rows.len() <= FEW_ROWS {
+                    with_constant!(block.rows.len(), [1, 2, 3, 4], |ROWS| dot.vectorize(
+                        #[inline(always)]
+                        || self.few_rows::<D, PARTS, ROWS>(dot, &mut block)
+                    ));
+                } else {
+                    dot.vectorize(
+                        #[inline(always)]
+                        || self.many_rows(dot, &mut block),
+                    );
+                }
+                let Finish::Floats(floats) = self.band.finish else { return };
+                let Some(function) = floats.epilogue.activation else { return };
+                for row in 0..block.rows.len() {
+                    let piece = (Operand::Output, bytemuck::cast_slice_mut(block.bytes.row(row)));
+                    unary::map_pieces(cpu.isa, function, std::iter::once(piece));
+                }
+            },
+        );
     }
 
     #[inline(always)]
     fn few_rows<D: Dot<PARTS>, const PARTS: usize, const ROWS: usize>(
         &self,
         dot: D,
-        block: &mut Block<'_, i32>,
+        block: &mut Part<'_>,
     ) {
         let simd = dot.simd();
         for left in (0..block.columns.len()).step_by(2 * lanes(simd)) {
@@ -107,11 +146,14 @@ impl<'a> PreparedBand<'a> {
     }
 
     #[inline(always)]
-    fn many_rows<D: Dot<PARTS>, const PARTS: usize>(&self, dot: D, block: &mut Block<'_, i32>) {
+    fn many_rows<D: Dot<PARTS>, const PARTS: usize>(&self, dot: D, block: &mut Part<'_>) {
         let (simd, dwords) = (dot.simd(), self.band.weights.dwords());
         let zero = [Words::<D, PARTS>::splat(simd, 0); 2];
         let (mut sums, mut widened) = ([zero; BLOCK_ROWS], [[zero; PARTS]; BLOCK_DWORDS]);
         let tiles = tiles(block.rows.len(), D::TILE_ROWS);
+        let is_quiet = |row: usize| self.rows[(block.rows.start + row) * self.row_len + 2] != 0;
+        let quiet_tiles: u64 =
+            (0..).zip(tiles.clone()).map(|(at, mut it)| u64::from(it.all(is_quiet)) << at).sum();
         let fetch_step = BLOCK_DWORDS.min(dwords).div_ceil(tiles.len());
 
         for left in (0..block.columns.len()).step_by(2 * lanes(simd)) {
@@ -137,7 +179,22 @@ impl<'a> PreparedBand<'a> {
                     with_height!(sums.len().min(D::TILE_ROWS), |ROWS| {
                         let sums: &mut [_; ROWS] = sums.first_chunk_mut().expect("it is as long");
                         let so_far = if start == 0 { [zero; ROWS] } else { *sums };
-                        *sums = accumulate(dot, so_far, lhs, steps);
+                        *sums = if D::GAINS_BY_QUIET && quiet_tiles >> index & 1 == 1 {
+                            let whole = (end.min(self.band.weights.depth / 8 * 2) - start) / 2;
+                            let pairs = Steps::Quiet(&packed.as_chunks().0[..whole]);
+                            let sums = accumulate(dot, so_far, lhs, pairs);
+                            match &packed[2 * whole..] {
+                                [] => sums,
+                                rest => accumulate(
+                                    dot,
+                                    sums,
+                                    (&lhs.0[2 * whole..], lhs.1),
+                                    Steps::Packed(rest),
+                                ),
+                            }
+                        } else {
+                            accumulate(dot, so_far, lhs, steps)
+                        };
                     });
                     if end == dwords {
                         self.finish(simd, &panel, sums, top, block);
@@ -154,7 +211,7 @@ impl<'a> PreparedBand<'a> {
     }
 
     #[inline(always)]
-    fn panel<S: Simd>(&self, simd: S, block: &Block<'_, i32>, left: usize) -> Panel<'a, S> {
+    fn panel<S: Simd>(&self, simd: S, block: &Part<'_>, left: usize) -> Panel<'a, S> {
         let (column, lines) = (block.columns.start + left, 1 + self.band.weights.dwords());
         let words = &self.band.packed[column * lines..][..2 * lanes(simd) * lines];
         #[allow(unsafe_code)]
@@ -162,14 +219,20 @@ impl<'a> PreparedBand<'a> {
         let (misaligned, vectors, _) = unsafe { words.align_to::<[S::i32s; 2]>() };
         assert!(misaligned.is_empty());
 
-        let (units, biases) = match self.band.dequantise {
-            Some(Dequantise { units, epilogue }) => (units, epilogue.bias.unwrap_or(&[-0.0])),
-            None => (&[0.0][..], &[0.0][..]),
+        let (units, biases) = match self.band.finish {
+            Finish::Floats(it) => (it.units, it.epilogue.bias.unwrap_or(&[-0.0])),
+            Finish::Codes(it) => (it.factors, it.offsets),
+            Finish::Sums => (&[0.0][..], &[0.0][..]),
         };
+        let mut sums = vectors[0];
+        if let Finish::Codes(Requantise { biases, .. }) = self.band.finish {
+            let biases: [S::i32s; 2] = per_column(simd, biases, column, |bias| bias);
+            sums = [biases[0] - sums[0] * self.rows[0], biases[1] - sums[1] * self.rows[0]];
+        }
         Panel {
             left,
             dwords: &vectors[1..],
-            sums: vectors[0],
+            sums,
             zeros: per_column(simd, self.band.zeros, column, |zero| {
                 self.band.weights.value(zero).into()
             }),
@@ -186,7 +249,7 @@ impl<'a> PreparedBand<'a> {
         panel: &Panel<'_, S>,
         sums: &[[S::i32s; 2]],
         top: usize,
-        block: &mut Block<'_, i32>,
+        block: &mut Part<'_>,
     ) {
         let width = block.columns.len() - panel.left;
         if width >= 2 * lanes(simd) {
@@ -204,8 +267,24 @@ impl<'a> PreparedBand<'a> {
         sums: &[[S::i32s; 2]],
         top: usize,
         width: usize,
-        block: &mut Block<'_, i32>,
+        block: &mut Part<'_>,
     ) {
+        if let Finish::Codes(requantise) = self.band.finish {
+            for (index, sums) in (top..).zip(sums) {
+                let mut steps = panel.units;
+                for half in 0..2 {
+                    let mut sum = sums[half] + panel.sums[half];
+                    if block.has_zero_points {
+                        sum -= panel.zeros[half]
+                            * self.rows[(block.rows.start + index) * self.row_len + 1];
+                    }
+                    steps[half] =
+                        sum.to_float::<Native<S>>() * panel.units[half] + panel.biases[half];
+                }
+                requantise.store(simd, steps, &mut block.bytes.row(index)[panel.left..][..width]);
+            }
+            return;
+        }
         for (index, sums) in (top..).zip(sums) {
             let row = block.rows.start + index;
             let header = &self.rows[row * self.row_len..][..ROW_HEADER];
@@ -213,11 +292,11 @@ impl<'a> PreparedBand<'a> {
                 + block.columns.start
                 + panel.left;
             let output: &mut [f32] =
-                bytemuck::cast_slice_mut(&mut block.row(index)[panel.left..][..width]);
+                &mut bytemuck::cast_slice_mut(block.bytes.row(index))[panel.left..][..width];
             for (half, output) in output.chunks_mut(lanes(simd)).enumerate().take(2) {
                 let sum = sums[half] - panel.sums[half] * header[0] - panel.zeros[half] * header[1];
                 let mut result: Native<S> = sum.bitcast();
-                if let Some(Dequantise { epilogue, .. }) = &self.band.dequantise {
+                if let Finish::Floats(Dequantise { epilogue, .. }) = &self.band.finish {
                     // Each step rounds, as ONNX's separate operators do, since the result is often
                     // quantised again.
                     result = sum.to_float::<Native<S>>() * panel.units[half] * epilogue.scale;
@@ -231,21 +310,4 @@ impl<'a> PreparedBand<'a> {
             }
         }
     }
-}
-
-/// The two vectors from `column` on, where `values` has one element for all columns or for each.
-#[inline(always)]
-fn per_column<S: Simd, V: SimdBase<S, Element: Default>, T: Copy>(
-    simd: S,
-    values: &[T],
-    column: usize,
-    convert: impl Fn(T) -> V::Element,
-) -> [V; 2] {
-    if let &[value] = values {
-        return [V::splat(simd, convert(value)); 2];
-    }
-    let mut lanes = [V::Element::default(); 32];
-    let lanes = &mut lanes[..2 * V::LEN];
-    lanes.iter_mut().zip(&values[column..]).for_each(|(lane, &value)| *lane = convert(value));
-    [V::from_slice(simd, &lanes[..V::LEN]), V::from_slice(simd, &lanes[V::LEN..])]
 }

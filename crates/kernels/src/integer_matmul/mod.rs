@@ -1,4 +1,4 @@
-//! Exact matrix products of 8-bit integers.
+//! Exact matrix products and convolutions of 8-bit integers.
 //!
 //! A *dword* is four bytes that are neighbours in depth, which fill one 32-bit lane. Weights are packed into panels
 //! of dwords, and stay 8-bit. Tiles multiply the codes as they are, and the zero points come in
@@ -9,12 +9,17 @@
 //! ```
 
 mod block;
+mod conv;
 mod pack;
+mod requantise;
 mod tile;
 
+pub use conv::{Image, IntegerConv};
 pub use pack::Weights;
+pub use requantise::Requantise;
+pub(crate) use requantise::per_column;
 
-use self::block::{BLOCK_ROWS, Band, PreparedBand};
+use self::block::{BLOCK_ROWS, Band, Finish, PreparedBand};
 use self::pack::{ROW_HEADER, prepare_row};
 use crate::Cpu;
 use crate::dot::{self, Dot, WithDot};
@@ -60,16 +65,8 @@ pub struct Dequantise<'a> {
 
 impl IntegerMatMul<'_> {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
-        struct Parts;
-        impl WithDot for Parts {
-            type Output = usize;
-
-            fn run<D: Dot<PARTS>, const PARTS: usize>(self, _: D) -> usize {
-                PARTS
-            }
-        }
-        let row_len = self.row_len(dot::dispatch(cpu.isa, u8::MAX, Parts));
-        (self.packing_len(cpu) + self.band_rows() * row_len) * size_of::<i32>()
+        let prepared = self.band_rows() * longest_row_len(cpu, self.weights);
+        (self.packing_len(cpu) + prepared) * size_of::<i32>()
     }
 
     /// Sets `output` to the sums, which wrap, or to the bits of the floats that they stand for.
@@ -100,7 +97,8 @@ impl IntegerMatMul<'_> {
             for (index, output) in output.chunks_mut(self.band_rows() * weights.columns).enumerate()
             {
                 let first_row = group * self.group_rows() + index * self.band_rows();
-                let band = Band { weights, packed, zeros, dequantise, first_row };
+                let finish = dequantise.map_or(Finish::Sums, Finish::Floats);
+                let band = Band { weights, packed, zeros, finish, first_row };
                 let job = Job { extents: self, cpu, lhs, band, prepared, output };
                 dot::dispatch(cpu.isa, Weights::largest(packed), job);
             }
@@ -112,18 +110,36 @@ impl IntegerMatMul<'_> {
         self.rows * if self.is_shared { self.batch.iter().product() } else { 1 }
     }
 
-    fn row_len(&self, parts: usize) -> usize {
-        ROW_HEADER + parts * self.weights.dwords()
-    }
-
     fn band_rows(&self) -> usize {
-        let most = (BAND_DWORDS / self.row_len(1)).max(1).next_multiple_of(BLOCK_ROWS);
-        evenly(self.group_rows(), most)
+        band_rows(self.weights, self.group_rows())
     }
 
     fn packing_len(&self, cpu: &Cpu) -> usize {
         if self.is_packed { 0 } else { self.weights.packed_len(cpu.isa) }
     }
+}
+
+/// The words of a prepared row.
+fn row_len(weights: Weights, parts: usize) -> usize {
+    ROW_HEADER + parts * weights.dwords()
+}
+
+/// The same for weights of any magnitude.
+fn longest_row_len(cpu: &Cpu, weights: Weights) -> usize {
+    struct Parts;
+    impl WithDot for Parts {
+        type Output = usize;
+
+        fn run<D: Dot<PARTS>, const PARTS: usize>(self, _: D) -> usize {
+            PARTS
+        }
+    }
+    row_len(weights, dot::dispatch(cpu.isa, u8::MAX, Parts))
+}
+
+/// How many of `rows` are prepared at a time.
+fn band_rows(weights: Weights, rows: usize) -> usize {
+    evenly(rows, (BAND_DWORDS / row_len(weights, 1)).max(1).next_multiple_of(BLOCK_ROWS))
 }
 
 /// All the work on one band.
@@ -141,10 +157,10 @@ impl WithDot for Job<'_> {
 
     fn run<D: Dot<PARTS>, const PARTS: usize>(self, dot: D) {
         let Self { extents, cpu, lhs, band, prepared, output } = self;
-        let row_len = extents.row_len(PARTS);
+        let row_len = row_len(extents.weights, PARTS);
         let rows = &mut prepared[..output.len() / extents.weights.columns * row_len];
         prepare_rows(dot, cpu, extents, lhs, band.first_row, rows);
-        PreparedBand { band, rows, row_len }.multiply(dot, cpu, output);
+        PreparedBand { band, rows, row_len }.multiply(dot, cpu, bytemuck::cast_slice_mut(output));
     }
 }
 
@@ -158,7 +174,8 @@ fn prepare_rows<D: Dot<PARTS>, const PARTS: usize>(
     prepared: &mut [i32],
 ) {
     let IntegerMatMul { batch, rows, weights: Weights { depth, .. }, is_lhs_signed, .. } = *extents;
-    let (row_len, zero_stride) = (extents.row_len(PARTS), lhs.zero_strides[batch.len()] as usize);
+    let (row_len, zero_stride) =
+        (row_len(extents.weights, PARTS), lhs.zero_strides[batch.len()] as usize);
     let matrices = Runs::new(batch, [lhs.strides, lhs.zero_strides]);
     cpu.threads.for_each_chunk(prepared, CHUNK.next_multiple_of(row_len), |start, chunk| {
         for (index, prepared) in (first + start / row_len..).zip(chunk.chunks_mut(row_len)) {
@@ -167,7 +184,13 @@ fn prepare_rows<D: Dot<PARTS>, const PARTS: usize>(
             let zero = lhs.zeros[zeros + index % rows * zero_stride];
             dot.vectorize(
                 #[inline(always)]
-                || prepare_row::<D, PARTS>(codes, zero, is_lhs_signed, prepared),
+                || {
+                    prepare_row::<D, PARTS>(
+                        Image { codes, zero, is_signed: is_lhs_signed },
+                        true,
+                        prepared,
+                    )
+                },
             );
         }
     });

@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Image;
 use crate::dot::Dot;
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
@@ -20,6 +21,9 @@ pub struct Weights {
     pub columns: usize,
     /// Whether the stored bytes are `i8`.
     pub is_signed: bool,
+    /// Present if they are stored as a convolution's, `[columns, channels, taps]`. The depth then has
+    /// each tap's channels together. Otherwise they are row-major.
+    pub taps: Option<usize>,
 }
 
 impl Weights {
@@ -28,7 +32,6 @@ impl Weights {
         (1 + self.dwords()) * self.columns.next_multiple_of(2 * isa.lanes()) + 1
     }
 
-    /// `codes` are row-major.
     pub fn pack(self, cpu: &Cpu, codes: &[u8], packed: &mut [i32]) {
         let (band_len, width) = ((1 + self.dwords()) * BAND, 2 * cpu.isa.lanes());
         let (panels, last) = packed.split_at_mut(self.packed_len(cpu.isa) - 1);
@@ -70,7 +73,17 @@ impl Weights {
         for dword in 0..self.dwords() {
             let mut words = [0; BAND];
             for (byte, row) in (4 * dword..self.depth).take(4).enumerate() {
-                let row = &codes[row * self.columns + left..][..columns];
+                let mut gathered = [0; BAND];
+                let row = match self.taps {
+                    None => &codes[row * self.columns + left..][..columns],
+                    Some(taps) => {
+                        let channels = self.depth / taps;
+                        let first = left * self.depth + row % channels * taps + row / channels;
+                        let own = codes[first..].chunks(self.depth);
+                        gathered.iter_mut().zip(own).for_each(|(to, from)| *to = from[0]);
+                        &gathered[..columns]
+                    }
+                };
                 for ((word, sum), &code) in words.iter_mut().zip(&mut sums).zip(row) {
                     *word |= i32::from(self.value(code).cast_unsigned()) << (8 * byte);
                     *sum = sum.wrapping_add(self.value(code).into());
@@ -86,16 +99,16 @@ impl Weights {
     }
 }
 
-/// A prepared row of the left operand begins with its zero point, and with the sum of its codes
-/// less that zero point.
-pub(super) const ROW_HEADER: usize = 2;
+/// A prepared row of the left operand begins with its zero point, the sum of its codes less that
+/// zero point, and whether it is known to be [quiet](Dot::add_quiet).
+pub(super) const ROW_HEADER: usize = 3;
 
-/// Writes a row's header, and then the parts of each of its dwords.
+/// Writes a row's header, and then the parts of each of its dwords. The sum counts only if the weights
+/// have zero points.
 #[inline(always)]
 pub(super) fn prepare_row<D: Dot<PARTS>, const PARTS: usize>(
-    codes: &[u8],
-    zero: u8,
-    is_signed: bool,
+    Image { codes, zero, is_signed }: Image<'_>,
+    needs_sum: bool,
     row: &mut [i32],
 ) {
     let (header, parts) = row.split_at_mut(ROW_HEADER);
@@ -111,10 +124,25 @@ pub(super) fn prepare_row<D: Dot<PARTS>, const PARTS: usize>(
         *parts = D::lhs_parts(i32::from_le_bytes(dword) ^ flips);
     }
 
+    header[2] = i32::from(D::GAINS_BY_QUIET && is_quiet(codes, flips.cast_unsigned()));
     let unsigned = |code: u8| i32::from(code ^ flip(is_signed, false));
-    let sum = codes.iter().fold(0_i32, |sum, &code| sum.wrapping_add(unsigned(code)));
+    let summed = if needs_sum { codes } else { &[] };
+    let sum = summed.iter().fold(0_i32, |sum, &code| sum.wrapping_add(unsigned(code)));
     header[0] = unsigned(zero) - if D::IS_LHS_SIGNED { 128 } else { 0 };
     header[1] = sum.wrapping_sub(unsigned(zero).wrapping_mul(codes.len() as i32));
+}
+
+/// A last pair of dwords that is not whole does not count, as tiles take it one by one.
+#[inline(always)]
+fn is_quiet(codes: &[u8], flips: u32) -> bool {
+    const EVEN: u64 = 0x00ff_00ff_00ff_00ff;
+    let mut all = 0;
+    for &pair in codes.as_chunks::<8>().0 {
+        let bytes = u64::from_le_bytes(pair) ^ (u64::from(flips) << 32 | u64::from(flips));
+        let halves = (bytes & EVEN) + (bytes >> 8 & EVEN);
+        all |= halves + (halves >> 32);
+    }
+    all & 0x0200_0200 == 0
 }
 
 /// Flipping the top bit turns `u8` into `i8` or back. It moves a code and its zero point by the

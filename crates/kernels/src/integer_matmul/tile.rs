@@ -16,6 +16,8 @@ pub(super) fn part_of<D: Dot<PARTS>, const PARTS: usize>(
 #[derive(Clone, Copy)]
 pub(super) enum Steps<'a, V, const PARTS: usize> {
     Packed(&'a [[V; 2]]),
+    /// In pairs, for rows that are all [quiet](Dot::add_quiet).
+    Quiet(&'a [[[V; 2]; 2]]),
     Parts(&'a [[[V; 2]; PARTS]]),
 }
 
@@ -36,6 +38,22 @@ pub(super) fn accumulate<D: Dot<PARTS>, const PARTS: usize, const ROWS: usize>(
                     for (sums, row) in sums.iter_mut().zip(rows) {
                         add(dot, sums, row[index][part], weights);
                     }
+                }
+            }
+        }
+        Steps::Quiet(pairs) => {
+            let rows = tile_rows::<ROWS, 2>(lhs, pairs.len());
+            for index in 0..pairs.len() {
+                let [first, second] = pairs[index];
+                for (sums, row) in sums.iter_mut().zip(rows) {
+                    let lhs = [
+                        Words::<D, PARTS>::splat(dot.simd(), row[index][0]),
+                        Words::<D, PARTS>::splat(dot.simd(), row[index][1]),
+                    ];
+                    *sums = [
+                        dot.add_quiet(sums[0], lhs, [first[0], second[0]]),
+                        dot.add_quiet(sums[1], lhs, [first[1], second[1]]),
+                    ];
                 }
             }
         }

@@ -11,11 +11,11 @@ use crate::{Cpu, Isa};
 
 /// The depth of a strip, at most. Its part of a panel comes from the L2 cache as fast as tiles use
 /// it, and a shallower one would only load and store the sums more often.
-const BLOCK_DEPTH: usize = 768;
+pub(super) const BLOCK_DEPTH: usize = 768;
 
 /// The rows of a task, at most. A block of their depth should stay in the L2 cache. Products that
 /// are no deeper than `SHALLOW` take twice as many, since starting a strip is a larger share there.
-const BLOCK_ROWS: usize = 144;
+pub(super) const BLOCK_ROWS: usize = 144;
 const SHALLOW: usize = 96;
 
 /// With fewer rows than this, unpacking the codes is too large a share of a task.

@@ -10,6 +10,7 @@ use super::Epilogue;
 use super::blocking::{Batching, DepthBlock, Reading, Shape, distant_sets, share};
 use super::encoded::{ByteRows, EncodedWeights, MAX_STREAMED_ROWS};
 use super::pack::{Matrix, PanelSource, packed_len, panel_width};
+use super::paired::Pairing;
 use super::sparse::{self, Nonzeros};
 use super::tile::{FEW_ROWS, Strip, panels_abreast};
 use crate::isa::vectorize;
@@ -40,6 +41,11 @@ pub(crate) trait Operands: Sync {
     fn lhs_bytes(&self, _rows: Range<usize>) -> Option<ByteRows<'_>> {
         None
     }
+
+    /// Present if the left operand has been prepared for [pairing](super::paired).
+    fn pairing(&self, _rows: Range<usize>) -> Option<Pairing<'_>> {
+        None
+    }
 }
 
 /// Pointers to segments, each known to be long enough and to outlive the table.
@@ -51,6 +57,18 @@ pub(crate) struct RowTable<'a> {
 }
 
 impl<'a> RowTable<'a> {
+    pub(super) fn new(memory: &'a mut [u8], segment_len: usize) -> Self {
+        // SAFETY: any bits are a valid raw pointer, and only those that `push` wrote are followed.
+        let (_, pointers, _) = unsafe { memory.align_to_mut() };
+        Self { pointers, filled: 0, segment_len, segments: PhantomData }
+    }
+
+    pub(super) fn segments(&self) -> impl Iterator<Item = &'a [f32]> {
+        // SAFETY: the table holds segments of this length, which outlive it.
+        let segment = |&start| unsafe { slice::from_raw_parts(start, self.segment_len) };
+        self.pointers[..self.filled].iter().map(segment)
+    }
+
     /// Adds the segment that `from` starts with.
     #[inline]
     pub fn push(&mut self, from: &'a [f32]) {
@@ -153,11 +171,8 @@ impl Job<'_> {
             bytemuck::cast_slice_mut(floats).split_at_mut(spare_bytes / size_of::<f32>());
         let (sums, block) = floats.split_at_mut(sums_bytes / size_of::<f32>());
 
-        // SAFETY: any bits are a valid raw pointer, and only those that `push` wrote are followed.
-        let (_, pointers, _) = unsafe { table.align_to_mut() };
-        let mut table =
-            RowTable { pointers, filled: 0, segment_len: shape.segment_len, segments: PhantomData };
-        let rhs = operands.rhs(batch);
+        let mut table = RowTable::new(table, shape.segment_len);
+        let (rhs, pairing) = (operands.rhs(batch), operands.pairing(rows.clone()));
         let bytes = operands.lhs_bytes(rows.clone());
         assert!(matches!(rhs, Rhs::Encoded(_)) || !shape.reading.is_direct());
         assert_eq!(bytes.is_some(), shape.reading == Reading::Bytes);
@@ -249,10 +264,7 @@ impl Job<'_> {
         if let (Rhs::Encoded(weights), true) = (&rhs, shape.reading.is_direct()) {
             assert_eq!(shape.segments, 1);
             let mut floats = [&[][..]; MAX_STREAMED_ROWS];
-            for (row, &pointer) in floats.iter_mut().zip(&table.pointers[..table.filled]) {
-                // SAFETY: the table holds segments of this length, which outlive it.
-                *row = unsafe { slice::from_raw_parts(pointer, shape.segment_len) };
-            }
+            floats.iter_mut().zip(table.segments()).for_each(|(row, segment)| *row = segment);
             let weights = weights.panels(isa);
             for set in distant_sets(panels.clone(), shape.streams(isa)) {
                 let sums = &mut sums[..set.len() * rows.len() * width];
@@ -286,7 +298,7 @@ impl Job<'_> {
                 let (output, columns) = (strip.output, strip.columns);
                 if let Some(source) = source {
                     strip.panel_stride = weights.len() * width;
-                    for (index, panel) in set.enumerate() {
+                    for (index, panel) in set.clone().enumerate() {
                         let packed = &mut block[index * strip.panel_stride..][..strip.panel_stride];
                         source.pack_rows(isa, weights.clone(), panel, packed);
                     }
@@ -298,9 +310,13 @@ impl Job<'_> {
                 // SAFETY: the table and the panels were checked above, and the output, bias and
                 // residual by `multiply`. The caller vouches that this part of the output is ours.
                 unsafe {
-                    match nonzeros {
-                        Some(nonzeros) => vectorize!(isa, |simd| nonzeros.run(simd, strip, sums)),
-                        None => vectorize!(isa, |simd| strip.run(simd)),
+                    match (nonzeros, pairing) {
+                        (Some(it), _) => vectorize!(isa, |simd| it.run(simd, strip, sums)),
+                        (_, Some(it)) => vectorize!(isa, |simd| it.run(simd, strip, set.start)),
+                        _ if shape.is_thin(depth_block) => {
+                            vectorize!(isa, |simd| strip.run_thin(simd))
+                        }
+                        _ => vectorize!(isa, |simd| strip.run(simd)),
                     }
                 }
                 if weights.end == shape.depth() {
@@ -317,7 +333,7 @@ impl Job<'_> {
             sets.chain((singles..panels.end).map(|panel| panel..panel + 1))
         };
         let is_packed = source.is_none();
-        let abreast = if is_packed { panels_abreast(rows.len()) } else { 1 };
+        let abreast = if is_packed && pairing.is_none() { panels_abreast(rows.len()) } else { 1 };
         if rows.len() <= FEW_ROWS {
             // Nothing is used twice, so the weights are read in the order in which they lie.
             return sets(abreast).for_each(|set| {

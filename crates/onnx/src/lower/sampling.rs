@@ -1,19 +1,15 @@
 //! Operators that read images at computed coordinates.
 
-use bayplan_graph::ops::{
-    Binary, Border, Concat, Expand, Gather, Interpolation, MatMul, RoiAlign, Sample,
-};
+use bayplan_graph::ops::{Binary, Border, Concat, Gather, Interpolation, RoiAlign, Sample};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
-use super::arrays::{
-    append_axes, binary_size, chain, filled, float_iota, merge_axes, working_float,
-};
+use super::arrays::{append_axes, binary_size, chain, float_iota, merge_axes, working_float};
 use super::indexing::checked_indices;
 use super::operands::{shape_of, with_shape};
 use super::windows::channels_last;
-use super::{Lowered, Operator, operator};
+use super::{Lowered, Operator, move_axis, operator};
 use crate::node::{Node, required};
 
 const ROI_ALIGN: &[&str] = &[
@@ -41,21 +37,22 @@ fn affine_grid(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let expected = [batch, axes.into(), (axes + 1).into()];
     with_shape(b, theta, "theta", &expected)?;
 
-    // A point's coordinates go from the innermost axis outwards, and end in a 1.
-    let column = [spatial, &[Size::ONE]].concat();
-    let mut columns = Vec::new();
-    for (inner, &len) in spatial.iter().rev().enumerate() {
+    // A point's coordinates go from the innermost axis outwards, and end in a 1. Each of the grid's
+    // is computed as a plane, whose lines fill vectors.
+    let column = |b: &mut Builder, index: usize| {
+        let factors = b.narrow(theta, 2, index.into(), Size::ONE)?;
+        append_axes(b, factors, axes - 1)
+    };
+    let mut planes = column(b, axes)?;
+    for (axis, &len) in spatial.iter().enumerate() {
+        let inner = axes - 1 - axis;
         let centres = pixel_centres(b, len, node.flag("align_corners", false)?)?;
-        let centres = append_axes(b, centres, inner + 1)?;
-        columns.push(b.add(Expand { shape: column.clone() }, &[centres])?);
+        let centres = b.cast(centres, b.ty(theta).element)?;
+        let (centres, factors) = (append_axes(b, centres, inner)?, column(b, inner)?);
+        let steps = b.binary(Binary::Mul, centres, factors)?;
+        planes = b.binary(Binary::Add, planes, steps)?;
     }
-    columns.push(filled(b, ElementType::F64, &column, 1)?);
-    let points = b.add(Concat { axis: axes }, &columns)?;
-    let points = merge_axes(b, points, 0..axes)?;
-    let points = b.cast(points, b.ty(theta).element)?;
-    let transforms = b.transpose(theta, &[0, 2, 1])?;
-    let grid = b.add(MatMul::default(), &[points, transforms])?;
-    b.reshape(grid, [&[batch], spatial, &[axes.into()]].concat())
+    b.transpose(planes, &move_axis(axes + 2, 1, axes + 1))
 }
 
 /// Where the pixels of an axis are, if it runs from -1 to 1.

@@ -174,12 +174,14 @@ fn trilu(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (height, width) = (ty.shape[ty.rank() - 2], ty.shape[ty.rank() - 1]);
     let (rows, columns) = (b.add(Iota { len: height }, &[])?, b.add(Iota { len: width }, &[])?);
     let rows = b.reshape(rows, vec![height, Size::ONE])?;
-    let diagonals = b.binary(Binary::Sub, columns, rows)?;
     let k = match node.optional(1) {
         Some(k) => b.reshape(k, Vec::new())?,
         None => b.scalar(ElementType::I64, 0)?,
     };
-    let (low, high) = if node.flag("upper", true)? { (k, diagonals) } else { (diagonals, k) };
+    // No matrix is as large, and the sum then cannot overflow.
+    let k = b.binary_scalar(Binary::Min, k, i64::MAX / 2)?;
+    let edge = b.binary(Binary::Add, rows, k)?;
+    let (low, high) = if node.flag("upper", true)? { (edge, columns) } else { (columns, edge) };
     let is_kept = b.binary(Binary::LessEqual, low, high)?;
     let zero = b.scalar(ty.element, 0)?;
     b.add(Select, &[is_kept, x, zero])

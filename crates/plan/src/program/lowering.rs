@@ -26,7 +26,7 @@ pub(crate) struct Compiler<'a, D> {
     pub fallbacks: Vec<Origin>,
 }
 
-/// The kernels of one graph's nodes. A view that all its readers see through has none.
+/// The kernels of one graph's nodes. One that all its readers see through has none.
 struct Selection {
     /// For each value, the one whose memory it is: itself, unless it is a reshape.
     sources: Vec<ValueId>,
@@ -108,7 +108,7 @@ impl<'a, D: Device> Compiler<'a, D> {
                     device_kernels.insert(value, kernel);
                     if let Op::Gather(_) = op { vec![operands[1]] } else { continue }
                 }
-                (_, None) if is_wanted || !op.is_forward_view() => {
+                (_, None) if is_wanted || !op.is_pure() => {
                     host_nodes.push(value);
                     self.host.reads(graph, value)
                 }

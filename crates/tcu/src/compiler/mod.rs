@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use bayplan_graph::passes::{
     fold_constants, recognise_compounds, share_repeats, simplify, sink_transposes,
-    widen_half_floats,
+    spell_out_resampling, widen_half_floats,
 };
 use bayplan_graph::{Graph, Origin, invalid};
 use bayplan_plan::trace;
@@ -41,6 +41,7 @@ pub const CLIPPING_HELP: &str = "to clip it, pass `--allow-clipping` or set `all
 pub fn prepare(graph: Graph) -> Graph {
     let passes = [
         widen_half_floats,
+        spell_out_resampling,
         simplify,
         sink_transposes,
         recognise_compounds,

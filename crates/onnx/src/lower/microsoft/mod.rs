@@ -7,6 +7,7 @@ mod low_bit;
 mod norms;
 mod padding;
 mod rotary;
+mod table_codes;
 
 use super::Operator;
 
@@ -17,4 +18,5 @@ pub(super) const TABLES: &[&[Operator]] = &[
     low_bit::OPERATORS,
     norms::OPERATORS,
     rotary::OPERATORS,
+    table_codes::OPERATORS,
 ];

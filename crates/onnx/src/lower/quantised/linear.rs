@@ -52,8 +52,24 @@ fn dequantize(b: &mut Builder, node: &Node<'_>, items: &Inputs) -> Lowered<Vec<I
         None => node.inputs.clone(),
     };
     let node = &Node { inputs, ..*node };
-    let real = grid(b, node)?.dequantize(b, node.input(0)?)?;
+    let (grid, codes) = (grid(b, node)?, node.input(0)?);
+    let real = match filters(b, codes, grid) {
+        Some(filters) => b.constant(filters),
+        None => grid.dequantize(b, codes)?,
+    };
     Ok(vec![Item::Tensor(b.cast(real, to)?)])
+}
+
+/// Constants that may be a convolution's keep their codes however few they are, for its integer sums.
+fn filters(b: &Builder, codes: ValueId, grid: Grid) -> Option<Encoded> {
+    let codes =
+        b.as_constant(codes).filter(|it| it.shape().len() >= 3 && it.element().is_integer())?;
+    let mut weights = Encoded::of(codes.clone())?;
+    if let Some(zero) = grid.zero {
+        let zero = b.as_constant(zero).filter(|it| it.element() == codes.element())?;
+        weights = weights.with_zero_points(zero).ok()?;
+    }
+    weights.with_scales(b.as_constant(grid.scale).filter(|it| it.element().is_float())?).ok()
 }
 
 /// The result, if the node is valid, has blocks and reads only constants. Folding finds the weights

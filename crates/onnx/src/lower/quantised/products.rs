@@ -184,7 +184,7 @@ fn qgemm(b: &mut Builder, node: &Node<'_>) -> Lowered {
 }
 
 /// Sums that count in `unit`, on the grid at the node's input `index`.
-pub(super) fn requantize(
+fn requantize(
     b: &mut Builder,
     node: &Node<'_>,
     index: usize,

@@ -1,12 +1,13 @@
-//! RNN, GRU and LSTM, as loops over time.
+//! RNN, GRU and LSTM. Those with unusual activations or types become loops over time.
 //!
-//! The inputs of all steps are multiplied by their weights at once, before the loop.
+//! The inputs of all steps are multiplied by their weights at once, beforehand.
 
 mod activations;
 mod cells;
+mod fused;
 mod weights;
 
-use bayplan_graph::ops::{Binary, Concat, Reduction, Select};
+use bayplan_graph::ops::{Binary, Concat, Recurrence, Reduction, Select};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
@@ -181,13 +182,39 @@ impl<'a> Layer<'a> {
     ) -> Lowered<Vec<ValueId>> {
         let states = (0..self.kind.state_count()).map(|at| self.first_state(b, at, direction));
         let states: Vec<_> = states.collect::<Lowered<_>>()?;
-        let mut rows = vec![self.gate_inputs(b, direction)?];
+        let sums = self.gate_inputs(b, direction)?;
+        let mut results = match self.usual_cell(b, &activations) {
+            Some(cell) => {
+                let op = Recurrence { cell, is_backward, has_lengths: self.lengths.is_some() };
+                self.run_fused(b, op, direction, (sums, &states))?
+            }
+            None => self.run_loop(b, (direction, is_backward), &activations, (sums, &states))?,
+        };
+        if let Some(lengths) = self.lengths {
+            // As in ONNX Runtime, an empty sequence ends in zeros and not in its first state.
+            let is_empty = b.binary_scalar(Binary::Equal, lengths, 0)?;
+            let zero = b.scalar(b.ty(self.x).element, 0.0)?;
+            for state in &mut results[1..] {
+                *state = b.add(Select, &[is_empty, zero, *state])?;
+            }
+        }
+        Ok(results)
+    }
+
+    fn run_loop(
+        &self,
+        b: &mut Builder,
+        (direction, is_backward): (usize, bool),
+        activations: &[Activation],
+        (sums, states): (ValueId, &[ValueId]),
+    ) -> Lowered<Vec<ValueId>> {
+        let mut rows = vec![sums];
         rows.extend(self.lengths.map(|it| self.validity(b, it)).transpose()?);
         for row in &mut rows {
             *row = in_direction(b, *row, is_backward)?;
         }
 
-        let mut results = for_each_row(b, &states, &rows, |b, states, rows| {
+        let mut results = for_each_row(b, states, &rows, |b, states, rows| {
             let recurrence = self.weights(b, RECURRENCE, direction, 1)?;
             let mut part = |input| {
                 let all = self.node.optional(input).map(|all| b.capture(all, 1));
@@ -196,7 +223,7 @@ impl<'a> Layer<'a> {
             let cell = Cell {
                 kind: self.kind,
                 hidden: self.hidden,
-                activations: &activations,
+                activations,
                 clip: self.clip,
                 recurrence,
                 biases: part(BIASES)?,
@@ -211,16 +238,8 @@ impl<'a> Layer<'a> {
             pairs.map(|(new, old)| b.add(Select, &[is_valid, new, old])).collect()
         })?;
         results.rotate_right(1);
-        self.note_batch(b, &states, &rows, &results);
+        self.note_batch(b, states, &rows, &results);
         results[0] = in_direction(b, results[0], is_backward)?;
-        if let Some(lengths) = self.lengths {
-            // As in ONNX Runtime, an empty sequence ends in zeros and not in its first state.
-            let is_empty = b.binary_scalar(Binary::Equal, lengths, 0)?;
-            let zero = b.scalar(b.ty(self.x).element, 0.0)?;
-            for state in &mut results[1..] {
-                *state = b.add(Select, &[is_empty, zero, *state])?;
-            }
-        }
         Ok(results)
     }
 

@@ -1,18 +1,14 @@
 //! How the pixels around a coordinate make one value.
 
-use bayplan_graph::ops::{Binary, Gather, Reduction, Select, Unary};
+use bayplan_graph::ops::{Binary, Gather, Reduction, Resample, Select, Unary};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use super::coordinates::{clamp, is_outside};
 use super::{Stretch, is_legacy};
 use crate::lower::Lowered;
-use crate::lower::arrays::{append_axes, binary_size, chain, float_iota, pick, reduce};
-use crate::lower::shapes::drop_axes;
+use crate::lower::arrays::{append_axes, binary_size, chain, float_iota, reduce};
 use crate::node::Node;
-
-/// Up to this many taps are gathered one by one, which needs no tensor that holds them all.
-const MAX_SEPARATE_TAPS: usize = 4;
 
 /// As in ONNX Runtime, a coordinate this near the middle between two pixels counts as a tie, since
 /// a rounded scale moves exact ties a little to either side.
@@ -101,8 +97,8 @@ impl Filter {
             }
             Self::Weighted(kernel) => {
                 let (pixels, weights) = kernel.taps(b, stretch, sources)?;
-                let indices = to_indices(b, pixels, stretch.from)?;
-                weighted_sum(b, x, axis, indices, weights)
+                let weights = b.cast(weights, b.ty(x).element)?;
+                b.add(Resample { axis, is_even: stretch.region.is_none() }, &[x, pixels, weights])
             }
         }
     }
@@ -213,32 +209,4 @@ fn idle_taps_to_nearest(
 fn to_indices(b: &mut Builder, pixels: ValueId, len: Size) -> Lowered {
     let indices = b.cast(pixels, ElementType::I64)?;
     clamp(b, indices, len)
-}
-
-fn weighted_sum(
-    b: &mut Builder,
-    x: ValueId,
-    axis: usize,
-    indices: ValueId,
-    weights: ValueId,
-) -> Lowered {
-    let weights = b.cast(weights, b.ty(x).element)?;
-    let weights = append_axes(b, weights, b.ty(x).rank() - 1 - axis)?;
-    let terms = |b: &mut Builder, indices, weights| {
-        let picked = b.add(Gather { axis }, &[x, indices])?;
-        b.binary(Binary::Mul, picked, weights)
-    };
-    let Some(count @ ..=MAX_SEPARATE_TAPS) = b.ty(indices).shape[0].fixed() else {
-        let terms = terms(b, indices, weights)?;
-        let sums = reduce(b, Reduction::Sum, terms, [axis])?;
-        return drop_axes(b, sums, &[axis]);
-    };
-    let term = |b: &mut Builder, tap| {
-        let (indices, weights) = (pick(b, indices, 0, tap)?, pick(b, weights, 0, tap)?);
-        terms(b, indices, weights)
-    };
-    (1..count).try_fold(term(b, 0)?, |sum, tap| {
-        let next = term(b, tap)?;
-        b.binary(Binary::Add, sum, next)
-    })
 }

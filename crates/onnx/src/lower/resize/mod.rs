@@ -1,4 +1,4 @@
-//! Resize and Upsample, as gathers and weighted sums along one axis after another.
+//! Resize and Upsample, along one axis after another.
 //!
 //! The indices and weights are small tensors, which fold to constants where the lengths are fixed.
 

@@ -5,6 +5,7 @@ use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 
 use super::heads::{merge_heads, split_heads};
+use crate::lower::arrays::merge_axes;
 use crate::lower::indexing::checked_indices;
 use crate::lower::operands::{positive, require_broadcast, shape_of, with_shape};
 use crate::lower::{Lowered, Operator, operator};
@@ -56,23 +57,20 @@ impl Rotation {
             let table = b.reshape(table, self.with_pairs(&outer, pairs, Size::ONE))?;
             let shape = self.with_pairs(&outer, pairs, Size::Fixed(2));
             let table = b.add(Expand { shape }, &[table])?;
-            b.reshape(table, [&outer[..], &[width]].concat())
+            if self.interleaved { Ok(table) } else { merge_axes(b, table, 3..5) }
         };
         let (cos, sin) = (for_each_element(self.cos)?, for_each_element(sin)?);
 
-        let front = b.narrow(x, 3, Size::ZERO, width)?;
-        let along = b.binary(Binary::Mul, front, cos)?;
-        let across = if self.interleaved {
-            let outer = [batch, heads, tokens];
-            let paired = b.reshape(front, self.with_pairs(&outer, pairs, Size::Fixed(2)))?;
-            let turned = quarter_turn(b, paired, Size::ONE)?;
-            b.reshape(turned, vec![batch, heads, tokens, width])?
-        } else {
-            quarter_turn(b, front, pairs)?
-        };
+        // Neighbours are the two halves of a row of their own.
+        let (mut rows, mut half) = (b.narrow(x, 3, Size::ZERO, width)?, pairs);
+        if self.interleaved {
+            (rows, half) =
+                (b.reshape(rows, vec![batch, heads, tokens, pairs, Size::Fixed(2)])?, Size::ONE);
+        }
+        let (along, across) = (b.binary(Binary::Mul, rows, cos)?, quarter_turn(b, rows, half)?);
         let across = b.binary(Binary::Mul, across, sin)?;
         let turned = b.binary(Binary::Add, along, across)?;
-
+        let turned = b.reshape(turned, vec![batch, heads, tokens, width])?;
         let rest = b.sizes().sub(head_size, width);
         if rest == Size::ZERO {
             return Ok(turned);

@@ -1,0 +1,130 @@
+//! Convolutions of channels-last bytes. Each row that is prepared is the patch under one window.
+
+use super::block::{Band, Finish, PreparedBand};
+use super::pack::prepare_row;
+use super::{Requantise, Weights, band_rows, longest_row_len, row_len};
+use crate::dot::{self, Dot, WithDot};
+use crate::threads::CHUNK;
+use crate::{Cpu, Window};
+
+/// A channels-last image of codes.
+#[derive(Clone, Copy, Debug)]
+pub struct Image<'a> {
+    pub codes: &'a [u8],
+    pub zero: u8,
+    pub is_signed: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct IntegerConv {
+    /// Of the result, in all images.
+    pub pixels: usize,
+    pub window: Window,
+    pub weights: Weights,
+}
+
+impl IntegerConv {
+    pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
+        self.prepared_bytes(cpu) + cpu.threads.count() * self.weights.depth.next_multiple_of(64)
+    }
+
+    fn prepared_bytes(&self, cpu: &Cpu) -> usize {
+        let words = band_rows(self.weights, self.pixels) * longest_row_len(cpu, self.weights);
+        (words * size_of::<i32>()).next_multiple_of(64)
+    }
+
+    /// `zeros` are the weights': one, or one for each filter. `output` gets codes, or else `i32`.
+    pub fn run(
+        &self,
+        cpu: &Cpu,
+        image: Image<'_>,
+        (packed, zeros): (&[i32], &[u8]),
+        requantise: Option<Requantise<'_>>,
+        scratch: &mut [u8],
+        output: &mut [u8],
+    ) {
+        let (weights, height) = (self.weights, band_rows(self.weights, self.pixels));
+        let finish = requantise.map_or(Finish::Sums, Finish::Codes);
+        let bands = output.chunks_mut(height * weights.columns * finish.element_bytes());
+        for (first_row, output) in (0..).step_by(height).zip(bands) {
+            let band = Band { weights, packed, zeros, finish, first_row };
+            let job = Job { conv: self, cpu, image, band, scratch, output };
+            dot::dispatch(cpu.isa, Weights::largest(packed), job);
+        }
+    }
+
+    /// Copies what is under the window of the pixel in `column` of the line at `place`.
+    #[inline(always)]
+    fn gather(&self, image: Image<'_>, place: [usize; 3], column: usize, patch: &mut [u8]) {
+        let window @ Window { z, y, x } = self.window;
+        let channels = self.weights.depth / (z.kernel * y.kernel * x.kernel);
+        let (z_taps, y_taps, x_taps) = (z.taps(place[1]), y.taps(place[2]), x.taps(column));
+        if z_taps.len() * y_taps.len() * x_taps.len() * channels < patch.len() {
+            patch.fill(image.zero);
+        }
+        let together = if x.dilation == 1 { x_taps.len().max(1) } else { 1 };
+        for z_tap in z_taps {
+            for y_tap in y_taps.clone() {
+                let line = window.source_line(place, [z_tap, y_tap]) * x.input;
+                for x_tap in x_taps.clone().step_by(together) {
+                    let from = &image.codes[(line + x.source(column, x_tap)) * channels..];
+                    let to =
+                        &mut patch[((z_tap * y.kernel + y_tap) * x.kernel + x_tap) * channels..];
+                    to[..together * channels].copy_from_slice(&from[..together * channels]);
+                }
+            }
+        }
+    }
+}
+
+/// All the work on one band.
+struct Job<'a> {
+    conv: &'a IntegerConv,
+    cpu: &'a Cpu,
+    image: Image<'a>,
+    band: Band<'a>,
+    scratch: &'a mut [u8],
+    output: &'a mut [u8],
+}
+
+impl WithDot for Job<'_> {
+    type Output = ();
+
+    fn run<D: Dot<PARTS>, const PARTS: usize>(self, dot: D) {
+        let Self { conv, cpu, image, band, scratch, output } = self;
+        let (Window { z, y, x }, Weights { depth, columns, .. }) = (conv.window, conv.weights);
+        let is_pointwise = z.is_pointwise() && y.is_pointwise() && x.is_pointwise();
+        let (row_len, count) =
+            (row_len(conv.weights, PARTS), output.len() / columns / band.finish.element_bytes());
+        let (prepared, patches) =
+            scratch[..conv.scratch_bytes(cpu)].split_at_mut(conv.prepared_bytes(cpu));
+        let rows = &mut bytemuck::cast_slice_mut(prepared)[..count * row_len];
+        let needs_sums = band.has_zero_points();
+        let chunk_len = (CHUNK / 2).next_multiple_of(row_len);
+        cpu.threads.for_each_chunk_with(rows, chunk_len, patches, |start, chunk, patch| {
+            let (first, patch) = (band.first_row + start / row_len, &mut patch[..depth]);
+            let (mut line, mut column) = (first / x.output, first % x.output);
+            let mut place = conv.window.place_of_line(line);
+            dot.vectorize(
+                #[inline(always)]
+                || {
+                    for (pixel, row) in (first..).zip(chunk.chunks_exact_mut(row_len)) {
+                        let codes = if is_pointwise {
+                            &image.codes[pixel * depth..][..depth]
+                        } else {
+                            conv.gather(image, place, column, patch);
+                            &*patch
+                        };
+                        prepare_row::<D, PARTS>(Image { codes, ..image }, needs_sums, row);
+                        column += 1;
+                        if column == x.output {
+                            (line, column) = (line + 1, 0);
+                            place = conv.window.place_of_line(line);
+                        }
+                    }
+                },
+            );
+        });
+        PreparedBand { band, rows, row_len }.multiply(dot, cpu, output);
+    }
+}
