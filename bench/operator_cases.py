@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
+import onnx.parser
 
 from operator_models import (
     Call,
@@ -353,6 +354,30 @@ def quantised() -> Cases:
             blocks = constant(below(256, 1024, 32, 16, dtype="uint8")), weights(1024, 32)
             sizes = {"K": 1024, "N": 1024, "block_size": 32, "accuracy_level": level}
             yield microsoft.MatMulNBits(normal(count, 1024), *blocks, **sizes)
+    for count in (1, 128):
+        pairs, scales = constant(below(256, MANY, dtype="uint8")), weights(MANY // 32)
+        sizes = {"K": 1024, "N": 1024, "block_size": 64, "quant_type": 1}
+        yield microsoft.MatMulBnb4(normal(count, 1024), pairs, scales, **sizes)
+
+
+def control_flow() -> Cases:
+    def body(text: str) -> onnx.GraphProto:
+        return onnx.parser.parse_graph(text)
+
+    step = body("""step (int64 at, bool on, float[8, 256] x, float[256, 256] w)
+        => (bool go, float[8, 256] y, float[256, 256] same) {
+        go = Identity(on)  same = Identity(w)  sums = MatMul(x, w)  y = Tanh(sums) }""")
+    start = fixed(100, "int64"), fixed(True, "bool")
+    yield op.Loop(*start, normal(8, 256), weights(256, 256), body=step, outputs=2)
+    total = body("""total (float[512] sum, float[512] x) => (float[512] next, float[512] y) {
+        next = Add(sum, x)  y = Relu(next) }""")
+    yield op.Scan(normal(512), normal(200, 512), body=total, num_scan_inputs=1, outputs=2)
+    then, other = (body(f"b () => (float[?] y) {{ y = {it}(operand0) }}") for it in ("Exp", "Neg"))
+    is_high = op.Greater(op.ReduceMax(normal(MANY), keepdims=0), fixed(0))
+    yield op.If(is_high, then_branch=then, else_branch=other)
+    parts = op.SplitToSequence(normal(64, 8192), fixed(4, "int64"))
+    yield op.ConcatFromSequence(parts, axis=1)
+    yield op.SequenceAt(parts, below(16))
 
 
 FAMILIES = {
@@ -372,5 +397,6 @@ FAMILIES = {
         recurrences,
         signals,
         quantised,
+        control_flow,
     )
 }

@@ -8,7 +8,7 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 import timm
 import torch
@@ -19,26 +19,37 @@ import engines
 STRATEGIES = ("local-isolated", "local-vars", "auto")
 
 
-def convolutions(*channels: int) -> nn.Sequential:
-    pairs = pairwise(channels)
-    layers = [(nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU()) for inputs, outputs in pairs]
+Padding = Literal["zeros", "reflect"]
+
+
+def convolutions(*channels: int, padding: Padding = "zeros") -> nn.Sequential:
+    layers = [
+        (nn.Conv2d(inputs, outputs, 3, padding=1, padding_mode=padding), nn.ReLU())
+        for inputs, outputs in pairwise(channels)
+    ]
     return nn.Sequential(*(layer for pair in layers for layer in pair))
 
 
 class UNetLevel(nn.Module):
     """A level of a U-Net, with all the coarser ones inside it."""
 
-    def __init__(self, inputs: int, channels: int, levels: int) -> None:
+    def __init__(self, inputs: int, channels: int, levels: int, *, smooth: bool = False) -> None:
+        """A `smooth` one pads by reflection, and enlarges bilinearly."""
         super().__init__()
-        self.before = convolutions(inputs, channels, channels)
+        padding: Padding = "reflect" if smooth else "zeros"
+        self.before = convolutions(inputs, channels, channels, padding=padding)
         self.inner = nn.Sequential(
             nn.MaxPool2d(2),
-            UNetLevel(channels, 2 * channels, levels - 1)
+            UNetLevel(channels, 2 * channels, levels - 1, smooth=smooth)
             if levels > 1
-            else convolutions(channels, 2 * channels, 2 * channels),
-            nn.ConvTranspose2d(2 * channels, channels, 2, stride=2),
+            else convolutions(channels, 2 * channels, 2 * channels, padding=padding),
+            nn.Sequential(
+                nn.Conv2d(2 * channels, channels, 1), nn.Upsample(scale_factor=2, mode="bilinear")
+            )
+            if smooth
+            else nn.ConvTranspose2d(2 * channels, channels, 2, stride=2),
         )
-        self.after = convolutions(2 * channels, channels, channels)
+        self.after = convolutions(2 * channels, channels, channels, padding=padding)
 
     def forward(self, image: Tensor) -> Tensor:
         skipped = self.before(image)
@@ -53,6 +64,7 @@ def networks() -> dict[str, nn.Module]:
         "mobilenetv2": timm.create_model("mobilenetv2_100"),
         "denoiser": convolutions(3, 32, 32, 32, 32, 3),
         "u-net": nn.Sequential(UNetLevel(3, 16, 3), nn.Conv2d(16, 2, 1)),
+        "smooth u-net": nn.Sequential(UNetLevel(3, 16, 3, smooth=True), nn.Conv2d(16, 2, 1)),
     }
 
 

@@ -71,6 +71,23 @@ def test_loops(net):
     return net.Loop(count, np.array(True), x, net.Neg(x), body=body, outputs=3)
 
 
+@recipe(16, range(1, 5))
+def test_a_loop_that_repeats_work_and_takes_rows_in_turn(net):
+    """As Keras exports a recurrent layer: the weights and the sequence are carried, unchanged."""
+    x, weights = net.input("t", "n", 5), net.pick(net.input(5, 3), net.constant(net.random(5, 3)))
+    count = net.pick(net.length(x, 0), net.given(0, 1))
+    # A row that does not exist must only be asked for by a step that runs.
+    shift = net.pick(0, 0, -1)
+
+    def step(index, go_on, state, x, weights):
+        row = net.MatMul(net.Gather(x, net.Add(index, shift)), net.Tanh(weights))
+        return [go_on, net.Tanh(net.Add(net.Mul(state, 0.5), row)), x, weights]
+
+    first = net.MatMul(net.ReduceMax(x, [0], keepdims=0), weights)
+    body = net.body([*COUNTER, FLOATS, FLOATS, FLOATS], step)
+    return net.Loop(count, np.array(True), first, x, weights, body=body, outputs=3)
+
+
 @recipe(4)
 def test_a_loop_that_may_never_begin(net):
     x = net.input("h", 3)

@@ -302,3 +302,12 @@ def test_low_bit_look_ups(net):
     data, scales = random_bytes(net, 6, blocks * 2 * bits), net.random(6, blocks)
     zeros = maybe(net, lambda: random_bytes(net, 6, -(-blocks * bits // 8)))
     return [net.GatherBlockQuantized(data, ids, scales, zeros, bits=bits, block_size=16, **MS)]
+
+
+@recipe(24)
+def test_products_with_bitsandbytes_tables(net):
+    depth, columns, block = net.pick(16, 64, 70, 256), net.pick(1, 9, 40), net.pick(16, 32, 64)
+    pairs = net.rng.integers(256, size=-(-depth * columns // 2)).astype(np.uint8)
+    scales = net.random(-(-depth * columns // block)) + 1
+    sizes = {"K": depth, "N": columns, "block_size": block, "quant_type": net.pick(0, 1)}
+    return [net.MatMulBnb4(net.input("n", "t", depth), pairs, scales, **sizes, **MS)]

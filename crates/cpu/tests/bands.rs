@@ -3,7 +3,8 @@
 mod support;
 
 use bayplan_graph::ops::{
-    Binary, Concat, Conv, Expand, Gather, MatMul, Normalize, Pool, Pooling, Slice, Unary, Window,
+    Binary, Concat, Conv, Expand, Gather, MatMul, Normalize, Pad, PadMode, Pool, Pooling, Resample,
+    Slice, Unary, Window,
 };
 use bayplan_graph::passes::optimize;
 use bayplan_graph::{Size, ValueId};
@@ -29,7 +30,7 @@ fn layer(case: &mut Case, x: ValueId, earlier: &[ValueId]) -> Option<ValueId> {
     let mut dims = case.dims(x);
     let (axes, channels) = (dims.len() - 2, dims[dims.len() - 1]);
     let twin = earlier.iter().copied().find(|&other| case.dims(other) == dims)?;
-    match case.rng.usize(..13) {
+    match case.rng.usize(..15) {
         0 | 1 => {
             let outputs = case.pick(&[3, 16, 16]);
             same_size_conv(case, x, outputs, 1)
@@ -81,6 +82,22 @@ fn layer(case: &mut Case, x: ValueId, earlier: &[ValueId]) -> Option<ValueId> {
         11 => {
             let weights = case.constant(&[channels, 5]);
             case.builder.add(MatMul::default(), &[x, weights]).ok()
+        }
+        12 => {
+            let mode = case.pick(&[PadMode::Edge, PadMode::Reflect, PadMode::Wrap]);
+            let [before, after] = [(); 2].map(|()| {
+                let inner = dims[1..=axes].iter().map(|&len| case.rng.usize(..len.min(4)));
+                sizes(&[vec![0], inner.collect(), vec![0]].concat())
+            });
+            case.builder.add(Pad { mode, before, after }, &[x]).ok()
+        }
+        13 => {
+            let (axis, to) = (case.rng.usize(1..=axes), case.rng.usize(3..40));
+            let position = |at: usize| ((at % to * dims[axis] / to + at / to) as i64).into();
+            let positions = scalar::collect(ElementType::F32, &[2, to], (0..2 * to).map(position));
+            let (positions, weights) =
+                (case.builder.constant(positions.ok()?), case.constant(&[2, to]));
+            case.builder.add(Resample { axis, is_even: true }, &[x, positions, weights]).ok()
         }
         _ => case.builder.add(Normalize { epsilon: 0.5, ..Normalize::default() }, &[x]).ok(),
     }

@@ -28,9 +28,19 @@ fn each_pass_finds_work_in_the_random_graphs() {
             *count += usize::from(graph.to_string() != before);
         }
     }
-    // These graphs have no integers, masks or caches, so the passes for those have seeded tests of
-    // their own.
-    let elsewhere = ["fuse_quantisation", "describe_masks", "keep_caches_narrow", "join_products"];
+    // These graphs have no integers, masks, caches, loops or tables, so the passes for those have
+    // seeded tests of their own.
+    let elsewhere = [
+        "fuse_quantisation",
+        "describe_masks",
+        "keep_caches_narrow",
+        "join_products",
+        "hoist_from_loops",
+        "pool_planes",
+        "pad_pixels",
+        "keep_codes",
+        "compute_tables_first",
+    ];
     let mut passes = passes::PIPELINE.iter().map(|(name, _)| name).zip(changes);
     assert_eq!(passes.find(|(name, count)| *count < 5 && !elsewhere.contains(name)), None);
 }

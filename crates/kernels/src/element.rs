@@ -7,6 +7,7 @@ pub trait Element: Pod + Send + Sync + PartialOrd {
     /// The type in which many are summed or multiplied.
     type Total: Element;
 
+    const IS_FLOAT: bool = false;
     const ZERO: Self;
     const ONE: Self;
     const LEAST: Self;
@@ -87,7 +88,8 @@ macro_rules! floats {
         impl Element for $own {
             type Total = f64;
 
-            const ZERO: Self = 0.0;
+            const IS_FLOAT: bool = true;
+ const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
             const LEAST: Self = Self::NEG_INFINITY;
             const GREATEST: Self = Self::INFINITY;

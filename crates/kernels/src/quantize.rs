@@ -41,6 +41,7 @@ fn extremes_of_piece<S: Simd>(simd: S, values: &[f32]) -> [f32; 2] {
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
     pub scale: f32,
+    /// A whole number, within the range of the codes.
     pub zero: f32,
     /// Whether the codes are `i8`.
     pub is_signed: bool,
@@ -82,29 +83,38 @@ impl Grid {
 #[derive(Clone, Copy)]
 struct Rounder<S: Simd> {
     scale: Wide<S>,
-    zero: Wide<S>,
-    range: [Wide<S>; 2],
+    /// The quotients that give the code 0, the least code and the greatest.
+    quotients: [Wide<S>; 3],
+    origin: i32x16<S>,
     /// Saturating is the quick way to narrow, so `u8` goes through the range of `i8`.
-    offset: i32,
+    flip: i8,
 }
+
+/// Adding this rounds a small number to a whole one, which is then in the sum's low bits.
+const ROUNDING: f32 = (3 << 22) as f32;
 
 impl<S: Simd> Rounder<S> {
     #[inline(always)]
-    fn new(simd: S, grid: Grid) -> Self {
-        let (low, offset) = if grid.is_signed { (-128.0, 0) } else { (0.0, 128) };
-        let range = [splat(simd, low), splat(simd, low + 255.0)];
-        Self { scale: splat(simd, grid.scale), zero: splat(simd, grid.zero), range, offset }
+    fn new(simd: S, Grid { scale, zero, is_signed }: Grid) -> Self {
+        let (low, offset) = if is_signed { (-128.0, 0) } else { (0.0, 128) };
+        let zero = if zero.is_nan() { 0.0 } else { zero.clamp(low, low + 255.0) };
+        let (least, origin) = (low - zero, ROUNDING.to_bits().cast_signed() - zero as i32 + offset);
+        Self {
+            scale: splat(simd, scale),
+            quotients: [splat(simd, -zero), splat(simd, least), splat(simd, least + 255.0)],
+            origin: i32x16::splat(simd, origin),
+            flip: offset as i8,
+        }
     }
 
     #[inline(always)]
     fn nearest(&self, x: Wide<S>) -> [u8; WIDE] {
-        let code = (x / self.scale).round_ties_even() + self.zero;
-        let code = code.simd_eq(code).select(code, splat(x.token(), 0.0));
-        let whole: i32x16<S> = code.max(self.range[0]).min(self.range[1]).to_int();
-        let (near, far) = (whole - self.offset).split();
+        let ([of_nan, least, greatest], quotient) = (self.quotients, x / self.scale);
+        let quotient = quotient.simd_eq(quotient).select(quotient.max(least).min(greatest), of_nan);
+        let (near, far) = ((quotient + ROUNDING).bitcast::<i32x16<S>>() - self.origin).split();
         let (near, far) = near.saturating_narrow(far).split();
         let bytes: i8x16<S> = near.saturating_narrow(far);
-        bytemuck::cast((bytes ^ self.offset as i8).to_array())
+        bytemuck::cast((bytes ^ self.flip).to_array())
     }
 }
 

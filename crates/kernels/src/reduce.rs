@@ -191,16 +191,19 @@ impl<'a> Walk<'a> {
 
 /// The lanes are as many on every instruction set, and so is the order of the sums.
 #[inline(always)]
-fn fold_row<T: Copy, A: Copy>(
+fn fold_row<T: Copy, A: Element>(
     row: &[T],
     identity: A,
     widen: impl Fn(T) -> A + Copy,
     combine: impl Fn(A, A) -> A + Copy,
 ) -> A {
-    match row.len() {
-        ..16 => row.iter().fold(identity, |total, &x| combine(total, widen(x))),
-        16..256 => fold_lanes::<T, A, 8>(row, identity, widen, combine),
-        _ => fold_lanes::<T, A, 32>(row, identity, widen, combine),
+    // The order of integers does not matter, so the compiler picks the lanes.
+    if !A::IS_FLOAT || row.len() < 16 {
+        row.iter().fold(identity, |total, &x| combine(total, widen(x)))
+    } else if row.len() < 256 {
+        fold_lanes::<T, A, 8>(row, identity, widen, combine)
+    } else {
+        fold_lanes::<T, A, 32>(row, identity, widen, combine)
     }
 }
 

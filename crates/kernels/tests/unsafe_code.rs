@@ -1,7 +1,7 @@
 //! One small, ragged case of each kernel that has `unsafe` code, at sizes that Miri can run.
 //!
-//! Every slice is an allocation of its own, so that Miri sees an access past its end. The values are
-//! small whole numbers, and so every sum is exact.
+//! Every slice is an allocation of its own, so that Miri sees an access past its end. Most values are
+//! small whole numbers, whose sums are exact.
 
 use std::num::NonZeroUsize;
 
@@ -9,7 +9,9 @@ use bayplan_kernels::attention::{Attention, Head, Heads, Mask, Matrix, Tokens, Z
 use bayplan_kernels::conv::{self, Conv, Filters};
 use bayplan_kernels::integer_matmul::{self, Factor, IntegerMatMul};
 use bayplan_kernels::matmul::{self, EncodedProduct, MatMul, Strided, Weights};
-use bayplan_kernels::product::{EncodedMatrix, EncodedWeights, Epilogue, Scales, ZeroPoints};
+use bayplan_kernels::product::{
+    EncodedMatrix, EncodedWeights, Epilogue, Scales, Survey, ZeroPoints,
+};
 use bayplan_kernels::{Axis, Cpu, Isa, Threads, Window, cast, copy, depthwise, formats};
 use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -65,6 +67,41 @@ fn products_of_floats_with_and_without_skipping_zeros() {
                 is_paired: false,
             };
             assert_eq!(multiply(&cpu, matmul, &lhs, Weights::Packed(&packed)), expected);
+        }
+    }
+}
+
+#[test]
+fn thin_and_paired_products() {
+    for extents @ [rows, depth, columns] in [[7, 67, 3], [7, 97, 195]] {
+        let mut rng = fastrand::Rng::with_seed(0);
+        let [lhs, rhs] = [rows, columns]
+            .map(|count| (0..count * depth).map(|_| rng.f32() - 0.5).collect::<Vec<_>>());
+        let expected = product(extents, &lhs, &rhs);
+        for cpu in cpus() {
+            let mut packed = vec![0.0; matmul::packed_len(cpu.isa, depth, columns)];
+            let stored = Strided { data: cast_slice(&rhs), strides: &[columns as isize, 1] };
+            matmul::pack(&cpu, stored, [depth, columns], &mut packed, &|| ());
+            let survey = Survey::new(cpu.isa, depth, columns);
+            let mut findings = vec![0.0; survey.map_or(0, Survey::floats)];
+            survey.inspect(|it| it.take(&cpu, (&packed, None), &mut findings));
+            let is_paired = survey.is_some();
+            let matmul = MatMul {
+                batch: &[],
+                rows,
+                depth,
+                columns,
+                may_skip_zeros: false,
+                encoded: None,
+                is_paired,
+            };
+            let (lhs, rhs) =
+                (Strided { data: &lhs, strides: &[depth as isize, 1] }, Weights::Packed(&packed));
+            let mut found = vec![f32::NAN; rows * columns];
+            with_scratch(matmul.scratch_bytes(&cpu), |scratch| {
+                matmul.run(&cpu, lhs, (rhs, &findings), &Epilogue::default(), scratch, &mut found);
+            });
+            assert!(found.iter().zip(&expected).all(|(found, it)| (found - it).abs() < 1e-4));
         }
     }
 }

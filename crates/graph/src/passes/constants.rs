@@ -6,9 +6,9 @@ use super::rewrite::rewrite;
 use crate::constant::Recipe;
 use crate::{Graph, Op, TensorType, ValueId};
 
-/// A result may have this many elements more than twice its operands. Past that, as for a large
+/// A result may have this many bytes more than twice the elements of its operands. Past that, as for a large
 /// mask made from one number, storing it would cost more than computing it.
-const MAX_GROWTH: usize = 1 << 18;
+const MAX_GROWTH: usize = 1 << 20;
 
 /// All results together may take this many times the model's own constants, and some bytes more.
 /// That leaves room to widen packed weights, but not for a chain of nodes that each double a value.
@@ -46,7 +46,8 @@ pub fn fold_constants(graph: Graph) -> Graph {
 fn bytes_if_stored(graph: &Graph, operands: &[ValueId], ty: &TensorType) -> Option<usize> {
     let lengths: Option<usize> = operands.iter().map(|&it| graph.ty(it).fixed_len()).sum();
     let len = ty.fixed_len()?;
-    (len <= 2 * lengths? + MAX_GROWTH).then_some(len * ty.element.bits() / 8)
+    let bytes = |len: usize| len.saturating_mul(ty.element.bits()) / 8;
+    (bytes(len.saturating_sub(2 * lengths?)) <= MAX_GROWTH).then(|| bytes(len))
 }
 
 /// About how many bytes folding would make and keep, found without making any. The results of quick

@@ -50,7 +50,7 @@ pub use resampling::spell_out_resampling;
 pub use rotations::recognise_rotations;
 pub use simplify::simplify;
 pub use tables_first::compute_tables_first;
-pub use transposes::{pool_planes, relax_transposes, sink_transposes};
+pub use transposes::{pad_pixels, pool_planes, relax_transposes, sink_transposes};
 pub use weight_scales::fold_weight_scales;
 
 use crate::{Graph, verify};
@@ -72,6 +72,7 @@ pub const PIPELINE: &[(&str, Pass)] = &[
     ("describe_masks", describe_masks),
     ("keep_caches_narrow", keep_caches_narrow),
     ("pool_planes", pool_planes),
+    ("pad_pixels", pad_pixels),
     ("relax_transposes", relax_transposes),
     ("recognise_rotations", recognise_rotations),
     ("fold_constants", fold_constants),

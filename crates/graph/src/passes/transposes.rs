@@ -12,7 +12,7 @@ use crate::{Graph, Op, Size, ValueId};
 
 /// With so few channels or lines this long, vectors are better used along a plane's lines.
 const FEW_CHANNELS: usize = 8;
-const LONG_LINE: usize = 48;
+const LONG_LINE: usize = 160;
 
 /// Turns `op(transpose(x))` into `transpose(op(x))`, and joins transposes that meet.
 pub fn sink_transposes(graph: Graph) -> Graph {
@@ -54,12 +54,27 @@ pub fn pool_planes(graph: Graph) -> Graph {
         let shape = cx.ty(x).shape.clone();
         let (channels, width) = (shape[1].fixed(), shape.last()?.fixed());
         let pays =
-            channels.is_some_and(|it| it < FEW_CHANNELS) || width.is_none_or(|it| it >= LONG_LINE);
+            channels.is_some_and(|it| it < FEW_CHANNELS) || width.is_some_and(|it| it >= LONG_LINE);
         (back.is_channels_first() && pays).then_some(())?;
         let count = cx.sizes().mul(shape[0], shape[1]);
         let planes = cx.reshape(x, [&[count], &shape[2..], &[Size::ONE]].concat()).ok()?;
         let planes = cx.add_in_place_of(pooled, pool, &[planes])?;
         cx.reshape(planes, node.ty.shape.clone()).ok()
+    })
+}
+
+/// Pads a channels-first input after its channels have moved last, where that can go band by band.
+pub fn pad_pixels(graph: Graph) -> Graph {
+    rewrite(graph, |cx, node| {
+        let (Op::Transpose(Transpose { axes }), &[padded]) = (node.op, node.operands) else {
+            return None;
+        };
+        let is_channels_last = Transpose { axes: Transpose::inverse(axes) }.is_channels_first();
+        let (Op::Pad(pad), mut operands) = cx.sole_producer(padded)? else { return None };
+        is_channels_last.then_some(())?;
+        let [before, after] = [&pad.before, &pad.after].map(|it| permute(it, axes).to_vec());
+        operands[0] = cx.transpose(operands[0], axes).ok()?;
+        cx.add_in_place_of(padded, Pad { mode: pad.mode, before, after }, &operands)
     })
 }
 

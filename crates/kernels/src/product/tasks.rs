@@ -102,7 +102,7 @@ impl<'a> RowTable<'a> {
 pub(crate) fn multiply(
     cpu: &Cpu,
     shape: &Shape,
-    operands: &impl Operands,
+    operands: &dyn Operands,
     epilogue: &Epilogue<'_>,
     scratch: &mut [u8],
     output: &mut [f32],
@@ -156,7 +156,7 @@ impl Job<'_> {
     /// The batch, rows and panels must lie within the shape, and belong to no other running task.
     unsafe fn run_task(
         &self,
-        operands: &impl Operands,
+        operands: &dyn Operands,
         batch: usize,
         rows: Range<usize>,
         panels: Range<usize>,

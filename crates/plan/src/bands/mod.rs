@@ -99,17 +99,22 @@ impl Groups {
         }
         let (mut first, mut members) = (steps.start, [Member::default(); MAX_STEPS]);
         while first < steps.end {
-            let mut count = 0;
+            // Until this step, a large value waits for its reader.
+            let (mut count, mut awaited) = (0, 0);
             while count < MAX_STEPS.min(steps.end - first)
-                && let Some(member) = grouping.member(first, first + count)
+                && let Some(member) = grouping.member(first, first + count, first + count < awaited)
             {
+                let buffer = grouping.steps[first + count].result.host_buffer();
+                let large = buffer.filter(|it| bytes[it.0] >= grouping.banding.least_bytes);
+                let reader = large.map(|it| grouping.schedule.last_use(it));
+                awaited = awaited.max(reader.filter(|&it| it < first + MAX_STEPS).unwrap_or(0));
                 (members[count], count) = (member, count + 1);
             }
             first += self.try_group(grouping, first, &mut members[..count], bytes).max(1);
         }
     }
 
-    /// Makes a group of steps from `first` on, if that shrinks any of their values by half. Reorder
+    /// Makes a group of steps from `first` on, if that shrinks any of their values by half. Returns
     /// how many of them are dealt with.
     fn try_group(
         &mut self,
@@ -129,7 +134,9 @@ impl Groups {
             return members.len();
         }
         order::order_bands(grouping, first, members, &mut self.order);
-        if let Some(count) = (2..members.len()).find(|&count| is_better_cut(&members[..count])) {
+        if let Some(count) =
+            (2..members.len()).find(|&count| is_better_cut(members.split_at(count)))
+        {
             self.order.truncate(start);
             return self.try_group(grouping, first, &mut members[..count], bytes);
         }
@@ -152,9 +159,9 @@ impl Groups {
     }
 }
 
-/// Whether a group should end after these steps. All its line buffers are live together, so once they
-/// take much more than what would then be stored whole, a new group saves memory and cache.
-fn is_better_cut(members: &[Member]) -> bool {
+/// Whether a group should end between these steps. All its line buffers are live together, so once
+/// they take much more than what would then be stored whole, a new group saves memory and cache.
+fn is_better_cut((members, later): (&[Member], &[Member])) -> bool {
     let (mut line_buffers, mut stored) = (0, 0);
     for member in members {
         match member.last_reader {
@@ -163,13 +170,18 @@ fn is_better_cut(members: &[Member]) -> bool {
             None => {}
         }
     }
-    2 * line_buffers > 3 * stored
+    let later = later.iter().filter(|it| it.has_line_buffer()).map(Member::line_buffer_bytes);
+    2 * line_buffers > 3 * stored && 4 * later.sum::<usize>() > stored
 }
 
 impl Grouping<'_> {
     /// Step `index` as a member of the group that begins at `first`, if it can be and is worth it.
-    fn member(&self, first: usize, index: usize) -> Option<Member> {
-        let (step, Banding { least_bytes, band_bytes }) = (&self.steps[index], self.banding);
+    /// A small one is worth it if it `is_bypassed` by a large value, which a cut would store whole.
+    fn member(&self, first: usize, index: usize, is_bypassed: bool) -> Option<Member> {
+        let (step, Banding { mut least_bytes, band_bytes }) = (&self.steps[index], self.banding);
+        if is_bypassed {
+            least_bytes = least_bytes.min(Banding::WHERE_POSSIBLE.least_bytes);
+        }
         let (bandable, shapes) = (step.bandable.as_ref()?, Shapes::of(step, self.sizes));
         let frame = shapes.frame();
         let (images, rows) = (frame[0], frame[1]);

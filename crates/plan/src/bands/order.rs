@@ -10,7 +10,10 @@ use crate::Shapes;
 use crate::footprint::Band;
 
 /// The most steps in a group.
-pub(crate) const MAX_STEPS: usize = 64;
+pub(crate) const MAX_STEPS: usize = 128;
+
+/// Past this, memory counts for more than the time to move rows.
+const LONG_LAG_BYTES: usize = 1 << 20;
 
 /// One step on one band.
 #[derive(Clone, Debug)]
@@ -57,9 +60,11 @@ impl Member {
     }
 
     /// The size of its line buffer. When that is full, the rows still needed move to its start. The
-    /// spare bytes make those moves cost less than writing the value does.
+    /// spare bytes make those moves cost no more than writing the value does, or thrice that for a
+    /// long lag.
     pub fn line_buffer_bytes(&self) -> usize {
-        (self.most_live + self.most_kept).min(self.image_bytes())
+        let spare = self.most_kept.min(LONG_LAG_BYTES.max(self.most_kept / 3));
+        (self.most_live + spare).min(self.image_bytes())
     }
 
     /// Where the next band ends, on the way to row `goal`.

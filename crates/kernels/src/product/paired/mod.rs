@@ -42,7 +42,7 @@ pub(crate) fn scratch_bytes(cpu: &Cpu, shape: &Shape) -> usize {
 /// As [`multiply`](super::multiply), for one product whose weights have this `survey`.
 pub(crate) fn multiply(
     cpu: &Cpu,
-    (shape, operands): (&Shape, &impl Operands),
+    (shape, operands): (&Shape, &dyn Operands),
     survey: &[f32],
     epilogue: &Epilogue<'_>,
     scratch: &mut [u8],
@@ -94,14 +94,14 @@ fn band_shape(whole: &Shape, rows: usize) -> Shape {
     }
 }
 
-struct Band<'a, W> {
+struct Band<'a> {
     prepared: &'a [f32],
     len: usize,
-    weights: &'a W,
+    weights: &'a dyn Operands,
     corrections: &'a [f32],
 }
 
-impl<W: Operands> Operands for Band<'_, W> {
+impl Operands for Band<'_> {
     fn locate<'a>(
         &'a self,
         _: usize,
