@@ -149,7 +149,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"no model `{unknown[0]}`; choose from {', '.join([*MODELS, *PUBLISHED])}")
     args.names = [*(args.names or MODELS), *(PUBLISHED if args.published else ())]
     args.names, args.peers = list(dict.fromkeys(args.names)), [] if args.callers else args.peers
-    for script, known in [("build_models.py", MODELS), ("build_published.py --only", PUBLISHED)]:
+    builders = {"build_models.py": list(MODELS), "build_published.py --only": list(PUBLISHED)}
+    for script, known in builders.items():
         if missing := [it for it in args.names if it in known and not folder_of(it).exists()]:
             parser.error(f"build the models first: bench/{script} {' '.join(missing)}")
     return args

@@ -13,7 +13,12 @@ EXAMPLES = Path(PROGRAM).parent / "examples"
 TARGETS = os.environ.get("BAYPLAN_TARGETS", "cpu reference").split()
 
 
-def to_proto(value):
+def to_proto(value, declared=None):
+    """`declared` tells a sequence and an optional from a tensor."""
+    if declared is not None and declared.HasField("optional_type"):
+        return numpy_helper.from_optional(value)
+    if declared is not None and declared.HasField("sequence_type"):
+        return numpy_helper.from_list(value)
     return value if isinstance(value, TensorProto) else numpy_helper.from_array(np.asarray(value))
 
 
@@ -24,9 +29,10 @@ def write_case(folder, model, data_sets):
         data_set = folder / f"test_data_set_{index}"
         data_set.mkdir()
         for role, values in (("input", inputs), ("output", outputs)):
+            types = {at: it.type for at, it in enumerate(getattr(model.graph, role))}
             for position, value in enumerate(values):
                 path = data_set / f"{role}_{position}.pb"
-                path.write_bytes(to_proto(value).SerializeToString())
+                path.write_bytes(to_proto(value, types.get(position)).SerializeToString())
 
 
 def run_cases(root, *flags):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from cases import to_proto, write_case
 from nets import RECIPES, Net
-from published_cases import SUPPORTED_TYPES, element_types, frozen, published_cases
+from published_cases import frozen, has_only_tensors, published_cases
 
 SEEDS_PER_RECIPE = 12
 
@@ -22,7 +22,7 @@ def write_corpus(root):
     for case in published_cases():
         # The expanded forms of a case are all alike, and would crowd the rest out.
         is_crowd = "_expanded" in case.name and len(case.name) % 4 > 0
-        if element_types(case) <= SUPPORTED_TYPES and not is_crowd:
+        if has_only_tensors(case) and not is_crowd:
             write_case(root / case.name, case.model, case.data_sets)
             write_case(root / f"{case.name}_frozen", *frozen(case))
     for path in sorted(Path(__file__).parent.glob("test_*.py")):

@@ -5,35 +5,27 @@ import warnings
 
 import numpy as np
 import onnx
-from onnx import TensorProto
 from onnx.backend.test.case.node import collect_testcases
 
 from cases import to_proto
 
-SUPPORTED_TYPES = {
-    getattr(TensorProto, name) for name in ("FLOAT", "FLOAT16", "BFLOAT16", "DOUBLE", "BOOL")
-} | {getattr(TensorProto, f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)}
-
 
 @functools.cache
 def published_cases():
-    """Those whose inputs and outputs are all tensors."""
     np.random.seed(0)  # noqa: NPY002 - the generators draw from the global state.
     with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases(None)
-    return [case for case in cases if all(it.type.HasField("tensor_type") for it in ports(case))]
+        return collect_testcases(None)
 
 
-def ports(case):
-    return [*case.model.graph.input, *case.model.graph.output]
-
-
-def element_types(case):
-    return {port.type.tensor_type.elem_type for port in ports(case)}
+def has_only_tensors(case):
+    ports = [*case.model.graph.input, *case.model.graph.output]
+    return all(it.type.HasField("tensor_type") for it in ports)
 
 
 def frozen(case):
     """The model and data with every input but the first made an initializer, as in real models."""
+    if not has_only_tensors(case):
+        return case.model, case.data_sets
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     inputs, outputs = case.data_sets[0]

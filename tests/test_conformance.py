@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cases import TARGETS, run_cases, write_case
-from published_cases import SUPPORTED_TYPES, element_types, frozen, published_cases
+from published_cases import frozen, published_cases
 
 LINES = (Path(__file__).parent / "refused_cases.txt").read_text().splitlines()
 REFUSED = {line for line in LINES if line and not line.startswith("#")}
@@ -43,8 +43,8 @@ def test_no_case_is_wrong_and_none_stops_passing(suite, target):
     rounded = set(filter(ROUNDED_AS_WRITTEN.fullmatch, failed)) if target == "reference" else set()
     assert failed - rounded == set()
 
-    typed = {case.name for case in comparable_cases() if element_types(case) <= SUPPORTED_TYPES}
-    refused = typed - rounded - {name for run in runs for name in run["ok"]}
+    names = {case.name for case in comparable_cases()}
+    refused = names - rounded - {name for run in runs for name in run["ok"]}
     assert refused - REFUSED == set(), "these no longer pass"
     if form == "published":
         assert REFUSED - refused == set(), "these pass now, so take them off the list"

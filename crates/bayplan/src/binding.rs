@@ -1,9 +1,7 @@
 //! Matches what a caller names to a function's inputs or outputs.
 
 use std::collections::HashMap;
-
-use bayplan_graph::size::Sizes;
-use bayplan_plan::Port;
+use std::sync::Arc;
 
 use crate::{ElementType, Error, Result, TensorInfo};
 
@@ -18,27 +16,38 @@ pub(crate) struct Ports {
     /// Those that the context does not carry.
     pub visible: Vec<TensorInfo>,
     is_carried: Vec<bool>,
-    positions: HashMap<String, usize>,
+    /// How many come before those that are overridable.
+    required: usize,
+    positions: HashMap<Arc<str>, usize>,
 }
 
 impl Ports {
     pub fn new(
         role: &'static str,
-        ports: &[Port],
-        sizes: &Sizes,
+        infos: Vec<TensorInfo>,
         carried: impl Iterator<Item = usize>,
     ) -> Self {
-        let infos: Vec<_> = ports.iter().map(|port| TensorInfo::new(port, sizes)).collect();
-        let mut is_carried = vec![false; ports.len()];
+        let mut is_carried = vec![false; infos.len()];
         carried.for_each(|position| is_carried[position] = true);
         let visible = infos.iter().zip(&is_carried).filter(|(_, is_carried)| !**is_carried);
         Self {
             role,
             visible: visible.map(|(info, _)| info.clone()).collect(),
+            positions: infos.iter().map(TensorInfo::shared_name).zip(0..).collect(),
+            required: infos.len(),
             infos,
             is_carried,
-            positions: ports.iter().map(|port| port.name.to_string()).zip(0..).collect(),
         }
+    }
+
+    /// Makes the last `count` initializers, which need not be given.
+    pub fn overriding(mut self, count: usize) -> Self {
+        self.visible.truncate(self.visible.len() - count);
+        Self { required: self.required - count, ..self }
+    }
+
+    pub fn overridable(&self) -> &[TensorInfo] {
+        &self.infos[self.required..]
     }
 
     pub fn position(&self, name: &str) -> Result<usize> {
@@ -70,7 +79,9 @@ impl Ports {
     }
 
     pub fn require_all<T>(&self, slots: &[Option<T>]) -> Result<()> {
-        let missing = (0..slots.len()).filter(|&at| slots[at].is_none() && !self.is_carried[at]);
+        let missing = (0..self.required).filter(|&at| {
+            slots[at].is_none() && !self.is_carried[at] && !self.infos[at].is_optional()
+        });
         if missing.clone().next().is_none() {
             return Ok(());
         }
@@ -93,8 +104,9 @@ impl Ports {
     pub fn check_shape(&self, position: usize, found: &[usize]) -> Result<()> {
         let info = &self.infos[position];
         let mut axes = info.shape().iter().zip(found);
-        if found.len() == info.shape().len()
-            && axes.all(|(dim, &len)| dim.fixed().is_none_or(|own| own == len))
+        if !info.has_shape()
+            || found.len() == info.shape().len()
+                && axes.all(|(dim, &len)| dim.fixed().is_none_or(|own| own == len))
         {
             return Ok(());
         }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
-use bayplan_onnx::{LoadError, Obstacle};
-use bayplan_plan::RunError;
+use bayplan_onnx::{LoadError, Obstacle, Refusal};
+use bayplan_plan::{RunError, WrongGuess};
 use bayplan_tensor::TensorError;
 use bayplan_tensor::files::FilesInUse;
 use bytesize::ByteSize;
@@ -21,6 +21,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     memory_needed: Option<usize>,
+    wrong_guess: Option<Box<WrongGuess>>,
 }
 
 /// The broad cause of an [`Error`].
@@ -53,7 +54,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl ToString) -> Self {
-        Self { kind, message: message.to_string(), memory_needed: None }
+        Self { kind, message: message.to_string(), memory_needed: None, wrong_guess: None }
     }
 
     pub(crate) fn argument(message: impl ToString) -> Self {
@@ -91,13 +92,30 @@ impl Error {
         Self::new(ErrorKind::Compile, format!("the model cannot be compiled:{lines}"))
     }
 
+    pub(crate) fn refused(refusal: Refusal) -> Self {
+        Self::compile(refusal.obstacles)
+    }
+
     pub(crate) fn run(cause: RunError) -> Self {
         match cause {
             RunError::Node { .. } => Self::argument(cause),
+            RunError::Guess { ref guess, .. } => {
+                Self::argument(&cause).for_guess(Some(guess.clone()))
+            }
+            RunError::Stopped => Self::new(ErrorKind::Interrupted, cause),
             RunError::Resources(_) => Self::new(ErrorKind::Resources, cause),
             RunError::Device(_) => Self::new(ErrorKind::Device, cause),
             RunError::OverLimit { needed, limit } => Self::over_limit(needed, limit, ""),
         }
+    }
+
+    pub(crate) fn for_guess(self, guess: Option<WrongGuess>) -> Self {
+        Self { wrong_guess: guess.map(Box::new), ..self }
+    }
+
+    /// Present if another variant may take the inputs.
+    pub(crate) fn wrong_guess(&self) -> Option<&WrongGuess> {
+        self.wrong_guess.as_deref()
     }
 
     pub(crate) fn over_limit(needed: usize, limit: usize, purpose: &str) -> Self {
@@ -105,7 +123,7 @@ impl Error {
         let (need, limit) = (size(needed), size(limit));
         let message =
             format!("the model needs at least {need}{purpose}, and the memory limit is {limit}");
-        Self { kind: ErrorKind::Resources, message, memory_needed: Some(needed) }
+        Self { memory_needed: Some(needed), ..Self::new(ErrorKind::Resources, message) }
     }
 
     /// If the memory limit was passed, the bytes that are needed at least.

@@ -16,11 +16,24 @@ use bayplan_tensor::scalar::{self, ReadScalars};
 use crate::queue::{Buffer, Data, Mapper, Queue};
 #[cfg(feature = "queue")]
 use crate::tile::SharedFile;
-use crate::{Dim, ElementType, Error, ErrorKind, Result, Tensor, TensorInfo, TensorView};
+use crate::{
+    Dim, ElementType, Error, ErrorKind, Result, Tensor, TensorInfo, TensorView, Value, ValueType,
+};
 
 /// Reads one tensor from a `.npy` file or an ONNX `.pb` file.
 pub fn read_tensor(path: impl AsRef<Path>) -> Result<Tensor> {
     read_one(path.as_ref(), ".npy or .pb")
+}
+
+/// Reads any value from an ONNX `.pb` file, whose bytes do not say what kind it is. A tensor may be
+/// a `.npy` file too.
+pub fn read_value(path: impl AsRef<Path>, ty: &ValueType) -> Result<Value> {
+    let path = path.as_ref();
+    if extension(path) != "pb" {
+        return read_tensor(path).map(Value::Tensor);
+    }
+    let value = bayplan_onnx::read_value(in_file(path, fs::read(path))?, ty);
+    value.map_err(|cause| Error::new(ErrorKind::Format, cause).in_file(path))
 }
 
 /// Reads a value for `input`: a tensor as [`read_tensor`] does, or a PNG or JPEG image.

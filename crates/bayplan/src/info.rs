@@ -1,13 +1,14 @@
 //! Descriptions of inputs and outputs.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bayplan_graph::InputAxis;
 use bayplan_graph::size::Sizes;
 use bayplan_onnx::Declared;
 use bayplan_plan::Port;
 
-use crate::ElementType;
+use crate::{ElementType, Error, ValueType};
 
 /// The length of one axis of an input or output.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,9 +23,9 @@ pub enum Dim {
 /// An input or output of a compiled function.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorInfo {
-    name: String,
-    element_type: ElementType,
-    shape: Vec<Dim>,
+    name: Arc<str>,
+    value_type: ValueType,
+    shape: Option<Vec<Dim>>,
     depends_on_data: bool,
 }
 
@@ -32,7 +33,7 @@ pub struct TensorInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Declaration {
     name: String,
-    element_type: Option<ElementType>,
+    value_type: ValueType,
     shape: Option<Vec<Dim>>,
 }
 
@@ -50,11 +51,29 @@ impl TensorInfo {
             None => Dim::Free(sizes.as_symbol(size).and_then(|symbol| symbol.name.clone())),
         });
         Self {
-            name: port.name.to_string(),
-            element_type: port.ty.element,
-            shape: shape.collect(),
+            name: port.name.clone(),
+            value_type: ValueType::Tensor(port.ty.element),
+            shape: Some(shape.collect()),
             depends_on_data: port.is_late,
         }
+    }
+
+    pub(crate) fn declared(declared: &Declared) -> Self {
+        let Declaration { name, value_type, shape } = Declaration::new(declared.clone());
+        Self { name: name.into(), value_type, shape, depends_on_data: false }
+    }
+
+    pub(crate) fn unknown(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            value_type: ValueType::Unknown,
+            shape: None,
+            depends_on_data: true,
+        }
+    }
+
+    pub(crate) fn with_type(self, value_type: ValueType) -> Self {
+        Self { value_type, ..self }
     }
 
     /// The model's name for it.
@@ -62,14 +81,40 @@ impl TensorInfo {
         &self.name
     }
 
-    /// The type of its elements.
-    pub fn element_type(&self) -> ElementType {
-        self.element_type
+    pub(crate) fn shared_name(&self) -> Arc<str> {
+        self.name.clone()
     }
 
-    /// Its axes.
+    /// Whether it is a tensor of numbers, or what else.
+    pub fn value_type(&self) -> &ValueType {
+        &self.value_type
+    }
+
+    pub(crate) fn is_optional(&self) -> bool {
+        matches!(self.value_type, ValueType::Optional(_))
+    }
+
+    pub(crate) fn is_tensor(&self) -> bool {
+        matches!(self.value_type.present(), ValueType::Tensor(_))
+    }
+
+    /// The type of its elements, if it is a tensor of numbers. For any other value it is `u8`.
+    pub fn element_type(&self) -> ElementType {
+        if let ValueType::Tensor(element) = self.value_type.present() {
+            *element
+        } else {
+            ElementType::U8
+        }
+    }
+
+    /// Whether it is a tensor whose rank is known before a run.
+    pub fn has_shape(&self) -> bool {
+        self.shape.is_some()
+    }
+
+    /// Its axes, if it [has a shape](Self::has_shape), and else none.
     pub fn shape(&self) -> &[Dim] {
-        &self.shape
+        self.shape.as_deref().unwrap_or_default()
     }
 
     /// Whether the inputs' shapes do not settle its shape, as for the output of a `NonZero`.
@@ -79,7 +124,12 @@ impl TensorInfo {
 
     /// The type alone, such as `f32[batch, 10]`.
     pub(crate) fn type_text(&self) -> String {
-        format!("{}{}", self.element_type, shape_text(&self.shape))
+        type_text(&self.value_type, self.shape.as_deref())
+    }
+
+    /// For an input.
+    pub(crate) fn refusal(&self, fault: &str) -> Error {
+        Error::argument(format!("input `{}` {fault}: expected {}", self.name, self.type_text()))
     }
 }
 
@@ -91,7 +141,7 @@ impl Declaration {
         };
         Self {
             name: declared.name,
-            element_type: declared.element.ok(),
+            value_type: declared.ty.unwrap_or(ValueType::Unknown),
             shape: declared.shape.map(|axes| axes.into_iter().map(dim).collect()),
         }
     }
@@ -101,9 +151,14 @@ impl Declaration {
         &self.name
     }
 
-    /// The type of its elements, if it is a tensor of a supported type.
+    /// The type of its elements, if it is a tensor of numbers.
     pub fn element_type(&self) -> Option<ElementType> {
-        self.element_type
+        if let ValueType::Tensor(element) = self.value_type { Some(element) } else { None }
+    }
+
+    /// Whether it is a tensor of numbers, or what else.
+    pub fn value_type(&self) -> &ValueType {
+        &self.value_type
     }
 
     /// Its axes, if they are declared.
@@ -112,8 +167,14 @@ impl Declaration {
     }
 }
 
-fn shape_text(shape: &[Dim]) -> String {
-    format!("[{}]", shape.iter().map(Dim::to_string).collect::<Vec<_>>().join(", "))
+fn type_text(ty: &ValueType, shape: Option<&[Dim]>) -> String {
+    match (ty.present(), shape) {
+        (ValueType::Sequence(_) | ValueType::Map(_), _) => ty.to_string(),
+        (_, Some(axes)) => {
+            format!("{ty}[{}]", Vec::from_iter(axes.iter().map(Dim::to_string)).join(", "))
+        }
+        (_, None) => format!("{ty}[...]"),
+    }
 }
 
 impl fmt::Display for Dim {
@@ -133,7 +194,6 @@ impl fmt::Display for TensorInfo {
 
 impl fmt::Display for Declaration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let element = self.element_type.map_or("unknown".to_owned(), |element| element.to_string());
-        write!(f, "{}: {element}{}", self.name, self.shape().map_or("[...]".to_owned(), shape_text))
+        write!(f, "{}: {}", self.name, type_text(&self.value_type, self.shape()))
     }
 }

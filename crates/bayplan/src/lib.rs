@@ -21,7 +21,7 @@
 //! ```
 //!
 //! [`Function::run_into`] writes the outputs into your memory too, and then a warm run allocates
-//! nothing. [`queue`] runs your own kernels over buffers that are allocated once.
+//! nothing. [`Function::run_values`] takes and gives strings, sequences and maps. [`queue`] runs your own kernels over buffers that are allocated once.
 //!
 //! For data that outgrows one call, [`Function::tiled`] streams files through a model,
 //! [`Function::task`] spreads a run over a queue's devices and nodes, and [`Options::carry_cache`]
@@ -41,6 +41,7 @@
 
 mod backends;
 mod binding;
+mod compile;
 mod error;
 pub mod files;
 mod function;
@@ -60,6 +61,7 @@ mod plan;
 mod precision;
 #[cfg(feature = "queue")]
 pub mod queue;
+mod source;
 mod strategy;
 #[cfg(feature = "tcu")]
 pub mod tcu;
@@ -71,7 +73,8 @@ mod trace;
 
 pub use bayplan_onnx::Metadata;
 pub use bayplan_tensor::{
-    Element, ElementType, Number, Tensor, TensorError, TensorView, TensorViewMut,
+    Element, ElementType, Number, SmallType, Strings, Tensor, TensorError, TensorView,
+    TensorViewMut, Value, ValueType,
 };
 pub use error::{Error, ErrorKind, Result};
 pub use function::{Context, Function};

@@ -1,29 +1,25 @@
-//! Loading and compiling.
+//! Loading a model, and what it says of itself.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use bayplan_cpu::{CpuBackend, Isa};
-use bayplan_graph::cutting::Skeleton;
-use bayplan_graph::{Graph, InputAxis, passes, text};
-use bayplan_onnx::Declared;
-use bayplan_plan::{ReferenceBackend, Signature, trace};
-use bayplan_tensor::files::{FilesInUse, destination};
+use bayplan_graph::text;
+use bayplan_onnx::Evidence;
+use bayplan_plan::trace;
+use bayplan_tensor::files::destination;
 
-use crate::backends::TargetBackend;
-use crate::function::{Carried, Interface};
+use crate::compile::{Ends, optimize};
+use crate::source::Source;
+use crate::{Declaration, Error, ErrorKind, Function, Metadata, Options, Result};
 #[cfg(feature = "tcu")]
-use crate::tcu::{Architecture, Compiler, Emulated};
-use crate::{
-    Declaration, Error, ErrorKind, Function, Metadata, Options, Precision, Result, Target,
-    memory_limit,
-};
+use crate::{Target, tcu::Compiler};
 
 /// An ONNX model that has been read, but not compiled.
 pub struct Model {
     pub(crate) onnx: bayplan_onnx::Model,
-    path: Option<PathBuf>,
+    pub(crate) source: Arc<Source>,
 }
 
 impl Model {
@@ -32,25 +28,27 @@ impl Model {
     ///
     /// The files are mapped into memory, so they must not be changed or cut short while the `Model`
     /// lives. Deleting them, or renaming others over them, is safe. Where that cannot be promised,
-    /// use [`from_bytes`](Self::from_bytes). A compiled [`Function`] does not depend on the files.
+    /// use [`from_bytes`](Self::from_bytes). A compiled [`Function`] reads them again only for a variant,
+    /// and fails such a run if they have changed.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let onnx = trace::phase("load", || bayplan_onnx::Model::open(path))
             .map_err(|cause| Error::load(cause).in_file(path))?;
-        Ok(Self { onnx, path: Some(destination(path)) })
+        Ok(Self { source: Source::new(&onnx, Some(destination(path))), onnx })
     }
 
     /// Reads a model from the bytes of an `.onnx` file. Any external data must then be
     /// [given](Self::with_external_data) too.
     pub fn from_bytes(bytes: impl Into<Vec<u8>>) -> Result<Self> {
         let onnx = trace::phase("load", || bayplan_onnx::Model::from_bytes(bytes.into()));
-        Ok(Self { onnx: onnx.map_err(Error::load)?, path: None })
+        let onnx = onnx.map_err(Error::load)?;
+        Ok(Self { source: Source::new(&onnx, None), onnx })
     }
 
     /// Takes `bytes` in place of the file that the model calls `location`.
     #[must_use]
     pub fn with_external_data(
-        mut self,
+        self,
         location: impl Into<String>,
         bytes: impl Into<Vec<u8>>,
     ) -> Self {
@@ -72,72 +70,39 @@ impl Model {
     /// The absolute paths of the `.onnx` file and then of its external data. A model that was made
     /// from bytes has none.
     pub fn paths(&self) -> Vec<PathBuf> {
-        self.path.iter().cloned().chain(self.onnx.external_paths()).collect()
+        self.source.path.iter().cloned().chain(self.onnx.external_paths()).collect()
     }
 
-    /// The files from which a function is compiled, and which its outputs must not replace.
-    #[cfg_attr(not(feature = "tcu"), expect(unused_variables))]
-    pub(crate) fn sources(&self, options: &Options) -> FilesInUse {
-        let mut sources = FilesInUse::default();
-        self.paths().iter().for_each(|path| sources.protect("a file of the model", path));
-        #[cfg(feature = "tcu")]
-        if let Target::Tcu(Architecture { path: Some(path), .. }) = &options.target {
-            sources.protect("the architecture", path);
-        }
-        sources
+    /// Takes checksums of the files, for a program that cannot promise to leave them alone. A
+    /// variant can then be compiled after they are moved or deleted.
+    pub fn remember_contents(&self) {
+        self.source.note(&self.onnx, true);
+    }
+
+    /// Fails if the files differ from what was [remembered](Self::remember_contents).
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.source.check_unchanged()
     }
 
     /// Compiles the model for every length of its free axes, and packs its weights.
     ///
     /// If that cannot be done, the error lists everything that stands in the way.
     pub fn compile(&self, options: &Options) -> Result<Function> {
-        trace::phase("compile", || {
-            let imported = self.import(options)?;
-            let skeleton = Skeleton::of(&imported);
-            let imported = keep_last_token(imported, options)?;
-            let (graph, carried) = Carried::all(imported, options, prepare)?;
-            let threads = options.thread_count()?;
-            let signature = Signature::of(&graph);
-            // The graph is consumed, so that a weight's last copy goes as soon as it is packed.
-            let backend = match &options.target {
-                Target::Cpu => {
-                    let isa = Isa::from_environment().map_err(Error::argument)?;
-                    let has_brain_dot = options.precision == Precision::Half && isa.has_brain_dot();
-                    let graph = match options.rounds_weights() {
-                        true => trace::phase("round_weights", || {
-                            passes::round_weights(graph, has_brain_dot)
-                        }),
-                        false => graph,
-                    };
-                    let backend = CpuBackend::compile(graph, isa, threads);
-                    TargetBackend::host(backend.with_banding(options.strategy.for_cpu()?))
-                }
-                Target::Reference => TargetBackend::host(ReferenceBackend::new(graph)),
-                #[cfg(feature = "tcu")]
-                Target::Tcu(architecture) => {
-                    let compiler = Compiler::of_graph(self, &graph, architecture, options)?;
-                    TargetBackend::Tcu(Box::new(Emulated::new(compiler, options)?))
-                }
-                #[cfg(feature = "gpu")]
-                Target::Gpu(gpu) => TargetBackend::Gpu(gpu.compile(graph, options)?),
-            };
-            let interface = Interface { signature, skeleton, carried };
-            Function::new(interface, backend, self.sources(options), options)
-        })
+        trace::phase("compile", || Function::compile(self, options))
     }
 
-    /// Finds out whether the model would compile, without packing its weights.
+    /// Finds out whether the model would compile, without packing its weights. Where ranks depend on
+    /// the run, only its operators and attributes can be checked.
     pub fn check(&self, options: &Options) -> Result<()> {
-        options.thread_count()?;
-        match options.target {
-            Target::Cpu => options.strategy.for_cpu().and_then(|_| self.graph(options)).map(drop),
-            Target::Reference => self.graph(options).map(drop),
-            #[cfg(feature = "tcu")]
-            Target::Tcu(_) => Compiler::new(self, options)?.compile(options.strategy).map(drop),
-            #[cfg(feature = "gpu")]
-            Target::Gpu(_) => {
-                options.strategy.check_for_gpu().and_then(|()| self.graph(options)).map(drop)
-            }
+        options.check_for_target()?;
+        #[cfg(feature = "tcu")]
+        if let Target::Tcu(_) = options.target {
+            return Compiler::new(self, options)?.compile(options.strategy).map(drop);
+        }
+        let ends = Ends::of(self, options)?;
+        match ends.import(self, &ends.first_key(), Evidence::default()) {
+            Err(refusal) if refusal.awaits_run && options.allows_variants() => Ok(()),
+            imported => optimize(imported.map_err(Error::refused)?.graph, options).map(drop),
         }
     }
 
@@ -175,66 +140,6 @@ impl Model {
     pub fn operator_counts(&self) -> BTreeMap<String, usize> {
         self.onnx.operator_counts()
     }
-
-    pub(crate) fn graph(&self, options: &Options) -> Result<Graph> {
-        Ok(Carried::all(self.import(options)?, options, prepare)?.0)
-    }
-
-    fn import(&self, options: &Options) -> Result<Graph> {
-        let declared: Vec<_> = self.onnx.outputs().into_iter().map(|output| output.name).collect();
-        let mut outputs = options.outputs.clone().unwrap_or_else(|| declared.clone());
-        let carried = declared.into_iter().filter(|name| Carried::is_asked_for(name, options));
-        let missing: Vec<_> = carried.filter(|name| !outputs.contains(name)).collect();
-        outputs.extend(missing);
-        let inputs = self.narrowed_inputs(options)?;
-        trace::phase("import", || self.onnx.import_part(inputs, outputs)).map_err(Error::compile)
-    }
-
-    fn narrowed_inputs(&self, options: &Options) -> Result<Vec<Declared>> {
-        let mut inputs = self.onnx.inputs();
-        for &(ref name, axis, len) in &options.input_lengths {
-            let fault = |cause: String| Error::argument(format!("input `{name}` {cause}"));
-            let input = inputs.iter_mut().find(|input| input.name == *name);
-            let shape = &mut input.ok_or_else(|| fault("is not one of the model's".into()))?.shape;
-            match shape.as_mut().and_then(|shape| shape.get_mut(axis)) {
-                None => return Err(fault(format!("has no axis {axis}"))),
-                Some(&mut InputAxis::Fixed(own)) if own != len => {
-                    return Err(fault(format!("has the length {own} on axis {axis}, not {len}")));
-                }
-                Some(own) => *own = InputAxis::Fixed(len),
-            }
-        }
-        Ok(inputs)
-    }
-}
-
-fn keep_last_token(graph: Graph, options: &Options) -> Result<Graph> {
-    let is_asked_for = |(name, _): &(String, _)| Some(name) == options.last_token_output.as_ref();
-    let Some(position) = graph.outputs().iter().position(is_asked_for) else { return Ok(graph) };
-    let (name, value) = &graph.outputs()[position];
-    let fault = |cause: &dyn fmt::Display| Error::new(ErrorKind::Compile, cause);
-    if graph.ty(*value).rank() != 3 {
-        let ty = graph.ty(*value);
-        return Err(fault(&format!("output `{name}` is {ty}: expected [batch, tokens, words]")));
-    }
-    passes::keep_last_token(graph, position, 1).map_err(|cause| fault(&cause))
-}
-
-/// Runs the target's passes.
-fn prepare(graph: Graph, options: &Options) -> Result<Graph> {
-    Ok(match options.target {
-        Target::Reference => passes::leave_unoptimized(graph),
-        #[cfg(feature = "tcu")]
-        Target::Tcu(_) => bayplan_tcu::compiler::prepare(graph),
-        _ => {
-            memory_limit::check_before_folding(&graph, &options.budget())?;
-            let skipped =
-                if matches!(options.target, Target::Cpu) { &[] } else { passes::CPU_ONLY };
-            passes::optimize_with(graph, &|name, pass, graph| {
-                if skipped.contains(&name) { graph } else { trace::phase(name, || pass(graph)) }
-            })
-        }
-    })
 }
 
 impl fmt::Debug for Model {

@@ -38,6 +38,7 @@ pub enum Target {
 pub struct Options {
     pub(crate) target: Target,
     pub(crate) strategy: Strategy,
+    pub(crate) input_ranks: Vec<(String, usize)>,
     pub(crate) input_lengths: Vec<(String, usize, usize)>,
     pub(crate) outputs: Option<Vec<String>>,
     pub(crate) carried: Vec<(String, String)>,
@@ -68,6 +69,13 @@ impl Options {
     /// Sets where values are kept between layers.
     pub fn strategy(mut self, strategy: Strategy) -> Self {
         self.strategy = strategy;
+        self
+    }
+
+    /// Gives an input so many free axes, where the model declares no shape for it. Tiles, carried
+    /// state and the TCU need this.
+    pub fn input_rank(mut self, input: impl Into<String>, rank: usize) -> Self {
+        self.input_ranks.push((input.into(), rank));
         self
     }
 
@@ -168,6 +176,25 @@ impl Options {
     #[cfg(feature = "text")]
     pub(crate) fn last_token_only(self, output: &str) -> Self {
         Self { last_token_output: Some(output.into()), ..self }
+    }
+
+    /// State belongs to one graph, and so does a program for the TCU.
+    pub(crate) fn allows_variants(&self) -> bool {
+        #[cfg(feature = "tcu")]
+        if let Target::Tcu(_) = self.target {
+            return false;
+        }
+        self.carried.is_empty() && !self.carries_cache
+    }
+
+    pub(crate) fn check_for_target(&self) -> Result<()> {
+        self.thread_count()?;
+        match self.target {
+            Target::Cpu => self.strategy.for_cpu().map(drop),
+            #[cfg(feature = "gpu")]
+            Target::Gpu(_) => self.strategy.check_for_gpu(),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn budget(&self) -> Budget {

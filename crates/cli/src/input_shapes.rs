@@ -37,6 +37,9 @@ impl InputShapes {
         let others: Vec<_> = others.filter(|name| self.0.iter().all(|it| it.0 != *name)).collect();
         for (name, lengths) in &self.0 {
             for name in if name.is_empty() { others.clone() } else { vec![&name[..]] } {
+                if inputs.iter().any(|input| input.name() == name && input.shape().is_none()) {
+                    options = options.input_rank(name, lengths.len());
+                }
                 for (axis, len) in lengths.iter().enumerate() {
                     options = len.iter().fold(options, |it, &len| it.input_length(name, axis, len));
                 }

@@ -3,15 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use bayplan::{Declaration, Function, Model, Tensor, TensorInfo, TensorView, files};
+use bayplan::{
+    Declaration, Function, Model, Strings, Tensor, TensorInfo, TensorView, Value, ValueType, files,
+};
 use clap::Args;
 
 use crate::display::line;
 use crate::image_flags::ImageFlags;
 
 pub type Inputs = Vec<(String, Tensor)>;
+type Values = Vec<(String, Value)>;
 
-pub fn views(inputs: &Inputs) -> impl Iterator<Item = (&str, TensorView<'_>)> {
+pub fn views(inputs: &[(String, Tensor)]) -> impl Iterator<Item = (&str, TensorView<'_>)> {
     inputs.iter().map(|(name, tensor)| (name.as_str(), tensor.view()))
 }
 
@@ -29,7 +32,7 @@ pub fn file_name(tensor: &str) -> String {
 #[derive(Args)]
 #[command(next_help_heading = "Inputs")]
 pub struct InputFiles {
-    /// One input, from a .npy, ONNX .pb, PNG or JPEG file. Those without a name fill the model's
+    /// One input, from a .npy, ONNX .pb, PNG or JPEG file, or strings from .txt or .csv. Those without a name fill the model's
     /// remaining inputs in order
     #[arg(short, long = "input", value_name = "[NAME=]FILE")]
     input: Vec<String>,
@@ -57,19 +60,28 @@ impl InputFiles {
         Ok(paths)
     }
 
-    /// The inputs that were given. One from `--input` replaces its namesake from `--inputs`.
     pub fn read(&self, function: &Function) -> Result<Inputs> {
+        let tensors = self.read_values(function)?.into_iter().map(|(name, value)| match value {
+            Value::Tensor(tensor) => Ok((name, tensor)),
+            _ => bail!("input `{name}` is no tensor of numbers, which only `run` and `test` take"),
+        });
+        tensors.collect()
+    }
+
+    /// The inputs that were given. One from `--input` replaces its namesake from `--inputs`.
+    pub fn read_values(&self, function: &Function) -> Result<Values> {
         ensure!(
             !self.images.are_given() || self.input.iter().any(files::is_image),
             "resizing and normalising apply to PNG and JPEG inputs, and none is given"
         );
-        let mut inputs = Inputs::new();
+        let mut inputs = Values::new();
         let mut unnamed = Vec::new();
-        let names: Vec<_> = function.inputs().iter().map(TensorInfo::name).collect();
+        let infos: Vec<_> = function.inputs().iter().chain(function.overridable_inputs()).collect();
+        let names: Vec<_> = infos.iter().map(|info| info.name()).collect();
         for argument in &self.input {
             match split_name("input", argument, &names)? {
                 Some((position, path)) => {
-                    let info = &function.inputs()[position];
+                    let info = infos[position];
                     inputs.push((info.name().to_owned(), self.read_one(path, info)?))
                 }
                 None => unnamed.push(argument),
@@ -78,7 +90,7 @@ impl InputFiles {
         if let Some(path) = &self.inputs {
             let mut bundle = read_bundle(path, function)?;
             bundle.retain(|(name, _)| !has(&inputs, name));
-            inputs.extend(bundle);
+            inputs.extend(bundle.into_iter().map(|(name, tensor)| (name, tensor.into())));
         }
         for path in unnamed {
             let info = function.inputs().iter().find(|info| !has(&inputs, info.name()));
@@ -87,22 +99,50 @@ impl InputFiles {
             })?;
             inputs.push((info.name().to_owned(), self.read_one(path, info)?));
         }
-        for (name, tensor) in &mut inputs {
-            let info = function.inputs().iter().find(|info| info.name() == name);
-            info.map_or(Ok(()), |info| convert(tensor, info))?;
+        for (name, value) in &mut inputs {
+            let is_own = |it: &&&TensorInfo| {
+                it.name() == name && matches!(it.value_type().present(), ValueType::Tensor(_))
+            };
+            if let (Value::Tensor(tensor), Some(info)) = (value, infos.iter().find(is_own)) {
+                convert(tensor, info)?;
+            }
         }
         Ok(inputs)
     }
 
-    fn read_one(&self, path: &str, info: &TensorInfo) -> Result<Tensor> {
+    fn read_one(&self, path: &str, info: &TensorInfo) -> Result<Value> {
+        match info.value_type() {
+            ValueType::Tensor(_) => {}
+            ValueType::Strings if !path.to_lowercase().ends_with(".pb") => {
+                return read_strings(path, info).with_context(|| format!("`{path}`"));
+            }
+            other => return Ok(files::read_value(path, other)?),
+        }
         let tensor = files::read_input_with(path, info, &self.images.options())?;
         let mut axes = info.shape().iter().zip(tensor.shape());
         if files::is_image(path) && axes.any(|(dim, &len)| dim.fixed().is_some_and(|it| it != len))
         {
             eprintln!("note: `--resize auto` fits an image to its input");
         }
-        Ok(tensor)
+        Ok(tensor.into())
     }
+}
+
+/// A `.csv` file is a matrix, without a header. Of any other, each line that is not empty is one string.
+fn read_strings(path: &str, info: &TensorInfo) -> Result<Value> {
+    let bytes = std::fs::read(path)?;
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_damaged, "expected text in UTF-8");
+    if path.to_lowercase().ends_with(".csv") {
+        let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
+        let rows: Vec<_> = reader.records().collect::<Result<_, _>>()?;
+        let shape = [rows.len(), rows.first().map_or(0, csv::StringRecord::len)];
+        return Ok(Strings::new(&shape, rows.iter().flatten())?.into());
+    }
+    let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
+    let mut shape = vec![lines.len()];
+    shape.resize(if info.has_shape() { info.shape().len() } else { 1 }, 1);
+    Ok(Strings::new(&shape, lines)?.into())
 }
 
 /// Gives floats or integers the width that the input has. Another kind of number is more likely a
@@ -118,7 +158,7 @@ fn convert(tensor: &mut Tensor, info: &TensorInfo) -> Result<()> {
     Ok(())
 }
 
-pub fn has(inputs: &Inputs, name: &str) -> bool {
+pub fn has<T>(inputs: &[(String, T)], name: &str) -> bool {
     inputs.iter().any(|(own, _)| own == name)
 }
 

@@ -12,6 +12,7 @@ mod inputs;
 mod made_up;
 mod output_files;
 mod profile;
+mod summary;
 mod text_flags;
 mod trace_flag;
 

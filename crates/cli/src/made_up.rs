@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
-use bayplan::{Dim, ElementType, Function, Tensor, TensorInfo, bf16, f16};
+use bayplan::{Dim, ElementType, Function, Tensor, TensorInfo, ValueType, bf16, f16};
 use clap::Args;
 
 use crate::display::line;
@@ -77,6 +77,14 @@ impl FreeAxes {
             );
         }
 
+        for info in function.inputs().iter().filter(|info| !has(given, info.name())) {
+            let is_tensor = matches!(info.value_type().present(), ValueType::Tensor(_));
+            ensure!(
+                is_tensor && info.has_shape(),
+                "the input {} cannot be made up: give it with `--input`",
+                line(&info.to_string())
+            );
+        }
         let known = function.inputs().iter().map(|info| {
             let shape: Vec<_> = match given.iter().find(|(name, _)| name == info.name()) {
                 Some((_, tensor)) => tensor.shape().iter().copied().map(Some).collect(),

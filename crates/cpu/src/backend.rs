@@ -1,6 +1,7 @@
 //! The back end that runs every step on the CPU.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use bayplan_graph::Graph;
 use bayplan_graph::size::SizeValues;
@@ -9,14 +10,23 @@ use bayplan_plan::backend::{Backend, Runner};
 use bayplan_plan::report::MemoryReport;
 use bayplan_plan::{Banding, NoDevice, Planned, RunError};
 
-use crate::CpuHost;
+use crate::{CpuHost, SharedConstants};
 
 #[derive(Debug)]
 pub struct CpuBackend(Planned<NoDevice>);
 
 impl CpuBackend {
     pub fn compile(graph: Graph, isa: Isa, threads: NonZeroUsize) -> Self {
-        Self(Planned::compile(&graph, Box::new(CpuHost::new(isa, threads)), None))
+        Self::sharing(graph, isa, threads, Arc::default())
+    }
+
+    pub fn sharing(
+        graph: Graph,
+        isa: Isa,
+        threads: NonZeroUsize,
+        shared: Arc<SharedConstants>,
+    ) -> Self {
+        Self(Planned::compile(&graph, Box::new(CpuHost::new(isa, threads).sharing(shared)), None))
     }
 
     pub fn with_banding(self, banding: Banding) -> Self {

@@ -3,8 +3,10 @@
 //! Lowering only places them. Their bytes are made later, one constant at a time.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::fmt;
 use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use bayplan_graph::{Constant, Invalid, invalid};
 use bayplan_kernels::{Cpu, Isa};
@@ -15,26 +17,65 @@ use crate::packing::{PIECE_BYTES, Packing};
 /// Beside packing this much, giving back what the passes and the recipes have freed takes no time.
 const LARGE_BYTES: usize = 64 << 20;
 
+/// Remembering a constant may take this share of the bytes that it saves.
+const REMEMBERED_SHARE: usize = 8;
+
+type Places = HashMap<(Constant, Packing), Range<usize>>;
+
+/// What the graphs of one model have packed, for as long as they live.
+#[derive(Default)]
+pub struct SharedConstants(Mutex<Vec<Packed>>);
+
+#[derive(Clone)]
+struct Packed {
+    isa: &'static str,
+    block: Weak<Block>,
+    places: Arc<Places>,
+}
+
 #[derive(Default)]
 pub(crate) struct Constants {
     /// Equal constants that several kernels or bodies want in the same form are stored once.
-    places: HashMap<(Constant, Packing), Range<usize>>,
+    places: Places,
     total_bytes: usize,
+    shared: Arc<SharedConstants>,
+    /// The blocks of other graphs, and the parts of them that this one reads.
+    others: Vec<(Arc<Block>, Arc<Places>)>,
+    borrowed: HashSet<(usize, Range<usize>)>,
 }
 
 impl Constants {
-    /// The bytes of the block that will hold `constant` in this form.
-    pub fn place(&mut self, constant: &Constant, packing: Packing, isa: Isa) -> Range<usize> {
-        let bytes = self.places.entry((constant.clone(), packing)).or_insert_with(|| {
+    pub fn sharing(shared: Arc<SharedConstants>, isa: Isa) -> Self {
+        let all = shared.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let others = all.into_iter().filter(|it| it.isa == isa.name());
+        let others = others.filter_map(|it| Some((it.block.upgrade()?, it.places))).collect();
+        Self { shared, others, ..Self::default() }
+    }
+
+    /// The block that will hold `constant` in this form, and its bytes there. The own block is 0.
+    pub fn place(
+        &mut self,
+        constant: &Constant,
+        packing: Packing,
+        isa: Isa,
+    ) -> (usize, Range<usize>) {
+        let key = (constant.clone(), packing);
+        let mut others = (1..).zip(&self.others);
+        if let Some(place) = others.find_map(|(block, it)| Some((block, it.1.get(&key)?.clone()))) {
+            self.borrowed.insert(place.clone());
+            return place;
+        }
+        let bytes = self.places.entry(key).or_insert_with(|| {
             let start = self.total_bytes.next_multiple_of(ALIGNMENT);
             self.total_bytes = start + packing.packed_bytes(isa, constant.byte_count());
             start..self.total_bytes
         });
-        bytes.clone()
+        (0, bytes.clone())
     }
 
+    /// With what it shares.
     pub fn total_bytes(&self) -> usize {
-        self.total_bytes
+        self.total_bytes + self.borrowed.iter().map(|(_, bytes)| bytes.len()).sum::<usize>()
     }
 
     /// The most memory that [`pack`](Self::pack) takes, if that is more than the block, or else 0.
@@ -49,7 +90,11 @@ impl Constants {
         peaks.filter(|&peak| peak > self.total_bytes).max().unwrap_or(0)
     }
 
-    pub fn pack(self, cpu: &Cpu) -> Result<Block, Invalid> {
+    pub fn pack(self, cpu: &Cpu) -> Result<Vec<Arc<Block>>, Invalid> {
+        #[expect(clippy::mutable_key_type, reason = "what a constant remembers is not hashed")]
+        let mut remembered = self.places.clone();
+        remembered
+            .retain(|(constant, _), bytes| constant.own_bytes() * REMEMBERED_SHARE < bytes.len());
         let mut block = Block::new(self.total_bytes).map_err(|cause| invalid!("{cause}"))?;
         let mut entries: Vec<_> = self.places.into_iter().collect();
         entries.sort_unstable_by_key(|(key, bytes)| packing_order(key, bytes));
@@ -60,7 +105,18 @@ impl Constants {
             }
             packing.pack_constant(cpu, &constant, &mut block[bytes])?;
         }
-        Ok(block)
+        let block = Arc::new(block);
+        let mut all = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|it| it.block.strong_count() > 0);
+        all.push(Packed {
+            isa: cpu.isa.name(),
+            block: Arc::downgrade(&block),
+            places: remembered.into(),
+        });
+        let is_read = |block: usize| self.borrowed.iter().any(|it| it.0 == block);
+        let others =
+            (1..).zip(self.others).map(|(at, it)| if is_read(at) { it.0 } else { Arc::default() });
+        Ok([block].into_iter().chain(others).collect())
     }
 }
 
@@ -72,4 +128,10 @@ fn packing_order(
 ) -> (Reverse<(usize, bool)>, usize) {
     let fills_a_piece = constant.byte_count() >= PIECE_BYTES;
     (Reverse((packing.working_bytes(constant), fills_a_piece)), bytes.start)
+}
+
+impl fmt::Debug for SharedConstants {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SharedConstants")
+    }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::mem::take;
 use std::num::NonZeroUsize;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bayplan_graph::ops::Reshape;
 use bayplan_graph::{Constant, Graph, Invalid, Op, TensorType, ValueId};
@@ -14,7 +14,7 @@ use bayplan_plan::trace::{self, HelperTime};
 use bayplan_plan::{Grain, Host, KernelId, RunError, Shapes};
 use bayplan_tensor::{ElementType, TensorViewMut};
 
-use crate::constants::Constants;
+use crate::constants::{Constants, SharedConstants};
 use crate::kernel::{self, Inputs, Kernel, packed_table};
 use crate::packing::Packing;
 
@@ -27,7 +27,7 @@ pub struct CpuHost {
     kernels: Vec<Box<dyn Kernel>>,
     /// The constants as the graph has them, until they are packed.
     unpacked: Constants,
-    packed: Block,
+    packed: Vec<Arc<Block>>,
 }
 
 impl CpuHost {
@@ -35,6 +35,11 @@ impl CpuHost {
     pub fn new(isa: Isa, threads: NonZeroUsize) -> Self {
         let (unpacked, packed) = Default::default();
         Self { isa, threads, cpu: OnceLock::new(), kernels: Vec::new(), unpacked, packed }
+    }
+
+    /// Reads what other graphs of the model have packed, and offers them the rest.
+    pub fn sharing(self, shared: Arc<SharedConstants>) -> Self {
+        Self { unpacked: Constants::sharing(shared, self.isa), ..self }
     }
 
     fn cpu(&self) -> &Cpu {
@@ -73,10 +78,10 @@ impl Host for CpuHost {
 
     fn place(&mut self, constant: &Constant, reader: Option<(KernelId, usize)>) -> PlacedConstant {
         let packing = reader.map_or(Packing::Plain, |(id, at)| self.kernels[id.0].packing(at));
-        let bytes = self.unpacked.place(constant, packing, self.isa);
+        let (block, bytes) = self.unpacked.place(constant, packing, self.isa);
         let packed_type = (packing != Packing::Plain)
             .then(|| TensorType::fixed(ElementType::F32, &[bytes.len() / size_of::<f32>()]));
-        PlacedConstant { bytes, packed_type }
+        PlacedConstant { block, bytes, packed_type }
     }
 
     fn can_overwrite(&self, kernel: KernelId, operand: usize) -> bool {
@@ -120,7 +125,7 @@ impl Host for CpuHost {
         Ok(())
     }
 
-    fn constants(&self) -> &[u8] {
+    fn constants(&self) -> &[Arc<Block>] {
         &self.packed
     }
 
@@ -140,7 +145,7 @@ impl Host for CpuHost {
     }
 
     fn free_constants(&mut self) {
-        self.packed = Block::default();
+        self.packed.clear();
     }
 }
 

@@ -11,4 +11,5 @@ mod packing;
 
 pub use backend::CpuBackend;
 pub use bayplan_kernels::Isa;
+pub use constants::SharedConstants;
 pub use host::CpuHost;

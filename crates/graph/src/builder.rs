@@ -37,6 +37,9 @@ pub struct Builder {
     pub(crate) graph: Graph,
     pub(crate) origin: Origin,
     required: HashSet<(Size, Relation, Size)>,
+    /// The values that sizes are guessed to have, and the last stage that confirms one.
+    pub(crate) assumed: HashMap<Size, i64>,
+    pub(crate) guessed_stage: usize,
     /// For each value that was read as sizes, the list of those.
     pub(crate) size_lists: HashMap<ValueId, ValueId>,
     /// What is around the graph, if it is a body.
@@ -151,6 +154,7 @@ impl Builder {
     /// Keeps the requirements that no earlier node has made.
     fn record(&mut self, mut requirements: Vec<Requirement>) {
         requirements.retain(|new| self.required.insert((new.left, new.relation, new.right)));
+        requirements.iter_mut().for_each(|new| new.earliest_stage = self.guessed_stage);
         self.graph.requirements.extend(requirements);
     }
 
@@ -186,6 +190,7 @@ impl Builder {
             Op::Resample(_) => constants[1].shape()[0],
             Op::Attention(_)
             | Op::Eliminate(_)
+            | Op::Forest(_)
             | Op::Recurrence(_)
             | Op::RoiAlign(_)
             | Op::Suppress(_) => MAX_FOLDED_TERMS,

@@ -3,8 +3,8 @@
 use bayplan_tensor::ElementType;
 
 use crate::ops::{Body, Control, ResultOf};
-use crate::size::{Bounds, Sizes};
-use crate::{Builder, Graph, Invalid, Op, Size, TensorType, ValueId, ensure, invalid};
+use crate::size::Bounds;
+use crate::{Builder, Graph, Invalid, Size, TensorType, ValueId, ensure, invalid};
 
 /// How often a loop's body is built on guessed lengths, before none is taken to be known.
 const MAX_GUESSES: usize = 3;
@@ -41,15 +41,6 @@ impl Builder {
         let (yes, no) = (self.body(|b| build(b, true))?, self.body(|b| build(b, false))?);
         let (ours, theirs) = (yes.body.graph.output_types(), no.body.graph.output_types());
         ensure!(ours.len() == theirs.len(), "the branches give different numbers of values");
-        if let Some(&[truth]) = self.as_sizes(condition).as_deref()
-            && !ours.clone().map(TensorType::rank).eq(theirs.clone().map(TensorType::rank))
-        {
-            let is_taken = self.is_usually_true(truth, &yes.body.graph, &no.body.graph);
-            let agrees = self.sizes().equal(truth, usize::from(is_taken).into());
-            let message = "these shapes take a branch that gives other ranks than the one compiled";
-            self.require_true(agrees, message)?;
-            return build(self, is_taken);
-        }
         let shapes = ours.zip(theirs).map(|(a, b)| {
             ensure!(
                 (a.element, a.rank()) == (b.element, b.rank()),
@@ -214,7 +205,7 @@ impl Builder {
     }
 
     /// `value` without axes, if it has one element of that type.
-    fn single(
+    pub fn single(
         &mut self,
         value: ValueId,
         element: ElementType,
@@ -227,21 +218,5 @@ impl Builder {
 
     fn outside(&mut self, body: &Body, ty: &TensorType) -> PartialShape {
         ty.shape.iter().map(|&size| body.size_outside(size, self.sizes())).collect()
-    }
-
-    /// Which way a condition on shapes is meant to go, where only one branch can be compiled.
-    fn is_usually_true(&self, truth: Size, yes: &Graph, no: &Graph) -> bool {
-        // This is how PyTorch exports `squeeze(axis)` of a free axis, which is meant to be 1.
-        let only_reshapes = |graph: &Graph| {
-            let mut ops = graph.nodes().filter_map(|(value, _)| graph.producer(value));
-            ops.all(|(op, _)| matches!(op, Op::Reshape(_))) && !graph.inputs().is_empty()
-        };
-        if only_reshapes(yes) && only_reshapes(no) {
-            let rank = |graph: &Graph| graph.output_types().map(TensorType::rank).sum::<usize>();
-            return rank(yes) < rank(no);
-        }
-        // Otherwise one branch is for a special length, such as 0 or 1.
-        let ordinary = |_| Some(Size::Fixed(12));
-        self.graph.sizes.substitute(truth, &mut Sizes::default(), ordinary) != Some(Size::ZERO)
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! This crate is internal to bayplan, and its API may change in any release.
 
+mod assumptions;
 mod bodies;
 mod builder;
 mod constant;

@@ -20,6 +20,7 @@ pub mod double_functions;
 pub mod double_rows;
 pub mod element;
 pub mod exact;
+pub mod forest;
 pub mod formats;
 pub mod formula;
 pub mod fourier;

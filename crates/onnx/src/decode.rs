@@ -4,7 +4,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::LoadError;
-use crate::proto::{GraphProto, ModelProto};
+use crate::proto::{GraphProto, ModelProto, OperatorSetIdProto};
 
 /// How the files that are most often mistaken for a model begin.
 const LOOKALIKES: &[(&[u8], &str)] = &[
@@ -19,6 +19,11 @@ const LOOKALIKES: &[(&[u8], &str)] = &[
 const FIRST_TAG: u8 = 0x08;
 
 pub(crate) fn decode(bytes: &Bytes) -> Result<(ModelProto, GraphProto), LoadError> {
+    // A FlatBuffer has its identifier after the offset of its root.
+    if bytes.get(4..8) == Some(b"ORTM") {
+        let kind = "this is in the `.ort` format\nhelp: use the `.onnx` file that it was made from";
+        return Err(LoadError::NotOnnx(kind.to_owned()));
+    }
     let not_onnx = |what: &str| {
         let lookalike = LOOKALIKES.iter().find(|(start, _)| bytes.starts_with(start));
         LoadError::NotOnnx(lookalike.map_or(what.to_owned(), |(_, kind)| format!("this is {kind}")))
@@ -34,6 +39,10 @@ pub(crate) fn decode(bytes: &Bytes) -> Result<(ModelProto, GraphProto), LoadErro
             None => not_onnx(&format!("the bytes do not decode as one ({cause})")),
         })?;
     let graph = model.graph.take().ok_or_else(|| not_onnx("it has none, or is truncated"))?;
+    // Before version 3, a file named none.
+    if model.opset_import.is_empty() && (1..3).contains(&model.ir_version) {
+        model.opset_import.push(OperatorSetIdProto { domain: String::new(), version: 1 });
+    }
     if model.opset_import.is_empty() {
         return Err(not_onnx("it names no opset, so it may be truncated"));
     }

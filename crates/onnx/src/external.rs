@@ -26,8 +26,12 @@ impl ExternalFiles {
         Some(self.companions.as_ref()?.path(location))
     }
 
-    pub fn give(&mut self, location: String, bytes: Vec<u8>) {
-        let opened = self.opened.get_mut().unwrap_or_else(PoisonError::into_inner);
+    pub fn opened(&self) -> Vec<FileBytes> {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner).values().cloned().collect()
+    }
+
+    pub fn give(&self, location: String, bytes: Vec<u8>) {
+        let mut opened = self.opened.lock().unwrap_or_else(PoisonError::into_inner);
         opened.insert(location, FileBytes::from_heap(bytes));
     }
 

@@ -34,13 +34,17 @@ impl FileBytes {
         }
         let file = File::open(path)?;
         // SAFETY: sound as long as nobody changes the file while it is mapped. `Model::load` makes
-        // that its contract, and no compiled function keeps the mapping.
+        // that its contract, and a function that keeps the model checks the files before it reads.
         let map = Mapped(Arc::new(unsafe { Mmap::map(&file) }?));
         Ok(Self { bytes: Bytes::from_owner(map.clone()), map: Some(map) })
     }
 
     pub fn from_heap(bytes: Vec<u8>) -> Self {
         Self { bytes: bytes.into(), map: None }
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.map.is_some()
     }
 
     /// Storage for `part`, which is a slice of these bytes.
@@ -58,6 +62,10 @@ struct Part {
 impl Storage for Part {
     fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    fn is_in_model(&self) -> bool {
+        true
     }
 
     #[cfg(unix)]

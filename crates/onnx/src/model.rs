@@ -2,37 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use bayplan_graph::{Graph, InputAxis, Invalid, invalid};
-use bayplan_tensor::ElementType;
+use bayplan_graph::{Graph, Invalid};
 use bayplan_tensor::files::Companions;
 use bytes::Bytes;
 
 use crate::decode::decode;
 use crate::external::ExternalFiles;
 use crate::mapping::FileBytes;
-use crate::proto::{
-    Dimension, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, ValueInfoProto,
-};
-use crate::tensors::{TensorReader, element_type, external_location};
-use crate::{LoadError, Obstacle};
+use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
+use crate::tensors::{TensorReader, external_location};
+use crate::types::declared;
+use crate::{Declared, Evidence, Form, Imported, LoadError, Obstacle, Refusal, Request};
 
 /// A model that decodes. Whether it can be compiled is found out by [`import`](Self::import).
 #[derive(Debug)]
 pub struct Model {
     pub(crate) header: ModelProto,
     pub(crate) graph: GraphProto,
-    file: FileBytes,
+    files: Arc<Files>,
+}
+
+/// All that a model can be decoded from again.
+#[derive(Debug)]
+pub struct Files {
+    own: FileBytes,
     external: ExternalFiles,
 }
 
-/// An input or output as the file declares it.
-#[derive(Clone, Debug)]
-pub struct Declared {
-    pub name: String,
-    /// The element type, or why it is none that is supported.
-    pub element: Result<ElementType, Invalid>,
-    pub shape: Option<Vec<InputAxis>>,
+impl Files {
+    /// Lets the pages of those that are mapped leave memory.
+    pub fn evict(&self) {
+        let all = self.external.opened().into_iter().chain([self.own.clone()]);
+        all.for_each(|file| file.storage(file.bytes.clone()).evict());
+    }
 }
 
 impl Model {
@@ -45,24 +49,35 @@ impl Model {
         Self::new(FileBytes::from_heap(bytes), ExternalFiles::default())
     }
 
-    fn new(file: FileBytes, external: ExternalFiles) -> Result<Self, LoadError> {
-        let (header, graph) = decode(&file.bytes)?;
-        Ok(Self { header, graph, file, external })
+    fn new(own: FileBytes, external: ExternalFiles) -> Result<Self, LoadError> {
+        Self::of(Arc::new(Files { own, external }))
     }
 
-    /// The graph, or everything that stands in its way.
+    pub fn of(files: Arc<Files>) -> Result<Self, LoadError> {
+        let (header, graph) = decode(&files.own.bytes)?;
+        Ok(Self { header, graph, files })
+    }
+
+    pub fn files(&self) -> &Arc<Files> {
+        &self.files
+    }
+
+    /// The graph for the declared inputs and all outputs.
     pub fn import(&self) -> Result<Graph, Vec<Obstacle>> {
-        self.import_part(self.inputs(), self.outputs().into_iter().map(|it| it.name).collect())
+        let request = Request {
+            inputs: self.inputs().into_iter().map(|it| (it.clone(), Form::declared(&it))).collect(),
+            outputs: self.outputs().into_iter().map(|it| it.name).collect(),
+            evidence: Evidence::default(),
+        };
+        self.import_for(&request).map(|it| it.graph).map_err(|it| it.obstacles)
     }
 
-    /// The same with narrower inputs, and for any of the model's tensors as outputs.
-    pub fn import_part(
-        &self,
-        inputs: Vec<Declared>,
-        outputs: Vec<String>,
-    ) -> Result<Graph, Vec<Obstacle>> {
-        let tensors = TensorReader::new(&self.file, &self.external);
-        crate::import::import(self, &tensors, inputs, &outputs)
+    pub fn import_for(&self, request: &Request) -> Result<Imported, Refusal> {
+        crate::import::import(
+            self,
+            &TensorReader::new(&self.files.own, &self.files.external),
+            request,
+        )
     }
 
     /// Whether all that reads an input is one Transpose that moves its last axis to axis 1.
@@ -80,19 +95,25 @@ impl Model {
     }
 
     pub fn as_bytes(&self) -> &[u8] {
-        &self.file.bytes
+        &self.files.own.bytes
     }
 
-    /// The inputs that a caller must give. Old exports also list their weights, which are left out.
+    /// The inputs that a caller must give.
     pub fn inputs(&self) -> Vec<Declared> {
+        self.listed_inputs(false)
+    }
+
+    /// The initializers that a caller may replace. Before version 4, all had to be listed as inputs.
+    pub fn overridable_inputs(&self) -> Vec<Declared> {
+        if self.header.ir_version < 4 { Vec::new() } else { self.listed_inputs(true) }
+    }
+
+    fn listed_inputs(&self, with_initializer: bool) -> Vec<Declared> {
+        let sparse = self.graph.sparse_initializer.iter().map(|it| &it.values);
         let weights: HashSet<_> =
-            self.graph.initializer.iter().map(|weight| &weight.name).collect();
-        self.graph
-            .input
-            .iter()
-            .filter(|input| !weights.contains(&input.name))
-            .map(declared)
-            .collect()
+            self.graph.initializer.iter().chain(sparse).map(|it| &it.name).collect();
+        let inputs = self.graph.input.iter();
+        inputs.filter(|it| weights.contains(&it.name) == with_initializer).map(declared).collect()
     }
 
     pub fn outputs(&self) -> Vec<Declared> {
@@ -121,18 +142,27 @@ impl Model {
 
     /// The paths of those files, unless the model has none itself.
     pub fn external_paths(&self) -> impl Iterator<Item = PathBuf> {
-        self.external_files().into_iter().filter_map(|location| self.external.path(location))
+        self.external_files().into_iter().filter_map(|location| self.files.external.path(location))
     }
 
     /// Each of those files with its contents.
     pub fn external_data(&self) -> Result<Vec<(&str, Bytes)>, Invalid> {
-        let read = |location| Ok((location, self.external.get(location)?.bytes));
+        let read = |location| Ok((location, self.files.external.get(location)?.bytes));
         self.external_files().into_iter().map(read).collect()
     }
 
+    /// The path and the contents of each file that is mapped, given that of the model's own.
+    pub fn mapped_files(&self, own: &Path) -> Vec<(PathBuf, Bytes)> {
+        let external = self.external_files().into_iter();
+        let external = external
+            .filter_map(|it| self.files.external.path(it).zip(self.files.external.get(it).ok()));
+        let all = [(own.to_owned(), self.files.own.clone())].into_iter().chain(external);
+        all.filter(|(_, file)| file.is_mapped()).map(|(path, file)| (path, file.bytes)).collect()
+    }
+
     /// Takes `bytes` in place of that file.
-    pub fn give_external_data(&mut self, location: String, bytes: Vec<u8>) {
-        self.external.give(location, bytes);
+    pub fn give_external_data(&self, location: String, bytes: Vec<u8>) {
+        self.files.external.give(location, bytes);
     }
 
     fn all_nodes(&self) -> Vec<&NodeProto> {
@@ -161,24 +191,5 @@ pub(crate) fn qualified_name(node: &NodeProto) -> String {
         node.op_type.clone()
     } else {
         format!("{}.{}", node.domain, node.op_type)
-    }
-}
-
-pub(crate) fn declared(info: &ValueInfoProto) -> Declared {
-    let tensor = info.r#type.as_ref().and_then(|ty| ty.tensor_type.as_ref());
-    // Some exporters write -1 for a free axis.
-    let axis = |dim: &Dimension| match dim.dim_value.map(usize::try_from) {
-        Some(Ok(len)) => InputAxis::Fixed(len),
-        _ => InputAxis::Free(dim.dim_param.clone().filter(|name| !name.is_empty())),
-    };
-    Declared {
-        name: info.name.clone(),
-        element: tensor
-            .ok_or_else(|| {
-                invalid!("it is not declared as a tensor, and only tensors are supported")
-            })
-            .and_then(|tensor| element_type(tensor.elem_type.into())),
-        shape: tensor
-            .and_then(|tensor| Some(tensor.shape.as_ref()?.dim.iter().map(axis).collect())),
     }
 }

@@ -1,14 +1,14 @@
-//! Initializers of 4-bit integers, which no element type of a graph can hold.
+//! Initializers of 4-bit integers, which stay packed for the products that can read them so.
 
 use std::cell::OnceCell;
 
 use bayplan_graph::{Constant, Encoded, Invalid, WeightFormat};
-use bayplan_tensor::{ElementType, Tensor};
+use bayplan_tensor::{ElementType, SmallType, Tensor};
 
 pub(crate) struct Nibbles {
     /// `i8` or `u8`: the type that holds the same numbers.
     pub wide: ElementType,
-    shape: Vec<usize>,
+    pub shape: Vec<usize>,
     /// A vector of `u8`, each with two elements, the earlier in its low bits.
     pairs: Constant,
     widened: OnceCell<Constant>,
@@ -17,6 +17,14 @@ pub(crate) struct Nibbles {
 impl Nibbles {
     pub fn new(wide: ElementType, shape: Vec<usize>, pairs: Constant) -> Self {
         Self { wide, shape, pairs, widened: OnceCell::new() }
+    }
+
+    pub fn small_type(&self) -> SmallType {
+        if self.wide == ElementType::I8 { SmallType::I4 } else { SmallType::U4 }
+    }
+
+    pub fn codes(&self) -> Result<Constant, Invalid> {
+        unpack(&self.pairs, 4, &self.shape)
     }
 
     /// The bytes where they are, with a last axis of half the length, unless rows share bytes.
@@ -48,4 +56,15 @@ impl Nibbles {
         self.pairs.evict();
         Ok(self.widened.get_or_init(|| tensor.into()).clone())
     }
+}
+
+/// A `u8` for each code of so many bits. Earlier codes are in lower bits.
+pub(crate) fn unpack(packed: &Constant, bits: usize, shape: &[usize]) -> Result<Constant, Invalid> {
+    let (mut codes, bytes) = (Tensor::zeros(ElementType::U8, shape)?, packed.bytes());
+    for (first, code) in (0..).step_by(bits).zip(codes.as_mut_slice::<u8>()?) {
+        let pair = u16::from_le_bytes([bytes[first / 8], bytes[(first + bits - 1) / 8]]);
+        *code = (pair >> (first % 8) & ((1 << bits) - 1)) as u8;
+    }
+    packed.evict();
+    Ok(codes.into())
 }

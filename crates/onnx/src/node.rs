@@ -1,12 +1,16 @@
 //! One ONNX node's inputs and attributes, as lowering functions read them.
 
 use std::borrow::Cow;
+use std::hash::Hash;
 
-use bayplan_graph::{Builder, Constant, Invalid, Size, ValueId, ensure, invalid};
+use bayplan_graph::{Builder, Invalid, Size, ValueId, ensure, invalid};
+use bayplan_tensor::Tensor;
 
 use crate::item::Item;
+use crate::literal::Literal;
 use crate::proto::{AttributeProto, AttributeType, GraphProto, NodeProto};
 use crate::scope::Scope;
+use crate::tensors::strings_of;
 
 pub(crate) struct Node<'a> {
     pub proto: &'a NodeProto,
@@ -77,9 +81,63 @@ impl Node<'_> {
         counts.map(Some).map_err(|_| invalid!("`{name}` is {values:?}, but cannot be negative"))
     }
 
-    pub fn tensor(&self, name: &str) -> Result<Option<Constant>, Invalid> {
-        let proto = self.attribute(name, AttributeType::Tensor)?.and_then(|found| found.t.as_ref());
-        proto.map(|proto| self.scope.importer.tensors.read(proto)).transpose()
+    /// An attribute as a tensor, whether it is one, a list or a single element.
+    pub fn literal(&self, name: &str) -> Result<Option<Literal>, Invalid> {
+        let Some(found) = self.proto.attribute.iter().find(|it| it.name == name) else {
+            return Ok(None);
+        };
+        let (tensors, numbers) =
+            (self.scope.importer.tensors, |it: Tensor| Literal::Numbers(it.into()));
+        Ok(Some(match found.r#type() {
+            AttributeType::Float => numbers(Tensor::new(&[], &[found.f])?),
+            AttributeType::Int => numbers(Tensor::new(&[], &[found.i])?),
+            AttributeType::String => {
+                Literal::Strings(strings_of(&[], std::slice::from_ref(&found.s))?)
+            }
+            AttributeType::Floats => numbers(Tensor::new(&[found.floats.len()], &found.floats)?),
+            AttributeType::Ints => numbers(Tensor::new(&[found.ints.len()], &found.ints)?),
+            AttributeType::Strings => {
+                Literal::Strings(strings_of(&[found.strings.len()], &found.strings)?)
+            }
+            AttributeType::Tensor => tensors.literal(required(found.t.as_ref(), name)?)?,
+            AttributeType::SparseTensor => {
+                tensors.dense(required(found.sparse_tensor.as_ref(), name)?)?
+            }
+            AttributeType::Graph | AttributeType::Undefined => {
+                return Err(invalid!("`{name}` must hold elements"));
+            }
+        }))
+    }
+
+    /// The value of a size that the graph's form depends on. See [`guesses`](crate::guesses).
+    ///
+    /// `part` tells the node's guesses apart, and `candidates` has the likeliest first.
+    pub fn guess(&self, b: &mut Builder, part: impl Hash, size: Size, candidates: &[i64]) -> i64 {
+        if let Size::Fixed(value) = size {
+            return value;
+        }
+        let (importer, site) = (self.scope.importer, self.scope.site(self.proto, part));
+        let value =
+            importer.guesser.borrow_mut().guess(b, importer.evidence, (site, size), candidates);
+        b.assume(site, size, value);
+        value
+    }
+
+    /// `x` with fixed lengths, which are those of the run at hand.
+    pub fn with_fixed_shape(
+        &self,
+        b: &mut Builder,
+        x: ValueId,
+        name: &str,
+    ) -> Result<ValueId, Invalid> {
+        let mut shape = b.ty(x).shape.clone();
+        for (axis, len) in shape.iter_mut().enumerate().filter(|(_, len)| len.fixed().is_none()) {
+            if self.scope.importer.evidence.shapes.is_none() {
+                return Err(self.scope.importer.await_run(&format!("the shape of `{name}`")));
+            }
+            *len = Size::Fixed(self.guess(b, (name, axis), *len, &[1, 2, 3, 4, 0, 5, 6, 8]));
+        }
+        b.reshape(x, shape)
     }
 
     pub fn graph(&self, name: &str) -> Result<Option<&GraphProto>, Invalid> {
@@ -94,18 +152,21 @@ impl Node<'_> {
         inputs: &[ValueId],
     ) -> Result<Vec<ValueId>, Invalid> {
         let inputs: Vec<_> = inputs.iter().copied().map(Item::Tensor).collect();
-        let outputs = self.lower_graph_of_items(b, name, &inputs)?;
+        let outputs = self.lower_graph_of_items(b, (name, 0), &inputs)?;
         let tensors: Result<_, _> = outputs.iter().map(Item::tensor).collect();
         tensors.map_err(|cause| invalid!("an output of `{name}`: {cause}"))
     }
 
+    /// `turn` tells several copies of one graph apart.
     pub fn lower_graph_of_items(
         &self,
         b: &mut Builder,
-        name: &str,
+        (name, turn): (&str, usize),
         inputs: &[Item],
     ) -> Result<Vec<Item>, Invalid> {
-        let outputs = self.scope.lower_subgraph(b, required(self.graph(name)?, name)?, inputs);
+        let (graph, site) =
+            (required(self.graph(name)?, name)?, self.scope.site(self.proto, (name, turn)));
+        let outputs = self.scope.lower_subgraph(b, (graph, site), inputs);
         outputs.map_err(|cause| invalid!("`{name}`: {cause}"))
     }
 
@@ -134,6 +195,7 @@ impl Node<'_> {
                 .ints(name)?
                 .map(|ints| ints.iter().copied().map(Size::Fixed).collect()));
         };
+        let value = self.with_fixed_shape(b, value, name)?;
         b.read_sizes(value).map(Some).map_err(|cause| invalid!("`{name}`: {cause}"))
     }
 

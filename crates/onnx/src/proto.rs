@@ -84,8 +84,8 @@ pub struct GraphProto {
     pub input: Vec<ValueInfoProto>,
     #[prost(message, repeated, tag = "12")]
     pub output: Vec<ValueInfoProto>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializer: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializer: Vec<SparseTensorProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -137,6 +137,8 @@ pub struct AttributeProto {
     /// In a function, the attribute of the call that this one stands for.
     #[prost(string, tag = "21")]
     pub ref_attr_name: String,
+    #[prost(message, optional, boxed, tag = "22")]
+    pub sparse_tensor: Option<Box<SparseTensorProto>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -150,6 +152,7 @@ pub enum AttributeType {
     Floats = 6,
     Ints = 7,
     Strings = 8,
+    SparseTensor = 11,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -162,6 +165,8 @@ pub struct TensorProto {
     pub float_data: Vec<f32>,
     #[prost(int32, repeated, tag = "5")]
     pub int32_data: Vec<i32>,
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub string_data: Vec<Bytes>,
     #[prost(int64, repeated, tag = "7")]
     pub int64_data: Vec<i64>,
     #[prost(string, tag = "8")]
@@ -199,6 +204,46 @@ pub struct ValueInfoProto {
 pub struct TypeProto {
     #[prost(message, optional, tag = "1")]
     pub tensor_type: Option<TensorTypeProto>,
+    #[prost(message, optional, tag = "4")]
+    pub sequence_type: Option<ContainerTypeProto>,
+    #[prost(message, optional, tag = "5")]
+    pub map_type: Option<MapTypeProto>,
+    #[prost(message, optional, tag = "9")]
+    pub optional_type: Option<ContainerTypeProto>,
+}
+
+/// The type of a sequence or of an optional.
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerTypeProto {
+    #[prost(message, optional, boxed, tag = "1")]
+    pub elem_type: Option<Box<TypeProto>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct MapTypeProto {
+    #[prost(int32, tag = "1")]
+    pub key_type: i32,
+    #[prost(message, optional, boxed, tag = "2")]
+    pub value_type: Option<Box<TypeProto>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct SparseTensorProto {
+    #[prost(message, required, tag = "1")]
+    pub values: TensorProto,
+    #[prost(message, required, tag = "2")]
+    pub indices: TensorProto,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
+}
+
+/// `SequenceProto` or `OptionalProto` of `onnx-data.proto`, whose tags agree.
+#[derive(Clone, PartialEq, Message)]
+pub struct ContainerProto {
+    #[prost(message, repeated, tag = "3")]
+    pub tensors: Vec<TensorProto>,
+    #[prost(message, repeated, tag = "5")]
+    pub sequences: Vec<ContainerProto>,
 }
 
 #[derive(Clone, PartialEq, Message)]

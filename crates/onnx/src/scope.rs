@@ -2,23 +2,25 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
-use bayplan_graph::{Builder, Constant, Invalid, Origin, ValueId, ensure, invalid};
+use bayplan_graph::{Builder, Invalid, Origin, ensure, invalid};
 
 use crate::import::{Importer, origin_of, supported_opset};
 use crate::item::Item;
+use crate::literal::Literal;
 use crate::lower::Operator;
-use crate::node::Node;
 use crate::order::needed_nodes;
-use crate::proto::{FunctionProto, GraphProto, NodeProto, TensorProto};
+use crate::proto::{FunctionProto, GraphProto, NodeProto};
+use crate::{Site, legacy};
 
 #[derive(Clone)]
 pub(crate) enum Binding {
     Item(Item),
-    /// The initializer at this position, which nothing has read yet.
+    /// The initializer at this position, with sparse ones last, which nothing has read yet.
     Weight(usize),
     /// An initializer that only bodies have read.
-    Constant(Constant),
+    Literal(Literal),
     /// An optional input of a function that the call leaves out.
     Absent,
     /// An optional output of a node that is otherwise supported.
@@ -27,20 +29,17 @@ pub(crate) enum Binding {
     Blocked,
 }
 
-impl From<Option<ValueId>> for Binding {
-    fn from(value: Option<ValueId>) -> Self {
-        value.map(Item::Tensor).map_or(Self::Blocked, Self::Item)
-    }
-}
-
 pub(crate) struct Scope<'a> {
     pub importer: &'a Importer<'a>,
     /// The scope whose names a subgraph can read.
     parent: Option<&'a Scope<'a>>,
-    opset: i64,
+    pub opset: i64,
+    /// Tells it from the other scopes, and from other copies of the same graph.
+    site: Site,
     /// The builder's depth. An inlined subgraph has that of its parent.
     depth: usize,
-    weights: &'a [TensorProto],
+    /// Where its initializers are, unless it is a function's.
+    graph: Option<&'a GraphProto>,
     names: RefCell<HashMap<String, Binding>>,
 }
 
@@ -50,27 +49,21 @@ impl<'a> Scope<'a> {
         graph: &'a GraphProto,
         opset: i64,
         b: &Builder,
-    ) -> Result<Self, Invalid> {
-        ensure!(graph.sparse_initializer.is_empty(), "sparse initializers are not supported");
-        let weights = &graph.initializer[..];
-        let names = weights.iter().zip(0..).map(|(it, at)| (it.name.clone(), Binding::Weight(at)));
+    ) -> Self {
+        let weights =
+            graph.initializer.iter().chain(graph.sparse_initializer.iter().map(|it| &it.values));
+        let names = weights.zip(0..).map(|(it, at)| (it.name.clone(), Binding::Weight(at)));
         let names = RefCell::new(names.collect());
-        Ok(Self { importer, parent: None, opset, depth: b.depth(), weights, names })
+        Self { importer, parent: None, opset, site: 0, depth: b.depth(), graph: Some(graph), names }
     }
 
-    /// Lowers what `outputs` need. Each of those is `None` if an obstacle is listed for it.
+    /// A place inside one of its nodes.
+    pub fn site(&self, node: &NodeProto, part: impl Hash) -> Site {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one((self.site, &node.output, part))
+    }
+
+    /// Lowers what `outputs` need. Each of those is `None` if a fault is listed for it.
     pub fn lower(
-        &self,
-        b: &mut Builder,
-        nodes: &[NodeProto],
-        outputs: &[&str],
-    ) -> Result<Vec<Option<ValueId>>, Invalid> {
-        let items = self.lower_items(b, nodes, outputs)?.into_iter().zip(outputs);
-        let tensors = items.map(|(item, name)| self.importer.note(&output(name), item?.tensor()));
-        Ok(tensors.collect())
-    }
-
-    fn lower_items(
         &self,
         b: &mut Builder,
         nodes: &[NodeProto],
@@ -79,7 +72,7 @@ impl<'a> Scope<'a> {
         self.importer.count_lowerings(nodes.len())?;
         needed_nodes(nodes, outputs)?.into_iter().for_each(|node| self.node(b, node));
         let values = outputs.iter().map(|name| {
-            let reader = output(name);
+            let reader = output_origin(name);
             let value = self.value(b, name, &reader)?;
             self.importer.note(&reader, value.ok_or_else(|| invalid!("it is left out")))
         });
@@ -90,11 +83,11 @@ impl<'a> Scope<'a> {
     pub fn lower_subgraph(
         &self,
         b: &mut Builder,
-        graph: &GraphProto,
+        (graph, site): (&GraphProto, Site),
         inputs: &[Item],
     ) -> Result<Vec<Item>, Invalid> {
-        let inner = Scope::of_graph(self.importer, graph, self.opset, b)?;
-        let inner = Scope { parent: Some(self), ..inner };
+        let inner = Scope::of_graph(self.importer, graph, self.opset, b);
+        let inner = Scope { parent: Some(self), site, ..inner };
         // Old files list a subgraph's initializers after its inputs.
         let (given, rest) = graph.input.split_at(inputs.len().min(graph.input.len()));
         ensure!(
@@ -111,7 +104,16 @@ impl<'a> Scope<'a> {
         inner.lower_all(b, &graph.node, &outputs)
     }
 
-    pub fn define(&self, name: &str, binding: Binding, origin: &Origin) {
+    /// It may take the place of an initializer.
+    pub fn define_input(&self, name: &str, binding: Binding, origin: &Origin) {
+        let is_weight = matches!(self.names.borrow().get(name), Some(Binding::Weight(_)));
+        if is_weight {
+            self.names.borrow_mut().remove(name);
+        }
+        self.define(name, binding, origin);
+    }
+
+    fn define(&self, name: &str, binding: Binding, origin: &Origin) {
         if self.names.borrow_mut().insert(name.to_owned(), binding).is_some() {
             self.importer.refuse(origin, invalid!("`{name}` is defined twice"));
         }
@@ -125,7 +127,7 @@ impl<'a> Scope<'a> {
         outputs: &[&str],
     ) -> Result<Vec<Item>, Invalid> {
         let origin = b.origin().clone();
-        let values: Option<_> = self.lower_items(b, nodes, outputs)?.into_iter().collect();
+        let values: Option<_> = self.lower(b, nodes, outputs)?.into_iter().collect();
         b.set_origin(origin);
         values.ok_or_else(|| invalid!("it cannot be compiled, for the reasons above"))
     }
@@ -133,20 +135,23 @@ impl<'a> Scope<'a> {
     fn node(&self, b: &mut Builder, proto: &NodeProto) {
         let (origin, importer) = (origin_of(proto), self.importer);
         let function = importer.functions.called_by(proto);
-        let operator = if function.is_none() { importer.operator(proto, &origin) } else { None };
+        let modern = legacy::upgrade(proto, self.opset);
+        let operator = if function.is_none() { importer.operator(&modern, &origin) } else { None };
         // Collected in full before any is unwrapped, so that each one's obstacle is listed.
         let inputs: Vec<_> = proto.input.iter().map(|name| self.value(b, name, &origin)).collect();
 
         b.set_origin(origin.clone());
         let results = match (function, operator, inputs.into_iter().collect::<Option<Vec<_>>>()) {
             (Some(function), _, Some(inputs)) => Some(self.call(b, function, proto, &inputs)),
-            (_, Some(operator), Some(inputs)) => Some(self.apply(b, operator, proto, &inputs)),
+            (_, Some(operator), Some(inputs)) => {
+                Some(self.apply(b, operator, [proto, &modern], inputs))
+            }
             _ => {
-                importer.survey_inside(proto);
+                importer.survey_inside(proto, self.opset);
                 None
             }
         };
-        let results = results.and_then(|results| importer.note(&origin, results));
+        let results = results.and_then(|results| importer.note_for_now(&origin, results));
 
         // A call gives only the outputs that are named.
         let named = proto.output.iter().enumerate().filter(|(_, name)| !name.is_empty());
@@ -164,12 +169,11 @@ impl<'a> Scope<'a> {
         &self,
         b: &mut Builder,
         operator: &Operator,
-        proto: &NodeProto,
-        items: &[Option<Item>],
+        [old, modern]: [&NodeProto; 2],
+        mut items: Vec<Option<Item>>,
     ) -> Result<Vec<Item>, Invalid> {
-        let inputs = items.iter().zip(0..).map(|(it, at)| operator.tensor_input(at, it.as_ref()));
-        let inputs = inputs.collect::<Result<_, _>>()?;
-        operator.lower(b, &Node { proto, opset: self.opset, inputs, scope: self }, items)
+        legacy::align_operands(b, old, self.opset, &mut items)?;
+        operator.apply(b, self, modern, items)
     }
 
     fn call(
@@ -190,7 +194,8 @@ impl<'a> Scope<'a> {
         let inner = Scope {
             parent: None,
             opset: supported_opset(&function.opset_import, self.opset)?,
-            weights: &[],
+            site: self.site(call, ()),
+            graph: None,
             names: RefCell::new(bindings.collect()),
             ..*self
         };
@@ -218,13 +223,14 @@ impl<'a> Scope<'a> {
             Binding::Blocked => return None,
             Binding::Weight(position) => {
                 let origin: Origin = format!("initializer `{name}`").into();
-                let read = self.read_weight(&owner.weights[position]);
-                self.importer.note(&origin, read).unwrap_or(Binding::Blocked)
+                self.importer
+                    .note(&origin, owner.read_weight(position))
+                    .map_or(Binding::Blocked, Binding::Literal)
             }
-            Binding::Constant(constant) if self.depth > owner.depth => {
-                return Some(Some(Item::Tensor(b.constant(constant))));
-            }
-            Binding::Constant(constant) => Binding::Item(Item::Tensor(b.constant(constant))),
+            Binding::Literal(literal) => match self.importer.note(reader, literal.item(b))? {
+                item if self.depth > owner.depth => return Some(Some(item)),
+                item => Binding::Item(item),
+            },
             Binding::Unsupported(origin) => {
                 let cause = invalid!("its optional output `{name}` is not supported");
                 self.importer.refuse(&origin, cause);
@@ -235,14 +241,16 @@ impl<'a> Scope<'a> {
         self.value(b, name, reader)
     }
 
-    fn read_weight(&self, weight: &TensorProto) -> Result<Binding, Invalid> {
-        match self.importer.tensors.read_nibbles(weight)? {
-            Some(nibbles) => Ok(Binding::Item(Item::Nibbles(nibbles.into()))),
-            None => self.importer.tensors.read(weight).map(Binding::Constant),
+    fn read_weight(&self, position: usize) -> Result<Literal, Invalid> {
+        let (graph, tensors) =
+            (self.graph.expect("only graphs have weights"), self.importer.tensors);
+        match position.checked_sub(graph.initializer.len()) {
+            None => tensors.literal(&graph.initializer[position]),
+            Some(sparse) => tensors.dense(&graph.sparse_initializer[sparse]),
         }
     }
 }
 
-fn output(name: &str) -> Origin {
+pub(crate) fn output_origin(name: &str) -> Origin {
     format!("output `{name}`").into()
 }

@@ -3,47 +3,17 @@
 use std::path::{Component, Path};
 
 use bayplan_graph::{Constant, Invalid, ensure, invalid};
-use bayplan_tensor::scalar::{self, Scalar};
+use bayplan_tensor::scalar::{self, Scalar, WriteScalars};
 use bayplan_tensor::shape::byte_len;
-use bayplan_tensor::{ElementType, Tensor};
-use prost::Message;
+use bayplan_tensor::{ElementType, SmallType, Strings, Tensor, ValueType};
+use bytes::Bytes;
 
 use crate::external::ExternalFiles;
+use crate::literal::Literal;
 use crate::mapping::FileBytes;
-use crate::nibbles::Nibbles;
-use crate::proto::TensorProto;
-
-/// Reads a `.pb` file that holds one tensor, as in ONNX's test layout.
-pub fn read_tensor(bytes: Vec<u8>) -> Result<Tensor, Invalid> {
-    let file = FileBytes::from_heap(bytes);
-    let proto = TensorProto::decode(file.bytes.clone())
-        .map_err(|cause| invalid!("not a valid ONNX tensor: {cause}"))?;
-    TensorReader::new(&file, &ExternalFiles::default()).read(&proto)?.to_tensor()
-}
-
-pub(crate) fn element_type(code: i64) -> Result<ElementType, Invalid> {
-    let name = match code {
-        1 => return Ok(ElementType::F32),
-        2 => return Ok(ElementType::U8),
-        3 => return Ok(ElementType::I8),
-        4 => return Ok(ElementType::U16),
-        5 => return Ok(ElementType::I16),
-        6 => return Ok(ElementType::I32),
-        7 => return Ok(ElementType::I64),
-        9 => return Ok(ElementType::Bool),
-        10 => return Ok(ElementType::F16),
-        11 => return Ok(ElementType::F64),
-        12 => return Ok(ElementType::U32),
-        13 => return Ok(ElementType::U64),
-        16 => return Ok(ElementType::BF16),
-        8 => "strings",
-        14 | 15 => "complex numbers",
-        17..=20 | 23 | 24 | 27 | 28 => "floats of 8 bits or fewer",
-        21 | 22 | 25 | 26 => "integers of 4 bits or fewer",
-        _ => return Err(invalid!("{code} is not a known element type")),
-    };
-    Err(invalid!("tensors of {name} are not supported"))
-}
+use crate::nibbles::{Nibbles, unpack};
+use crate::proto::{SparseTensorProto, TensorProto};
+use crate::types::tensor_type;
 
 /// The file that a tensor's data is in, relative to the model's folder.
 pub(crate) fn external_location(proto: &TensorProto) -> Result<Option<&str>, Invalid> {
@@ -76,20 +46,58 @@ impl<'a> TensorReader<'a> {
         Self { model, external }
     }
 
-    pub fn read(&self, proto: &TensorProto) -> Result<Constant, Invalid> {
-        self.read_as(proto, element_type(proto.data_type.into())?, &shape_of(proto)?)
+    pub fn literal(&self, proto: &TensorProto) -> Result<Literal, Invalid> {
+        let shape = shape_of(&proto.dims)?;
+        Ok(match tensor_type(proto.data_type.into())? {
+            ValueType::Tensor(element) => Literal::Numbers(self.read_as(proto, element, &shape)?),
+            ValueType::Small(ty) => self.read_small(proto, ty, shape)?,
+            _ => Literal::Strings(strings_of(&shape, &proto.string_data)?),
+        })
     }
 
-    /// The tensor, if it is one of 4-bit integers.
-    pub fn read_nibbles(&self, proto: &TensorProto) -> Result<Option<Nibbles>, Invalid> {
-        let wide = match proto.data_type {
-            21 => ElementType::U8,
-            22 => ElementType::I8,
-            _ => return Ok(None),
-        };
-        let shape = shape_of(proto)?;
-        let pairs = self.read_as(proto, ElementType::U8, &[byte_len(wide, &shape)?.div_ceil(2)])?;
-        Ok(Some(Nibbles::new(wide, shape, pairs)))
+    /// A sparse tensor with its zeros filled in.
+    pub fn dense(&self, proto: &SparseTensorProto) -> Result<Literal, Invalid> {
+        let (values, shape) = (self.literal(&proto.values)?.numbers()?, shape_of(&proto.dims)?);
+        let indices = self.literal(&proto.indices)?.numbers()?;
+        // An index is a position, or a row of coordinates.
+        let mut dense = Tensor::zeros(values.element(), &shape)?;
+        let lengths = if indices.shape().len() == 1 { vec![dense.view().len()] } else { shape };
+        let mut coordinates = indices.scalars();
+        ensure!(
+            coordinates.len() == values.element_count() * lengths.len(),
+            "the indices do not fit the values"
+        );
+        for value in values.scalars() {
+            let position =
+                lengths.iter().zip(&mut coordinates).try_fold(0, |position, (&len, index)| {
+                    let index =
+                        usize::try_from(index.to_int()).ok().filter(|&index| index < len)?;
+                    Some(position * len + index)
+                });
+            dense
+                .view_mut()
+                .set(position.ok_or_else(|| invalid!("an index is out of range"))?, value);
+        }
+        Ok(Literal::Numbers(dense.into()))
+    }
+
+    /// Codes are packed from the low bits on, but those of 6 bits only as raw data.
+    fn read_small(
+        &self,
+        proto: &TensorProto,
+        ty: SmallType,
+        shape: Vec<usize>,
+    ) -> Result<Literal, Invalid> {
+        let (count, bits) = (byte_len(ElementType::U8, &shape)?, ty.bits());
+        if bits == 8 || bits == 6 && !proto.int32_data.is_empty() {
+            return Ok(Literal::Small(ty, self.read_as(proto, ElementType::U8, &shape)?));
+        }
+        let packed = self.read_as(proto, ElementType::U8, &[(count * bits).div_ceil(8)])?;
+        Ok(match ty {
+            SmallType::I4 => Literal::Nibbles(Nibbles::new(ElementType::I8, shape, packed).into()),
+            SmallType::U4 => Literal::Nibbles(Nibbles::new(ElementType::U8, shape, packed).into()),
+            _ => Literal::Small(ty, unpack(&packed, bits, &shape)?),
+        })
     }
 
     fn read_as(
@@ -117,9 +125,14 @@ impl<'a> TensorReader<'a> {
     }
 }
 
-fn shape_of(proto: &TensorProto) -> Result<Vec<usize>, Invalid> {
-    let shape: Result<_, _> = proto.dims.iter().map(|&len| len.try_into()).collect();
-    shape.map_err(|_| invalid!("the shape {:?} has a negative length", proto.dims))
+fn shape_of(dims: &[i64]) -> Result<Vec<usize>, Invalid> {
+    let shape: Result<_, _> = dims.iter().map(|&len| len.try_into()).collect();
+    shape.map_err(|_| invalid!("the shape {dims:?} has a negative length"))
+}
+
+pub(crate) fn strings_of(shape: &[usize], items: &[Bytes]) -> Result<Strings, Invalid> {
+    let items: Result<Vec<_>, _> = items.iter().map(|bytes| str::from_utf8(bytes)).collect();
+    Ok(Strings::new(shape, items.map_err(|_| invalid!("a string is not valid UTF-8"))?)?)
 }
 
 fn from_typed_field(

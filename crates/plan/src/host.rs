@@ -1,8 +1,10 @@
 //! What the processor that runs the program supplies: kernels, and storage for their constants.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bayplan_graph::{Constant, Graph, Invalid, TensorType, ValueId};
+use bayplan_memory::Block;
 use bayplan_tensor::{TensorView, TensorViewMut};
 
 use crate::trace::HelperTime;
@@ -48,8 +50,9 @@ pub trait Host: Send + Sync {
 
     fn pack_constants(&mut self) -> Result<(), RunError>;
 
-    /// The block that [`pack_constants`](Self::pack_constants) filled.
-    fn constants(&self) -> &[u8];
+    /// The block that [`pack_constants`](Self::pack_constants) filled, and those of other graphs that
+    /// it shares.
+    fn constants(&self) -> &[Arc<Block>];
 
     /// Sets all of `result`, which is not empty.
     fn run(
@@ -77,6 +80,7 @@ pub struct HostKernel {
 #[derive(Debug)]
 pub struct PlacedConstant {
     /// Its part of [`Host::constants`].
+    pub block: usize,
     pub bytes: Range<usize>,
     /// The type under which the kernel gets those bytes, if they are packed.
     pub packed_type: Option<TensorType>,

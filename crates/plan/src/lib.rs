@@ -33,9 +33,9 @@ pub mod trace;
 pub mod views;
 
 pub use bands::Banding;
-pub use budget::Budget;
+pub use budget::{Budget, Stop};
 pub use device::Device;
-pub use error::RunError;
+pub use error::{RunError, WrongGuess};
 pub use footprint::Grain;
 pub use host::Host;
 pub use no_device::NoDevice;

@@ -155,6 +155,7 @@ where
         let graph = self.graph.borrow().graph.clone();
         let mut readers_left = graph.reader_counts();
         for (value, node) in graph.nodes().filter(|(value, _)| graph.producer(*value).is_some()) {
+            call.budget.go_on()?;
             let (element, shape) = (node.ty.element, call.sizes.dims(&node.ty.shape));
             let bytes = byte_len(element, &shape).map_err(|it| RunError::node(&node.origin, it))?;
             let allocate = || Tensor::zeros(element, &shape).map_err(RunError::resources);

@@ -10,7 +10,7 @@ use bayplan_tensor::TensorView;
 use bayplan_tensor::scalar::ReadScalars;
 use bayplan_tensor::shape::Dims;
 
-use crate::RunError;
+use crate::{RunError, WrongGuess};
 
 const UNDEFINED: &str = "the model's arithmetic on shapes overflows or divides by zero";
 
@@ -49,7 +49,8 @@ impl Signature {
         };
         let mut requirements = vec![Vec::new(); graph.sizes().stage_count()];
         for needed in graph.requirements() {
-            requirements[graph.sizes().stage_of(&[needed.left, needed.right])].push(needed.clone());
+            let stage = graph.sizes().stage_of(&[needed.left, needed.right]);
+            requirements[stage.max(needed.earliest_stage)].push(needed.clone());
         }
         Self {
             inputs: graph.inputs().iter().map(port).collect(),
@@ -169,10 +170,23 @@ impl Signature {
     ) -> Result<(), RunError> {
         let all_defined = values.evaluate(&self.sizes, stage, read);
         match self.unmet(stage, values) {
-            Some((needed, cause)) => Err(RunError::node(&needed.origin, cause)),
+            Some((needed, cause)) => Err(match self.wrong_guess(stage, values) {
+                Some(guess) => RunError::Guess { guess, cause },
+                None => RunError::node(&needed.origin, cause),
+            }),
             None if all_defined => Ok(()),
             None => Err(RunError::node(origin, invalid!("{UNDEFINED}"))),
         }
+    }
+
+    /// The stage's first requirement that is not met, if that is a guess.
+    pub fn wrong_guess(&self, stage: usize, values: &SizeValues) -> Option<WrongGuess> {
+        let (needed, _) = self.unmet(stage, values)?;
+        Some(WrongGuess {
+            site: needed.guess?,
+            truth: values.get(needed.left),
+            origin: needed.origin.clone(),
+        })
     }
 
     fn unmet(&self, stage: usize, values: &SizeValues) -> Option<(&Requirement, Invalid)> {

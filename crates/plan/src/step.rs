@@ -23,8 +23,8 @@ pub(crate) enum Place {
     Input(usize),
     /// The caller's output at this position.
     Output(usize),
-    /// These bytes of the host's block of constants.
-    Constant(Range<usize>),
+    /// These bytes of one of the host's blocks of constants.
+    Constant(usize, Range<usize>),
     HostArena(BufferId),
     DeviceArena(BufferId),
 }

@@ -5,6 +5,8 @@ it stand in for ONNX Runtime's, and `Generator` makes text. Only sessions, their
 and exceptions are made by calling their classes. All else comes from calls, and may gain fields.
 """
 
+import sys as _sys
+
 from ._adapters import Adapter, adapters
 from ._arrays import TensorInfo
 from ._errors import (
@@ -18,7 +20,9 @@ from ._errors import (
 )
 from ._function import Context, Function, TileProgress, compile
 from ._generator import Chat, Completion, Generator
+from ._io_binding import IOBinding
 from ._native import VERSION as _VERSION
+from ._ort_value import OrtValue
 from ._plan import Plan, PlannedBuffer, PlannedStep, StrategyPlan
 from ._session import InferenceSession, ModelMetadata, NodeArg
 from ._session_options import (
@@ -28,13 +32,17 @@ from ._session_options import (
     RunOptions,
     SessionOptions,
     disable_telemetry_events,
+    enable_telemetry_events,
+    get_all_providers,
     get_available_providers,
+    get_build_info,
     get_device,
+    get_version_string,
+    preload_dlls,
     set_default_logger_severity,
+    set_default_logger_verbosity,
 )
 from ._tcu import LayerAccuracy, TcuProgram
-
-__version__ = _VERSION
 
 __all__ = [
     "Adapter",
@@ -52,10 +60,12 @@ __all__ = [
     "Function",
     "Generator",
     "GraphOptimizationLevel",
+    "IOBinding",
     "InferenceSession",
     "LayerAccuracy",
     "ModelMetadata",
     "NodeArg",
+    "OrtValue",
     "Plan",
     "PlannedBuffer",
     "PlannedStep",
@@ -69,10 +79,25 @@ __all__ = [
     "adapters",
     "compile",
     "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
+    "get_version_string",
+    "preload_dlls",
     "set_default_logger_severity",
+    "set_default_logger_verbosity",
 ]
+
+
+def __getattr__(name: str) -> str:
+    stands_in = _sys.modules.get("onnxruntime") is _sys.modules[__name__]
+    if name == "__version__":
+        # Libraries refuse an ONNX Runtime that is too old.
+        return get_version_string() if stands_in else _VERSION
+    raise AttributeError(f"bayplan lacks `{name}`")
+
 
 # Tracebacks and pickles then name the public module, and not one that may move.
 for _name in __all__:

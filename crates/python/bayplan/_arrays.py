@@ -26,15 +26,19 @@ class TensorInfo:
     dtype: np.dtype[Any]
     shape: tuple[Axis, ...]
     """For each axis its length, or if it is free its name or `None`."""
+    has_shape: bool = True
+    """Whether it is a tensor whose rank is known before a run. If not, `shape` is empty."""
+    type: str = ""
+    """As ONNX spells it, such as `seq(tensor(float))`. The `dtype` of such is `object`."""
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
+    if name not in np.sctypeDict:
         try:
             # This teaches NumPy the name.
             import ml_dtypes  # noqa: F401
         except ImportError as cause:
-            message = "NumPy lacks bfloat16, which this model takes or gives: install `ml_dtypes`"
+            message = f"NumPy lacks {name}, which this model takes or gives: install `ml_dtypes`"
             raise CompileError(message) from cause
     return np.dtype(name)
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arguments import PathLike, by_name, count, listed, path, shapes
-from ._arrays import Array, TensorInfo, dtype_named
+from ._arrays import Array, Axis, TensorInfo, dtype_named
 from ._errors import ArgumentError, FileError, FormatError, ResourceError
 from ._plan import Plan
 from ._source import ModelLike, Source
@@ -44,7 +44,7 @@ def compile(
         target: `"cpu"`, `"reference"`, `"gpu"`, `"gpu:ADAPTER"` or the path of a `.tarch` file.
         threads: How many work on one run. The default is one for each core.
         strategy: Where values are kept between layers, as on the command line.
-        input_shapes: Fixes free axes. A length that is `None` stays as it is.
+        input_shapes: Fixes free axes and undeclared ranks. A length that is `None` stays as it is.
         outputs: Any of the model's tensors, to be computed in place of its outputs.
         carry: For each output that a context is to keep, the input that gets it in the next run.
         carry_cache: Carries each `present.*` into `past_key_values.*`.
@@ -55,10 +55,11 @@ def compile(
         iteration_limit: For all loops in one run.
     """
     fixed = {} if input_shapes is None else by_name("`input_shapes`", input_shapes)
+    lengths = {name: listed(f"the shape of `{name}`", it) for name, it in fixed.items()}
     settings: dict[str, object] = {
         "threads": threads,
         "strategy": strategy,
-        "input_shapes": {name: listed(f"the shape of `{name}`", it) for name, it in fixed.items()},
+        "input_shapes": lengths,
         "outputs": None if outputs is None else listed("`outputs`", outputs),
         "carry": None if carry is None else by_name("`carry`", carry),
         "carry_cache": carry_cache,
@@ -68,7 +69,11 @@ def compile(
         "memory_limit": memory_limit,
         "iteration_limit": iteration_limit,
     }
-    return Function(Source(model), settings | _target_setting(target))
+    source = Source(model)
+    shapeless = {name for name, _, shape, _ in source.model.inputs() if shape is None}
+    if ranks := {name: len(it) for name, it in lengths.items() if name in shapeless}:
+        settings["input_ranks"] = ranks
+    return Function(source, settings | _target_setting(target))
 
 
 def _target_setting(target: PathLike) -> dict[str, object]:
@@ -96,7 +101,7 @@ class _Callable:
     _run: Callable[[dict[str, Any], dict[str, Array] | None], dict[str, Array]]
     _input_names: list[str]
 
-    def __call__(self, /, *arrays: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
+    def __call__(self, /, *arrays: object, **named: object) -> dict[str, Any]:
         """Takes inputs in the model's order, by name, or both. Returns the outputs by name."""
         if len(arrays) > len(self._input_names):
             names = ", ".join(f"`{name}`" for name in self._input_names) or "none"
@@ -108,8 +113,8 @@ class _Callable:
         return self._run(named, None)
 
     def run(
-        self, inputs: Mapping[str, ArrayLike], *, out: Mapping[str, Array] | None = None
-    ) -> dict[str, Array]:
+        self, inputs: Mapping[str, object], *, out: Mapping[str, Array] | None = None
+    ) -> dict[str, Any]:
         """Takes inputs by name, and returns all outputs by name.
 
         Those in `out` are written into your arrays, whose contents are unspecified after an error.
@@ -138,6 +143,11 @@ class Function(_Callable):
         return _infos(self._native.inputs())
 
     @property
+    def overridable_inputs(self) -> list[TensorInfo]:
+        """The initializers that a run may replace."""
+        return _infos(self._native.overridable_inputs())
+
+    @property
     def outputs(self) -> list[TensorInfo]:
         """What a run gives. The types are worked out, and not taken from the file."""
         return _infos(self._native.outputs())
@@ -161,6 +171,10 @@ class Function(_Callable):
     def context(self) -> "Context":
         """Working memory and state for one caller."""
         return Context(self._native.context(), self._input_names)
+
+    def release_memory(self) -> None:
+        """Gives back the arenas of the calls that have ended, as after one large input."""
+        self._native.release_memory()
 
     def output_shape(self, name: str, inputs: Shapes) -> tuple[int, ...]:
         """The shape that an output has for these inputs, each an array or a shape."""
@@ -252,6 +266,10 @@ class Context(_Callable):
         """The bytes of earlier state that runs have moved or written again."""
         return self._native.state_bytes_copied()
 
+    def release_memory(self) -> None:
+        """Gives back the working memory, as after one large input. The state stays."""
+        self._native.release_memory()
+
     def state(self, name: str) -> Array | None:
         """A copy of what the next run will get as this carried input, once there is one."""
         return self._native.state(name)
@@ -280,10 +298,16 @@ def _refuse_stateless_run(*_: object) -> dict[str, Array]:
     raise ArgumentError("the function carries state, so call a context: `function.context()`")
 
 
-def _infos(ports: list[tuple[str, str, list[int | str | None]]]) -> list[TensorInfo]:
+def _infos(ports: list[tuple[str, str, list[Axis] | None, str]]) -> list[TensorInfo]:
     return [
-        TensorInfo(name=name, dtype=dtype_named(dtype), shape=tuple(shape))
-        for name, dtype, shape in ports
+        TensorInfo(
+            name=name,
+            dtype=dtype_named(dtype),
+            shape=tuple(shape or ()),
+            has_shape=shape is not None,
+            type=spelled,
+        )
+        for name, dtype, shape, spelled in ports
     ]
 
 

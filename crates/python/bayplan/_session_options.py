@@ -2,7 +2,13 @@
 
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
+from typing import NoReturn
 
+from . import _native
+from ._errors import Error
+
+# The release of ONNX Runtime whose interface this follows.
+ONNXRUNTIME_VERSION = "1.32.0"
 CPU_PROVIDER = "CPUExecutionProvider"
 GPU_PROVIDER = "WebGpuExecutionProvider"
 
@@ -46,7 +52,7 @@ class _Options:
 
 @dataclass(slots=True, kw_only=True)
 class SessionOptions(_Options):
-    """`intra_op_num_threads`, overrides of axes and `session.disable_cpu_ep_fallback` count."""
+    """Threads, profiling, overrides of axes and `session.disable_cpu_ep_fallback` count."""
 
     intra_op_num_threads: int = 0
     inter_op_num_threads: int = 0
@@ -73,12 +79,33 @@ class SessionOptions(_Options):
         """Fixes the inputs' axes of that name."""
         self._axes[name] = length
 
+    def register_custom_ops_library(self, path: str) -> NoReturn:
+        raise Error("bayplan lacks custom operators")
+
+    def add_initializer(self, name: str, value: object) -> NoReturn:
+        raise Error("bayplan lacks `add_initializer`: list it as an input too, and feed it")
+
+    def add_external_initializers(self, names: object, values: object) -> NoReturn:
+        raise Error("bayplan lacks `add_external_initializers`: put the data beside the model")
+
 
 @dataclass(slots=True, kw_only=True)
 class RunOptions(_Options):
-    """It has no `terminate`, since a run cannot be stopped."""
+    """`terminate` and `memory.enable_memory_arena_shrinkage` count."""
 
     only_execute_path_to_fetches: bool = False
+    _stop: _native.StopFlag = field(
+        default_factory=_native.StopFlag, init=False, repr=False, compare=False
+    )
+
+    @property
+    def terminate(self) -> bool:
+        """While it is set, each run that has these options fails before its next step."""
+        return self._stop.is_set()
+
+    @terminate.setter
+    def terminate(self, value: bool) -> None:
+        self._stop.set(bool(value))
 
     def add_run_config_entry(self, key: str, value: str) -> None:
         self._entries[key] = value
@@ -103,3 +130,28 @@ def set_default_logger_severity(level: int) -> None:
 
 def disable_telemetry_events() -> None:
     """bayplan has none."""
+
+
+def enable_telemetry_events() -> None:
+    """bayplan has none."""
+
+
+def set_default_logger_verbosity(level: int) -> None:
+    """bayplan logs nothing at any level."""
+
+
+def preload_dlls(*_: object, **__: object) -> None:
+    """bayplan needs no library of CUDA's."""
+
+
+def get_all_providers() -> list[str]:
+    return get_available_providers()
+
+
+def get_version_string() -> str:
+    """That of the ONNX Runtime whose interface bayplan follows."""
+    return ONNXRUNTIME_VERSION
+
+
+def get_build_info() -> str:
+    return f"bayplan {_native.VERSION}"

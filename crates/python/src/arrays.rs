@@ -7,7 +7,7 @@ use std::ffi::c_int;
 use std::ops::Range;
 use std::ptr::{NonNull, null_mut};
 
-use bayplan::{ElementType, Tensor, TensorError, TensorInfo, TensorView, TensorViewMut};
+use bayplan::{ElementType, Tensor, TensorError, TensorInfo, TensorView, TensorViewMut, ValueType};
 use numpy::npyffi::{
     self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, PyArrayObject_fields, npy_intp,
 };
@@ -15,6 +15,7 @@ use numpy::prelude::*;
 use numpy::{PyArrayDescr, PyUntypedArray};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyDict;
 
 use crate::error::bad_argument;
@@ -40,14 +41,27 @@ pub fn dtype_name(element: ElementType) -> Option<&'static str> {
     })
 }
 
+/// What is no tensor of numbers is held as objects.
+pub fn numpy_name(ty: &ValueType) -> String {
+    match ty.present() {
+        ValueType::Tensor(element) => dtype_name(*element).unwrap_or_default().to_owned(),
+        ValueType::Small(small) => small.to_string(),
+        _ => "object".to_owned(),
+    }
+}
+
 /// An element type, and NumPy's form of it.
 #[derive(Debug)]
 pub struct Dtype(ElementType, Py<PyArrayDescr>);
 
 impl Dtype {
-    pub fn new(py: Python<'_>, element: ElementType) -> PyResult<Self> {
-        let dtype = py.import(HELPERS)?.call_method1("dtype_named", (dtype_name(element),))?;
-        Ok(Self(element, dtype.cast_into::<PyArrayDescr>()?.unbind()))
+    pub fn of(py: Python<'_>, element: ElementType) -> PyResult<&'static Self> {
+        const COUNT: usize = ElementType::ALL.len();
+        static ALL: [PyOnceLock<Dtype>; COUNT] = [const { PyOnceLock::new() }; COUNT];
+        ALL[element as usize].get_or_try_init(py, || {
+            let dtype = py.import(HELPERS)?.call_method1("dtype_named", (dtype_name(element),))?;
+            Ok(Self(element, dtype.cast_into::<PyArrayDescr>()?.unbind()))
+        })
     }
 
     /// The array owns the tensor.
@@ -145,17 +159,12 @@ struct Owner(Tensor);
 
 /// The types of a function's inputs, or of its outputs.
 #[derive(Debug)]
-pub struct Dtypes(HashMap<String, Dtype>);
+pub struct Dtypes(HashMap<String, &'static Dtype>);
 
 impl Dtypes {
-    pub fn new(py: Python<'_>, infos: &[TensorInfo]) -> PyResult<Self> {
-        let entry =
-            |it: &TensorInfo| Ok((it.name().to_owned(), Dtype::new(py, it.element_type())?));
-        infos.iter().map(entry).collect::<PyResult<_>>().map(Self)
-    }
-
-    pub fn get(&self, name: &str) -> &Dtype {
-        &self.0[name]
+    pub fn new<'a>(py: Python<'_>, infos: impl Iterator<Item = &'a TensorInfo>) -> PyResult<Self> {
+        let entry = |it: &TensorInfo| Ok((it.name().to_owned(), Dtype::of(py, it.element_type())?));
+        infos.map(entry).collect::<PyResult<_>>().map(Self)
     }
 
     pub fn lend_inputs<'py>(&self, arrays: &Bound<'py, PyDict>) -> PyResult<Vec<Lent<'py>>> {
@@ -185,8 +194,7 @@ impl Dtypes {
         lend: impl Fn(&Dtype, &PyBackedStr, &Bound<'py, PyAny>) -> PyResult<Lent<'py>>,
     ) -> PyResult<Vec<Lent<'py>>> {
         let lend = |(key, value): (Bound<'py, PyAny>, _)| {
-            let name: PyBackedStr =
-                key.extract().map_err(|_| bad_argument(format!("{key:?} is not a name")))?;
+            let name = name_of(&key)?;
             match self.0.get(&*name) {
                 Some(dtype) => lend(dtype, &name, &value),
                 None => Ok(Lent::unknown(name, value)),
@@ -196,7 +204,12 @@ impl Dtypes {
     }
 }
 
+pub fn name_of(key: &Bound<'_, PyAny>) -> PyResult<PyBackedStr> {
+    key.extract().map_err(|_| bad_argument(format!("{key:?} is not a name")))
+}
+
 /// An array's memory. As with NumPy's own routines, other threads must leave it alone meanwhile.
+#[derive(Debug)]
 pub struct Lent<'py> {
     name: PyBackedStr,
     element: ElementType,
@@ -251,6 +264,7 @@ impl<'py> Lent<'py> {
 }
 
 /// A writable array that overlaps no other of its run.
+#[derive(Debug)]
 pub struct Output<'py>(Lent<'py>);
 
 impl Output<'_> {

@@ -36,11 +36,15 @@ impl Context {
         inputs: &Bound<'py, PyDict>,
         out: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        self.function.get().run_in(&mut *self.lock()?, inputs, out)
+        self.function.get().run_in(&mut *self.lock()?, inputs, out, None, None)
     }
 
     fn memory_bytes(&self) -> PyResult<usize> {
         Ok(self.lock()?.memory_bytes())
+    }
+
+    fn release_memory(&self) -> PyResult<()> {
+        self.lock().map(|mut context| context.release_memory())
     }
 
     fn seed(&self, seed: u64) -> PyResult<()> {
@@ -65,7 +69,7 @@ impl Context {
 
     fn state<'py>(&self, py: Python<'py>, name: &str) -> PyResult<Option<Bound<'py, PyAny>>> {
         let tensor = self.lock()?.state(name).map_err(raise)?;
-        tensor.map(|it| Dtype::new(py, it.element_type())?.array(py, it)).transpose()
+        tensor.map(|it| Dtype::of(py, it.element_type())?.array(py, it)).transpose()
     }
 
     fn set_state(&self, name: PyBackedStr, value: &Bound<'_, PyAny>) -> PyResult<()> {
@@ -73,7 +77,7 @@ impl Context {
         let info = carried.find(|info| info.name() == &*name);
         let info =
             info.ok_or_else(|| bad_argument(format!("the function carries no input `{name}`")))?;
-        let lent = Dtype::new(value.py(), info.element_type())?.lend_input(&name, value)?;
+        let lent = Dtype::of(value.py(), info.element_type())?.lend_input(&name, value)?;
         self.lock()?.set_state(&name, lent.view()?.1).map_err(raise)
     }
 }

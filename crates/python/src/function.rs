@@ -5,16 +5,20 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use bayplan::tcu::Program;
-use bayplan::{TensorInfo, TileProgress};
+use bayplan::{TensorInfo, TileProgress, ValueType};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyDict;
 
-use crate::arrays::{Dtypes, Lent, Output};
+use crate::arrays::{Dtype, Dtypes, Lent, Output, name_of};
 use crate::context::Context;
 use crate::error::{bad_argument, raise};
 use crate::model::{Port, port};
 use crate::process_bound::ProcessBound;
+use crate::resident::DeviceTensor;
+use crate::stop::{StopFlag, watched};
+use crate::values;
 
 type Shapes = BTreeMap<String, Vec<usize>>;
 type Progress = (usize, usize, Vec<usize>);
@@ -25,45 +29,99 @@ type Paths = BTreeMap<String, PathBuf>;
 #[pyclass(frozen, module = "bayplan._native")]
 pub struct Function {
     pub function: ProcessBound<bayplan::Function>,
-    inputs: Dtypes,
+    pub inputs: Dtypes,
     outputs: Dtypes,
+    has_only_tensors: bool,
     /// For calls that bring no context. There are as many as have ever run at once.
     idle: ProcessBound<Mutex<Vec<bayplan::Context>>>,
 }
 
 impl Function {
     pub fn new(py: Python<'_>, function: bayplan::Function) -> PyResult<Self> {
+        let inputs = function.inputs().iter().chain(function.overridable_inputs());
+        let is_tensor = |it: &TensorInfo| matches!(it.value_type(), ValueType::Tensor(_));
         Ok(Self {
-            inputs: Dtypes::new(py, function.inputs())?,
-            outputs: Dtypes::new(py, function.outputs())?,
+            has_only_tensors: inputs.clone().chain(function.outputs()).all(is_tensor),
+            inputs: Dtypes::new(py, inputs)?,
+            outputs: Dtypes::new(py, function.outputs().iter())?,
             idle: ProcessBound::new(&function, Mutex::default()),
             function: ProcessBound::new(&function, function.clone()),
         })
     }
 
-    /// Returns every output by name, in the model's order.
+    /// Returns the outputs in `names`, or else all, by name and in the model's order.
     pub fn run_in<'py>(
         &self,
         context: &mut bayplan::Context,
         inputs: &Bound<'py, PyDict>,
         out: Option<&Bound<'py, PyDict>>,
+        names: Option<Vec<PyBackedStr>>,
+        stop: Option<Py<StopFlag>>,
     ) -> PyResult<Bound<'py, PyDict>> {
+        if out.is_none() && (names.is_some() || !self.has_only_tensors) {
+            return self.run_values(context, inputs, names, stop);
+        }
+        if !self.has_only_tensors {
+            return Err(bad_argument(
+                "`out` needs a model that takes and gives only arrays of numbers",
+            ));
+        }
         let (py, function) = (inputs.py(), &*self.function);
         let inputs = self.inputs.lend_inputs(inputs)?;
         let mut lent = out.map_or(Ok(Vec::new()), |out| self.outputs.lend_outputs(out, &inputs))?;
         let views = inputs.iter().map(Lent::view).collect::<PyResult<Vec<_>>>()?;
         let targets = lent.iter_mut().map(Output::view_mut).collect::<PyResult<Vec<_>>>()?;
-        let new = py.detach(|| function.run_into(context, views, targets)).map_err(raise)?;
+        let new = watched(py, context, stop, |context| function.run_into(context, views, targets))?;
 
         let (outputs, mut new) = (PyDict::new(py), new.into_vec().into_iter().peekable());
         for name in function.outputs().iter().map(TensorInfo::name) {
             let array = match new.next_if(|(own, _)| own == name) {
-                Some((_, tensor)) => Some(self.outputs.get(name).array(py, tensor)?),
+                Some((_, tensor)) => Some(Dtype::of(py, tensor.element_type())?.array(py, tensor)?),
                 None => out.map_or(Ok(None), |out| out.get_item(name))?,
             };
             outputs.set_item(name, array)?;
         }
         Ok(outputs)
+    }
+
+    fn run_values<'py>(
+        &self,
+        context: &mut bayplan::Context,
+        inputs: &Bound<'py, PyDict>,
+        names: Option<Vec<PyBackedStr>>,
+        stop: Option<Py<StopFlag>>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (py, function) = (inputs.py(), &*self.function);
+        let lent = inputs.iter().map(|(key, object)| {
+            let (name, mut infos) =
+                (name_of(&key)?, function.inputs().iter().chain(function.overridable_inputs()));
+            let ty = infos
+                .find(|it| it.name() == &*name)
+                .map_or(&ValueType::Unknown, TensorInfo::value_type);
+            values::lend(&name, &object, ty).map(|value| (name, value))
+        });
+        let lent = lent.collect::<PyResult<Vec<_>>>()?;
+        let views = lent
+            .iter()
+            .map(|(name, it)| Ok((&**name, values::view(it)?)))
+            .collect::<PyResult<Vec<_>>>()?;
+        let new = watched(py, context, stop, |context| match &names {
+            Some(names) => function.run_for(context, views, names),
+            None => function.run_values(context, views),
+        });
+        let outputs = PyDict::new(py);
+        for (name, value) in new?.into_vec() {
+            outputs.set_item(name, values::to_python(py, value)?)?;
+        }
+        Ok(outputs)
+    }
+
+    fn with_idle_context<T>(&self, run: impl FnOnce(&mut bayplan::Context) -> T) -> T {
+        let idle = self.idle.lock().pop();
+        let mut context = idle.unwrap_or_else(|| self.function.context());
+        let outcome = run(&mut context);
+        self.idle.lock().push(context);
+        outcome
     }
 
     fn program(&self) -> PyResult<&Program> {
@@ -89,16 +147,40 @@ impl Function {
         Context::new(this)
     }
 
+    fn overridable_inputs(&self, py: Python<'_>) -> PyResult<Vec<Port>> {
+        ports(py, self.function.overridable_inputs())
+    }
+
+    fn has_only_tensors(&self) -> bool {
+        self.has_only_tensors
+    }
+
+    #[pyo3(signature = (inputs, out, names = None, stop = None))]
     fn run<'py>(
         &self,
         inputs: &Bound<'py, PyDict>,
         out: Option<&Bound<'py, PyDict>>,
+        names: Option<Vec<PyBackedStr>>,
+        stop: Option<Py<StopFlag>>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let idle = self.idle.lock().pop();
-        let mut context = idle.unwrap_or_else(|| self.function.context());
-        let outputs = self.run_in(&mut context, inputs, out);
-        self.idle.lock().push(context);
-        outputs
+        self.with_idle_context(|context| self.run_in(context, inputs, out, names, stop))
+    }
+
+    fn run_resident(
+        &self,
+        arrays: &Bound<'_, PyDict>,
+        resident: Vec<(String, Py<DeviceTensor>)>,
+        stop: Option<Py<StopFlag>>,
+    ) -> PyResult<Vec<(String, DeviceTensor)>> {
+        self.with_idle_context(|context| self.run_on_device(context, arrays, resident, stop))
+    }
+
+    fn upload(&self, name: PyBackedStr, array: &Bound<'_, PyAny>) -> PyResult<DeviceTensor> {
+        self.to_device(name, array)
+    }
+
+    fn release_memory(&self) {
+        self.idle.lock().iter_mut().for_each(bayplan::Context::release_memory);
     }
 
     fn output_shape(&self, name: &str, shapes: Shapes) -> PyResult<Vec<usize>> {
@@ -165,7 +247,7 @@ fn ports<'a>(
 ) -> PyResult<Vec<Port>> {
     infos
         .into_iter()
-        .map(|it| port(py, it.name(), Some(it.element_type()), Some(it.shape())))
+        .map(|it| port(py, it.name(), it.value_type(), it.has_shape().then(|| it.shape())))
         .collect()
 }
 

@@ -4,15 +4,19 @@ mod arrays;
 mod context;
 mod error;
 mod files;
-mod fingerprint;
 mod function;
 mod model;
 mod process_bound;
+mod resident;
 mod settings;
+mod stop;
 mod text;
+mod trace;
+mod values;
 
 use std::ffi::OsString;
 
+use bayplan::ValueType;
 use bayplan::gpu::Adapter;
 use pyo3::prelude::*;
 
@@ -40,10 +44,16 @@ fn adapters(py: Python<'_>) -> Vec<(String, String, String, String, u32)> {
 #[pymodule(name = "_native", gil_used = true)]
 fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("VERSION", env!("CARGO_PKG_VERSION"))?;
+    let types =
+        ValueType::ONNX_TENSORS.iter().map(|(code, name, ty)| (code, name, arrays::numpy_name(ty)));
+    module.add("TENSOR_TYPES", types.collect::<Vec<_>>())?;
     module.add_class::<context::Context>()?;
     module.add_class::<function::Function>()?;
     module.add_class::<function::Plan>()?;
     module.add_class::<model::Model>()?;
+    module.add_class::<resident::DeviceTensor>()?;
+    module.add_class::<stop::StopFlag>()?;
+    module.add_class::<trace::Trace>()?;
     module.add_class::<text::Answers>()?;
     module.add_class::<text::Generator>()?;
     module.add_function(wrap_pyfunction!(adapters, module)?)?;

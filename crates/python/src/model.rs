@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use bayplan::{Declaration, Dim, ElementType};
+use bayplan::{Declaration, Dim, ValueType};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 
-use crate::arrays::dtype_name;
+use crate::arrays::numpy_name;
 use crate::error::raise;
-use crate::fingerprint::Fingerprints;
 use crate::function::Function;
 use crate::settings;
+use crate::values::onnx_name;
 
-/// A name, NumPy's name for a type, and each axis as a length, a name or `None`.
-pub type Port = (String, Option<&'static str>, Option<Vec<Py<PyAny>>>);
+/// A name, NumPy's name for a type, each axis as a length, a name or `None`, and ONNX's name for
+/// the type.
+pub type Port = (String, String, Option<Vec<Py<PyAny>>>, String);
 
 /// The bytes of a model's file, and those of its external data by location.
 type Contents<'a, 'py> = (Bound<'py, PyBytes>, BTreeMap<&'a str, Bound<'py, PyBytes>>);
@@ -24,14 +25,12 @@ type Contents<'a, 'py> = (Bound<'py, PyBytes>, BTreeMap<&'a str, Bound<'py, PyBy
 #[pyclass(frozen, module = "bayplan._native")]
 pub struct Model {
     model: bayplan::Model,
-    /// For a model whose files are mapped, and so show what is later written into them.
-    fingerprints: Option<Fingerprints>,
 }
 
 impl Model {
     /// The model, if its bytes are still those that were loaded.
     fn unchanged(&self, py: Python<'_>) -> PyResult<&bayplan::Model> {
-        py.detach(|| self.fingerprints.iter().try_for_each(|it| it.check(&self.model)))?;
+        py.detach(|| self.model.check_unchanged()).map_err(raise)?;
         Ok(&self.model)
     }
 }
@@ -42,7 +41,8 @@ impl Model {
     fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
         py.detach(|| {
             let model = bayplan::Model::load(path).map_err(raise)?;
-            Ok(Self { fingerprints: Some(Fingerprints::of(&model)), model })
+            model.remember_contents();
+            Ok(Self { model })
         })
     }
 
@@ -56,7 +56,7 @@ impl Model {
         let model = external.into_iter().fold(model, |model, (location, bytes)| {
             model.with_external_data(location, bytes.as_bytes())
         });
-        Ok(Self { model, fingerprints: None })
+        Ok(Self { model })
     }
 
     fn paths(&self) -> Vec<PathBuf> {
@@ -102,19 +102,14 @@ impl Model {
 }
 
 fn declared(py: Python<'_>, it: &Declaration) -> PyResult<Port> {
-    port(py, it.name(), it.element_type(), it.shape())
+    port(py, it.name(), it.value_type(), it.shape())
 }
 
-pub fn port(
-    py: Python<'_>,
-    name: &str,
-    element: Option<ElementType>,
-    shape: Option<&[Dim]>,
-) -> PyResult<Port> {
+pub fn port(py: Python<'_>, name: &str, ty: &ValueType, shape: Option<&[Dim]>) -> PyResult<Port> {
     let axis = |dim: &Dim| match dim {
         Dim::Free(name) => name.into_py_any(py),
         _ => dim.fixed().into_py_any(py),
     };
     let shape = shape.map(|shape| shape.iter().map(axis).collect()).transpose()?;
-    Ok((name.to_owned(), element.and_then(dtype_name), shape))
+    Ok((name.to_owned(), numpy_name(ty), shape, onnx_name(ty)))
 }

@@ -62,6 +62,8 @@ fn apply(
             }
             options
         }
+        "input_ranks" => (value.extract::<BTreeMap<String, usize>>()?.into_iter())
+            .fold(options, |options, (name, rank)| options.input_rank(name, rank)),
         "outputs" => options.outputs(value.extract::<Vec<String>>()?),
         "carry" => (value.extract::<BTreeMap<String, String>>()?.into_iter())
             .fold(options, |options, (output, input)| options.carry(output, input)),

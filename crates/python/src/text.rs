@@ -155,7 +155,7 @@ fn prompt(given: &Bound<'_, PyAny>) -> PyResult<Prompt> {
         return read_tokens(given).map(Prompt::Tokens);
     }
     let name = PyString::new(given.py(), "features").try_into()?;
-    let lent = Dtype::new(given.py(), ElementType::F32)?.lend_input(&name, given)?;
+    let lent = Dtype::of(given.py(), ElementType::F32)?.lend_input(&name, given)?;
     Ok(Prompt::Features(bayplan::files::convert(lent.view()?.1, ElementType::F32).map_err(raise)?))
 }
 

@@ -33,4 +33,8 @@ pub(crate) enum Cause {
     ElementType { found: ElementType, asked: ElementType },
     #[error("a bool tensor holds a byte that is neither 0 nor 1")]
     InvalidBool,
+    #[error("the strings of one tensor are over the limit of 2 GiB")]
+    TooMuchText,
+    #[error("a string is not valid UTF-8")]
+    NotText,
 }

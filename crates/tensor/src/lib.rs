@@ -7,14 +7,20 @@ mod error;
 pub mod files;
 pub mod scalar;
 pub mod shape;
+pub mod small;
 mod spares;
+pub mod strings;
 mod tensor;
+mod value;
 mod view;
 
 pub use element::{Element, ElementType, Number};
 pub use error::TensorError;
+pub use small::SmallType;
 pub use spares::Spares;
+pub use strings::Strings;
 pub use tensor::Tensor;
+pub use value::{Value, ValueType};
 pub use view::{TensorView, TensorViewMut};
 
 #[cfg(target_endian = "big")]

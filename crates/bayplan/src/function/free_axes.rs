@@ -1,6 +1,6 @@
 //! Lengths for the free axes that a caller leaves open.
 
-use bayplan_tensor::shape::Dims;
+use bayplan_tensor::shape::{Dims, MAX_RANK};
 
 use super::Function;
 use crate::Result;
@@ -27,14 +27,22 @@ impl Function {
                 (0..given.len()).map(|axis| given[axis].or(fixed(axis))).collect();
             let shape: Vec<_> = lengths.iter().map(|len| len.unwrap_or(1)).collect();
             inputs.check_shape(input, &shape)?;
+            if shape.len() > MAX_RANK {
+                return Err(
+                    inputs.infos[input].refusal(&format!("is over the limit of {MAX_RANK} axes"))
+                );
+            }
             open.extend(
                 (0..shape.len()).filter(|&axis| lengths[axis].is_none()).map(|it| (input, it)),
             );
             shapes[input] = shape.into_iter().collect();
         }
-        for _ in 0..ROUNDS {
-            self.0.add_state_shapes(&self.0.new_state(), &mut shapes);
-            if !self.0.signature.meet_requirements(&mut shapes, &open) {
+        let first = self.first().ok().filter(|it| {
+            it.has_only_tensors() && self.inputs().len() == slots.iter().flatten().count()
+        });
+        for first in first.into_iter().cycle().take(ROUNDS) {
+            first.add_state_shapes(&first.new_state(), &mut shapes);
+            if !first.signature.meet_requirements(&mut shapes, &open) {
                 break;
             }
         }

@@ -2,6 +2,7 @@
 
 use bayplan_plan::{ResidentInput, trace};
 
+use super::context::Workspace;
 use super::{Compiled, Context, Function};
 use crate::backends::TargetRunner;
 use crate::gpu::{Input, Tensor};
@@ -18,24 +19,33 @@ impl Function {
         context: &mut Context,
         inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Input<'input>>)>,
     ) -> Result<Outputs<Tensor>> {
-        self.check_owns(context)?;
+        context.begin_run(self)?;
         let mut slots = Vec::new();
         self.0
             .inputs
             .arrange(inputs.into_iter().map(|(name, it)| (name, it.into())), &mut slots)?;
-        self.0.check_resident(&slots)?;
-        self.0.gather_shapes(&slots, Input::shape, &[], &mut context.shapes)?;
-        let inputs: Vec<_> = slots.into_iter().flatten().collect();
-        trace::run(|| self.0.attempt(context, |context| self.0.run_on_device(context, &inputs)))
+        self.check_resident(&slots)?;
+        let given: Vec<_> = slots.iter().map(|it| it.as_ref().map(Input::shape)).collect();
+        let (key, shapes) = self.key_for(&given)?;
+        let inputs: Vec<_> = slots.iter().flatten().copied().collect();
+        self.0.with_variant(
+            &key,
+            context.recent(&key),
+            || shapes.clone(),
+            |compiled| {
+                self.0.require_tensors(compiled)?;
+                let workspace = context.workspace(compiled);
+                workspace.shapes.clone_from(&shapes);
+                trace::run(|| compiled.attempt(workspace, |it| compiled.run_on_device(it, &inputs)))
+            },
+        )
     }
-}
 
-impl Compiled {
     fn check_resident(&self, slots: &[Option<Input<'_>>]) -> Result<()> {
-        let Target::Gpu(gpu) = &self.target else {
+        let Target::Gpu(gpu) = self.target() else {
             return Err(Error::argument("the function was not compiled for a GPU"));
         };
-        if !self.carried.is_empty() {
+        if self.carried_inputs().len() > 0 {
             return Err(Error::argument(
                 "the context carries its state on the host: compile without `carry`, and give each \
                  run's outputs to the next",
@@ -43,9 +53,13 @@ impl Compiled {
         }
         for (position, input) in slots.iter().enumerate().filter_map(|(at, it)| Some((at, (*it)?)))
         {
-            self.inputs.check_element(position, input.element_type())?;
+            let info = &self.0.inputs.infos[position];
+            if !info.is_tensor() {
+                return Err(info.refusal("cannot be on a GPU"));
+            }
+            self.0.inputs.check_element(position, input.element_type())?;
             if matches!(input, Input::Device(tensor) if !tensor.0.gpu.is(&gpu.0)) {
-                let name = self.inputs.infos[position].name();
+                let name = info.name();
                 return Err(Error::argument(format!(
                     "input `{name}` is on another device than the function"
                 )));
@@ -53,13 +67,15 @@ impl Compiled {
         }
         Ok(())
     }
+}
 
+impl Compiled {
     fn run_on_device(
         &self,
-        context: &mut Context,
+        workspace: &mut Workspace,
         inputs: &[Input<'_>],
     ) -> Result<Outputs<Tensor>> {
-        let Context { runner: TargetRunner::Gpu(runner), sizes, budget, shapes, .. } = context
+        let Workspace { runner: TargetRunner::Gpu(runner), sizes, budget, shapes, .. } = workspace
         else {
             unreachable!("the target is a GPU")
         };

@@ -4,17 +4,19 @@ use std::mem::take;
 use std::sync::Arc;
 
 use bayplan_graph::size::SizeValues;
+use bayplan_plan::Budget;
 use bayplan_plan::backend::{self, Call, recycle};
 use bayplan_tensor::Spares;
 
+use super::Compiled;
+use super::context::Workspace;
 use super::held::Held;
-use super::{Compiled, Context};
 use crate::{Error, Outputs, Result, Tensor, TensorView, TensorViewMut, memory_limit};
 
 impl Compiled {
     pub(super) fn run<'a>(
         &self,
-        context: &mut Context,
+        workspace: &mut Workspace,
         state: &'a mut [Held],
         input_slots: &mut [Option<TensorView<'a>>],
         output_slots: &mut [Option<TensorViewMut<'a>>],
@@ -23,28 +25,26 @@ impl Compiled {
         for (position, slot) in input_slots.iter().enumerate() {
             slot.map_or(Ok(()), |input| self.inputs.check_element(position, input.element_type()))?;
         }
-        self.gather_shapes(input_slots, TensorView::shape, state, &mut context.shapes)?;
-        let state_bytes = self.lend_state(state, context, input_slots, output_slots)?;
-        self.attempt(context, |context| {
-            self.run_within_limit(context, state_bytes, input_slots, output_slots)
+        self.gather_shapes(input_slots, TensorView::shape, state, &mut workspace.shapes)?;
+        let state_bytes = self.lend_state(state, workspace, input_slots, output_slots)?;
+        self.attempt(workspace, |workspace| {
+            self.run_within_limit(workspace, state_bytes, input_slots, output_slots)
         })
     }
 
     /// Makes one run, in two tries if the first passes the memory limit.
     pub(super) fn attempt<T>(
         &self,
-        context: &mut Context,
-        mut run: impl FnMut(&mut Context) -> Result<T>,
+        workspace: &mut Workspace,
+        mut run: impl FnMut(&mut Workspace) -> Result<T>,
     ) -> Result<T> {
-        context.seed_for_process();
-        context.sizes.entropy.counter += 1;
-        let holds_memory = context.budget.bytes_held > self.budget.bytes_held;
-        match run(context) {
+        let holds_memory = workspace.budget.bytes_held > self.budget.bytes_held;
+        match run(workspace) {
             // What earlier runs left may be all that stands in the way.
             Err(error) if error.memory_needed().is_some() && holds_memory => {
-                (context.runner, context.budget.bytes_held) =
+                (workspace.runner, workspace.budget.bytes_held) =
                     (self.backend.runner(), self.budget.bytes_held);
-                run(context)
+                run(workspace)
             }
             outcome => outcome,
         }
@@ -52,52 +52,57 @@ impl Compiled {
 
     fn run_within_limit(
         &self,
-        context: &mut Context,
+        workspace: &mut Workspace,
         state_bytes: usize,
         input_slots: &[Option<TensorView<'_>>],
         output_slots: &mut [Option<TensorViewMut<'_>>],
     ) -> Result<Outputs> {
-        self.evaluate_sizes(&context.shapes, &mut context.sizes)?;
-        context.budget.iterations = 0;
+        self.evaluate_sizes(&workspace.shapes, &mut workspace.sizes)?;
+        workspace.budget.iterations = 0;
 
         // The outputs count against the limit until they are the caller's.
         let missing = self.signature.outputs.iter().zip(&*output_slots);
         let missing = missing.filter_map(|(port, slot)| slot.is_none().then_some(port));
         let bytes =
-            memory_limit::output_bytes(missing, &context.sizes)?.saturating_add(state_bytes);
-        memory_limit::check_before_run(self.backend.get(), &context.sizes, &context.budget, bytes)?;
-        context.budget.bytes_held += bytes;
-        let outcome = self.run_counted(context, input_slots, output_slots);
-        context.budget.give_back(bytes);
+            memory_limit::output_bytes(missing, &workspace.sizes)?.saturating_add(state_bytes);
+        memory_limit::check_before_run(
+            self.backend.get(),
+            &workspace.sizes,
+            &workspace.budget,
+            bytes,
+        )?;
+        workspace.budget.bytes_held += bytes;
+        let outcome = self.run_counted(workspace, input_slots, output_slots);
+        workspace.budget.give_back(bytes);
         outcome
     }
 
     fn run_counted(
         &self,
-        context: &mut Context,
+        workspace: &mut Workspace,
         input_slots: &[Option<TensorView<'_>>],
         output_slots: &mut [Option<TensorViewMut<'_>>],
     ) -> Result<Outputs> {
         let mut allocated =
-            self.allocate_missing(output_slots, &context.sizes, &mut context.spares)?;
-        let mut inputs: Vec<TensorView<'_>> = recycle(take(&mut context.inputs));
+            self.allocate_missing(output_slots, &workspace.sizes, &mut workspace.spares)?;
+        let mut inputs: Vec<TensorView<'_>> = recycle(take(&mut workspace.inputs));
         inputs.extend(input_slots.iter().flatten());
-        let mut outputs: Vec<TensorViewMut<'_>> = recycle(take(&mut context.outputs));
+        let mut outputs: Vec<TensorViewMut<'_>> = recycle(take(&mut workspace.outputs));
         let mut fresh = allocated.iter_mut().map(|(_, tensor)| tensor.view_mut());
         let lent = output_slots.iter_mut().map(|slot| slot.as_mut().map(TensorViewMut::view_mut));
         outputs.extend(lent.filter_map(|view| view.or_else(|| fresh.next())));
 
         let mut call = Call {
             signature: &self.signature,
-            sizes: &mut context.sizes,
-            budget: &mut context.budget,
+            sizes: &mut workspace.sizes,
+            budget: &mut workspace.budget,
             inputs: &inputs,
             outputs: &mut outputs,
         };
-        let outcome = backend::run(context.runner.get(), &mut call);
-        (context.inputs, context.outputs) = (recycle(inputs), recycle(outputs));
+        let outcome = backend::run(workspace.runner.get(), &mut call);
+        (workspace.inputs, workspace.outputs) = (recycle(inputs), recycle(outputs));
         outcome.map_err(Error::run)?;
-        self.fetch_late(context, output_slots, &mut allocated)?;
+        self.fetch_late(workspace, output_slots, &mut allocated)?;
         Ok(Outputs(allocated))
     }
 
@@ -127,21 +132,24 @@ impl Compiled {
     /// Copies the outputs whose shapes depend on data, now that those are known.
     fn fetch_late(
         &self,
-        context: &mut Context,
+        workspace: &mut Workspace,
         slots: &mut [Option<TensorViewMut<'_>>],
         allocated: &mut [(Arc<str>, Tensor)],
     ) -> Result<()> {
-        let (mut allocated, mut budget) = (allocated.iter_mut(), context.budget);
+        let (mut allocated, mut budget) =
+            (allocated.iter_mut(), Budget { stop: None, ..workspace.budget });
         for (position, (port, slot)) in self.signature.outputs.iter().zip(slots).enumerate() {
             let fresh = if slot.is_none() { allocated.next() } else { None };
             if !port.is_late {
                 continue;
             }
-            let (shape, bytes) =
-                (context.sizes.dims(&port.ty.shape), context.runner.get().late_output(position));
+            let (shape, bytes) = (
+                workspace.sizes.dims(&port.ty.shape),
+                workspace.runner.get().late_output(position),
+            );
             if let Some((_, tensor)) = fresh {
                 budget.spend(bytes.len(), || Ok(())).map_err(Error::run)?;
-                *tensor = context.spares.tensor(port.ty.element, &shape)?;
+                *tensor = workspace.spares.tensor(port.ty.element, &shape)?;
                 tensor.view_mut().as_mut_bytes().copy_from_slice(bytes);
             } else if let Some(lent) = slot {
                 check_lent_shape(&port.name, lent, &shape)?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bayplan_graph::size::SizeValues;
 use bayplan_tensor::shape::{Dims, byte_len};
 
+use super::context::Workspace;
 use super::held::Held;
 use super::{Compiled, Context};
 use crate::{Error, Outputs, Result, Tensor, TensorView, TensorViewMut};
@@ -30,7 +31,7 @@ impl Context {
     /// Some value is not made by appending to the one before, so its past is gone.
     pub fn truncate_state(&mut self, len: usize) -> Result<()> {
         if let Some(held) = self.state.iter().find(|held| held.len().is_none()) {
-            let name = &self.function.0.signature.inputs[held.carried.input].name;
+            let name = self.function.0.inputs.infos[held.carried.input].name();
             return Err(Error::argument(format!(
                 "the state of `{name}` cannot be cut back: the model does not append to it"
             )));
@@ -59,9 +60,30 @@ impl Context {
     }
 
     fn find_state(&self, input: &str) -> Result<usize> {
-        let inputs = &self.function.0.signature.inputs;
-        let found = self.state.iter().position(|held| *inputs[held.carried.input].name == *input);
+        let inputs = &self.function.0.inputs.infos;
+        let found = self.state.iter().position(|held| inputs[held.carried.input].name() == input);
         found.ok_or_else(|| Error::argument(format!("the function carries no input `{input}`")))
+    }
+
+    /// Moves the state on after a run that succeeded, and takes it out of the outputs, or else back.
+    pub(super) fn settle_state(&mut self, mut outcome: Result<Outputs>) -> Result<Outputs> {
+        let Some(Workspace { compiled, sizes, .. }) = self.workspaces.last() else {
+            return outcome;
+        };
+        for held in &mut self.state {
+            let Ok(outputs) = &mut outcome else {
+                held.roll_back(sizes);
+                continue;
+            };
+            let name = &compiled.signature.outputs[held.carried.output].name;
+            let at = outputs.0.iter().position(|(own, _)| Arc::ptr_eq(own, name));
+            held.advance(
+                compiled.next_shape(held, sizes),
+                at.map(|at| outputs.0.remove(at).1),
+                sizes,
+            );
+        }
+        outcome
     }
 }
 
@@ -92,17 +114,17 @@ impl Compiled {
     pub(super) fn lend_state<'a>(
         &self,
         state: &'a mut [Held],
-        context: &mut Context,
+        workspace: &mut Workspace,
         inputs: &mut [Option<TensorView<'a>>],
         outputs: &mut [Option<TensorViewMut<'a>>],
     ) -> Result<usize> {
         let mut bytes = 0;
         if !state.is_empty() {
-            self.evaluate_sizes(&context.shapes, &mut context.sizes)?;
+            self.evaluate_sizes(&workspace.shapes, &mut workspace.sizes)?;
         }
         for held in state {
-            let (carried, output) = (held.carried, self.next_shape(held, &context.sizes));
-            let (input, element) = (&context.shapes[carried.input], self.element_of(held));
+            let (carried, output) = (held.carried, self.next_shape(held, &workspace.sizes));
+            let (input, element) = (&workspace.shapes[carried.input], self.element_of(held));
             let needed = output.filter(|_| carried.in_place().is_some()).unwrap_or(*input);
             bytes += held.memory_bytes().max(byte_len(element, &needed)?);
             if bytes > self.budget.byte_limit {
@@ -112,16 +134,6 @@ impl Compiled {
             (inputs[carried.input], outputs[carried.output]) = (Some(lent.0), lent.1);
         }
         Ok(bytes)
-    }
-
-    /// Moves the state on after a run that succeeded, and takes what it can out of `outputs`.
-    pub(super) fn advance_state(&self, context: &mut Context, outputs: &mut Outputs) {
-        for held in &mut context.state {
-            let name = &self.signature.outputs[held.carried.output].name;
-            let at = outputs.0.iter().position(|(own, _)| Arc::ptr_eq(own, name));
-            let output = self.next_shape(held, &context.sizes);
-            held.advance(output, at.map(|at| outputs.0.remove(at).1), &context.sizes);
-        }
     }
 
     fn element_of(&self, held: &Held) -> crate::ElementType {

@@ -6,7 +6,7 @@ use crate::{Error, Result, StrategyPlan, TensorView, tcu};
 impl Function {
     /// The program that the emulator runs, if the target is the TCU.
     pub fn tcu_program(&self) -> Option<&tcu::Program> {
-        self.0.backend.tcu().map(|tcu| &tcu.program)
+        self.first().ok()?.backend.tcu().map(|tcu| &tcu.program)
     }
 
     /// Runs the model on the TCU twice, in its own numbers and in `f32`, and compares each layer.
@@ -20,13 +20,13 @@ impl Function {
         self.0.inputs.arrange(inputs, &mut slots)?;
         let given = self.0.inputs.infos.iter().zip(&slots);
         let given = given.filter_map(|(info, slot)| Some((info.name(), slot.as_ref()?.shape())));
-        self.0.sizes_for(&self.0.shapes_for(given)?)?;
+        self.first()?.sizes_for(&self.first()?.shapes_for(given)?)?;
         program.layer_errors(&slots.into_iter().flatten().collect::<Vec<_>>())
     }
 
     /// What each strategy would give, if the target is the TCU.
     pub(super) fn strategy_plans(&self) -> Vec<StrategyPlan> {
-        let compilers = self.0.backend.tcu().into_iter().map(|tcu| &tcu.compiler);
-        compilers.flat_map(|compiler| compiler.compare(self.0.strategy)).collect()
+        let compilers = self.first().into_iter().filter_map(|it| Some(&it.backend.tcu()?.compiler));
+        compilers.flat_map(|compiler| compiler.compare(self.0.variants.options.strategy)).collect()
     }
 }

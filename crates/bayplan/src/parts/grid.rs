@@ -36,7 +36,7 @@ pub(crate) struct Grid {
 impl Grid {
     /// Tiles for `workers` that each have the function's memory limit, and take them in turns.
     pub fn plan(whole: &Whole, steps: Ranges, workers: usize) -> Result<Self> {
-        let budget = whole.function.0.budget;
+        let budget = &whole.function.first()?.budget;
         let limit = Some(budget.byte_limit).filter(|&limit| limit < usize::MAX);
         let room = limit.map_or(DEFAULT_BYTES, |limit| limit - budget.bytes_held);
         let mut planner = Planner { whole, room, arenas: HashMap::new() };
@@ -150,7 +150,7 @@ impl Planner<'_> {
         if let Some(&bytes) = self.arenas.get(&shapes) {
             return Ok(bytes);
         }
-        let compiled = &self.whole.function.0;
+        let compiled = self.whole.function.first()?;
         let report = compiled.backend.get().plan(&compiled.sizes_for(&shapes)?);
         let bytes = report.map_err(Error::run)?.map_or(0, |report| {
             report.arena_bytes.saturating_mul(if report.is_complete { 1 } else { LOOP_FACTOR })

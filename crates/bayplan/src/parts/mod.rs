@@ -38,7 +38,7 @@ impl Function {
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
         axis: usize,
     ) -> Result<Split> {
-        let whole = Whole::new(self, self.0.shapes_for(input_shapes)?)?;
+        let whole = Whole::new(self, self.first()?.shapes_for(input_shapes)?)?;
         let cut = &whole.cuts[whole.cut_along(axis)?];
         let ruler = whole.leading_ruler(cut);
         Ok(Split { alignment: ruler.step, halo: cut.halo(ruler) })
@@ -62,7 +62,10 @@ pub(crate) struct Whole {
 
 impl Whole {
     pub fn new(function: &Function, inputs: Vec<Dims>) -> Result<Self> {
-        let compiled = &function.0;
+        let compiled = function.first()?;
+        if !compiled.has_only_tensors() {
+            return Err(Error::argument("only a function of tensors of numbers can run in parts"));
+        }
         if !compiled.carried.is_empty() {
             return Err(Error::argument("a function that carries state cannot run in parts"));
         }

@@ -112,7 +112,7 @@ impl FunctionTask {
     ///
     /// A buffer does not fit the function, the axis cannot be split, or the queue refuses the task.
     pub fn submit(self, queue: &mut Queue) -> Result<()> {
-        let compiled = &self.function.0;
+        let compiled = self.function.first()?;
         let inputs = Bound::arrange(self.inputs, &compiled.inputs)?;
         compiled.inputs.require_all(&inputs)?;
         let shapes = inputs.iter().flatten().map(|bound| bound.shape).collect();

@@ -37,8 +37,8 @@ impl<'a> Workspace<'a> {
     pub fn new(whole: &'a Whole, grid: &Grid) -> Result<Self> {
         let ports = Block::new(port_bytes(whole, &grid.largest(whole)))
             .map_err(|cause| Error::new(ErrorKind::Resources, cause))?;
-        let mut context = whole.function.context();
-        if whole.function.0.budget.byte_limit < usize::MAX {
+        let mut context = whole.function.context_for_parts();
+        if whole.function.first()?.budget.byte_limit < usize::MAX {
             context.set_aside(ports.len());
         }
         Ok(Self { whole, context, ports })

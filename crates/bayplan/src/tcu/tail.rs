@@ -209,7 +209,10 @@ fn declaration(graph: &Graph, name: &str) -> Option<ValueInfoProto> {
     let lengths = ty.shape.iter().map(|len| len.fixed().map(|len| len as i64));
     let dim = lengths.map(|dim_value| Dimension { dim_value, dim_param: None }).collect();
     let (elem_type, shape) = (element_code(ty.element)?, Some(TensorShapeProto { dim }));
-    let r#type = Some(TypeProto { tensor_type: Some(TensorTypeProto { elem_type, shape }) });
+    let r#type = Some(TypeProto {
+        tensor_type: Some(TensorTypeProto { elem_type, shape }),
+        ..TypeProto::default()
+    });
     Some(ValueInfoProto { name: name.to_owned(), r#type })
 }
 

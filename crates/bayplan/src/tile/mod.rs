@@ -144,7 +144,7 @@ impl TiledRun {
     /// Returns a path for each output that has one.
     #[allow(clippy::type_complexity)]
     fn open(&self, nodes: usize) -> Result<(Whole, Grid, Vec<Source>, Vec<Option<&PathBuf>>)> {
-        let (compiled, mut inputs, mut outputs) = (&self.function.0, Vec::new(), Vec::new());
+        let (compiled, mut inputs, mut outputs) = (self.function.first()?, Vec::new(), Vec::new());
         compiled
             .inputs
             .arrange(self.inputs.iter().map(|(name, path)| (name, path)), &mut inputs)?;

@@ -44,7 +44,7 @@ impl Onnx {
         let tensor_type = Some(TensorTypeProto { elem_type, shape });
         self.graph.input.push(ValueInfoProto {
             name: name.to_owned(),
-            r#type: Some(TypeProto { tensor_type }),
+            r#type: Some(TypeProto { tensor_type, ..TypeProto::default() }),
         });
         self
     }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use bayplan::{Context, Function, Model, Outputs};
+use bayplan::{Context, Function, Model, Outputs, ValueType};
 
 use super::devices::resident_run;
 use crate::arguments::{CompileArguments, ModelArgument};
@@ -146,10 +146,21 @@ impl Arguments {
     }
 }
 
+fn run_for_values(
+    function: &Function,
+    context: &mut Context,
+    inputs: &Inputs,
+) -> bayplan::Result<()> {
+    function
+        .run_values(context, views(inputs).map(|(name, tensor)| (name, tensor.into())))
+        .map(drop)
+}
+
 struct Caller<'a> {
     context: Context,
     resident: Option<&'a ResidentRun>,
-    outputs: Outputs,
+    /// To be filled again. There are none if some are no tensors.
+    outputs: Option<Outputs>,
     first_ms: f64,
 }
 
@@ -160,7 +171,12 @@ impl<'a> Caller<'a> {
         resident: Option<&'a ResidentRun>,
     ) -> Result<Self> {
         let mut context = function.context();
-        let (outputs, first_ms) = timed(|| function.run(&mut context, views(inputs)))?;
+        let are_tensors =
+            function.outputs().iter().all(|it| matches!(it.value_type(), ValueType::Tensor(_)));
+        let (outputs, first_ms) = timed(|| match are_tensors {
+            true => function.run(&mut context, views(inputs)).map(Some),
+            false => run_for_values(function, &mut context, inputs).map(|()| None),
+        })?;
         Ok(Self { context, resident, outputs, first_ms })
     }
 
@@ -177,10 +193,16 @@ impl<'a> Caller<'a> {
         let late: Vec<_> = late.map(|info| info.name()).collect();
         let (start, mut timings) = (Instant::now(), Vec::new());
         while timings.is_empty() || (start.elapsed() < duration && timings.len() < most_runs) {
-            let lent = self.outputs.views_mut().filter(|(name, _)| !late.contains(name));
-            let ((), time) = timed(|| match self.resident {
-                Some(run) => run(&mut self.context),
-                None => function.run_into(&mut self.context, views(inputs), lent).map(drop),
+            let lent = self
+                .outputs
+                .as_mut()
+                .map(|all| all.views_mut().filter(|(name, _)| !late.contains(name)));
+            let ((), time) = timed(|| match (self.resident, lent) {
+                (Some(run), _) => run(&mut self.context),
+                (_, Some(lent)) => {
+                    function.run_into(&mut self.context, views(inputs), lent).map(drop)
+                }
+                (_, None) => run_for_values(function, &mut self.context, inputs),
             })?;
             timings.push(time);
         }

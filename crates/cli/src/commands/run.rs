@@ -4,20 +4,17 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use bayplan::{Model, Outputs, TensorView, files};
-use bayplan_tensor::scalar::ReadScalars;
+use anyhow::{Context, Result, bail, ensure};
+use bayplan::{Model, Tensor, Value, files};
 
 use super::tcu::error_table;
 use crate::arguments::{CompileArguments, ModelArgument};
-use crate::display::{line, number};
 use crate::inputs::{InputFiles, file_name, views};
 use crate::output_files::OutputFiles;
 use crate::profile::kernel_table;
+use crate::summary::{decoded, summarise};
 use crate::trace_flag::TraceFlag;
 
-/// An output with more elements than this is summarised, not listed.
-const LISTED_ELEMENTS: usize = 16;
 const LISTED_KERNELS: usize = 8;
 
 #[derive(clap::Args)]
@@ -58,23 +55,33 @@ impl Arguments {
             .claim(saved.unwrap_or_default())?;
         let options = self.compile.options(&model)?;
         let function = self.trace.record(|| model.compile(&options))?;
-        drop(model);
 
-        let inputs = self.files.read(&function)?;
+        let inputs = self.files.read_values(&function)?;
         // Before the run, which fails if a layer saturates.
         if self.layer_errors {
-            writeln!(out, "{}\n", error_table(&function.tcu_layer_errors(views(&inputs))?))?;
+            writeln!(
+                out,
+                "{}\n",
+                error_table(&function.tcu_layer_errors(views(&self.files.read(&function)?))?)
+            )?;
         }
         let mut context = function.context();
         self.seed.into_iter().for_each(|seed| context.seed(seed));
-        let outputs = self.trace.record(|| function.run(&mut context, views(&inputs)))?;
+        let inputs = inputs.iter().map(|(name, value)| (name, value.view()));
+        let outputs = self.trace.record(|| function.run_values(&mut context, inputs))?;
         self.trace.save()?;
         if self.trace.is_given() {
             eprintln!("{}", kernel_table(&self.trace.recorded.profile(), LISTED_KERNELS));
         }
         match &self.output {
-            Some(path) => save(path, &outputs),
-            None => outputs.views().try_for_each(|(name, tensor)| summarise(out, name, tensor)),
+            Some(path) => {
+                let tensors = outputs
+                    .into_vec()
+                    .into_iter()
+                    .map(|(name, it)| Ok((name.clone(), numbers(&name, it)?)));
+                save(path, &tensors.collect::<Result<Vec<_>>>()?)
+            }
+            None => outputs.iter().try_for_each(|(name, value)| summarise(out, name, value)),
         }
     }
 }
@@ -102,18 +109,18 @@ fn saved_files(path: &Path, model: &Model) -> Result<Vec<PathBuf>> {
     Ok(names.iter().map(|name| path.join(name)).collect())
 }
 
-fn save(path: &Path, outputs: &Outputs) -> Result<()> {
+fn save(path: &Path, outputs: &[(String, Tensor)]) -> Result<()> {
     if ends_in(path, "npz") {
-        return Ok(files::write_npz(path, outputs.views())?);
+        return Ok(files::write_npz(path, views(outputs))?);
     }
     if ends_in(path, "npy") {
-        return Ok(files::write_npy(path, outputs[0].view())?);
+        return Ok(files::write_npy(path, outputs[0].1.view())?);
     }
     std::fs::create_dir_all(path)
         .with_context(|| format!("cannot make the folder `{}`", path.display()))?;
     // Where the file system ignores letter case, two names prove to be one only once that exists.
     let mut written = OutputFiles::default();
-    for (name, tensor) in outputs.views() {
+    for (name, tensor) in views(outputs) {
         let file = path.join(file_name(name));
         written = written.claim([&file])?;
         files::write_npy(file, tensor)?;
@@ -121,29 +128,18 @@ fn save(path: &Path, outputs: &Outputs) -> Result<()> {
     Ok(())
 }
 
-fn summarise(out: &mut dyn Write, name: &str, tensor: TensorView<'_>) -> Result<()> {
-    writeln!(out, "{}: {}{:?}", line(name), tensor.element_type(), tensor.shape())?;
-    let values = tensor.to_f64_vec();
-    let numbers = || (0..values.len()).filter(|&at| !values[at].is_nan());
-    // An `f64` cannot tell large integers apart.
-    let (is_float, exact) = (tensor.element_type().is_float(), |at| tensor.get(at).to_int());
-    let element = |at| if is_float { number(values[at]) } else { exact(at).to_string() };
-    let order = |&a: &usize, &b: &usize| match is_float {
-        true => values[a].total_cmp(&values[b]),
-        false => exact(a).cmp(&exact(b)),
-    };
-    // Of equal values `min_by` keeps the first, so the order is reversed to find the first maximum.
-    if let Some(position) = numbers().min_by(|a, b| order(b, a)) {
-        let [largest, smallest] = [position, numbers().min_by(order).unwrap_or(0)].map(element);
-        let mean = number(numbers().map(|at| values[at]).sum::<f64>() / numbers().count() as f64);
-        writeln!(out, "  largest {largest} at index {position}, smallest {smallest}, mean {mean}")?;
+/// Maps are saved as their values, in their keys' order.
+fn numbers(name: &str, value: Value) -> Result<Tensor> {
+    match value {
+        Value::Tensor(tensor) => Ok(tensor),
+        Value::Small(ty, codes) => decoded(ty, &codes),
+        Value::Map(both) | Value::Maps(both) => {
+            let [_, values] = *both;
+            numbers(name, values)
+        }
+        other => bail!(
+            "output `{name}` is of the type `{}`, which cannot be saved: leave out `--output`",
+            other.view().value_type()
+        ),
     }
-    if let nans @ 1.. = values.len() - numbers().count() {
-        writeln!(out, "  {nans} of {} are NaN", values.len())?;
-    }
-    if (1..=LISTED_ELEMENTS).contains(&values.len()) {
-        let listed: Vec<_> = (0..values.len()).map(element).collect();
-        writeln!(out, "  {}", listed.join(" "))?;
-    }
-    Ok(())
 }

@@ -4,11 +4,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use bayplan::{Context, ElementType, ErrorKind, Function, Model, Tensor, TensorView, files};
+use bayplan::{
+    Context, ElementType, ErrorKind, Function, Model, TensorInfo, TensorView, Value, files,
+};
 use bayplan_tensor::scalar::ReadScalars;
 
 use crate::arguments::CompileArguments;
 use crate::display::{line, lines};
+use crate::summary::decoded;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -78,27 +81,59 @@ impl Arguments {
     }
 
     fn run_set(&self, function: &Function, context: &mut Context, set: &Path) -> Result<()> {
-        let read = |role: &str, count: usize| -> Result<Vec<Tensor>> {
-            let file = |index: usize| set.join(format!("{role}_{index}.pb"));
+        let read = |role: &str, infos: &[TensorInfo]| -> Result<Vec<Value>> {
+            let (count, file) =
+                (infos.len(), |index: usize| set.join(format!("{role}_{index}.pb")));
             ensure!(
                 !file(count).exists(),
                 "there is a {role}_{count}.pb, but the model has {count} {role}s"
             );
-            (0..count).map(|index| Ok(files::read_tensor(file(index))?)).collect()
+            (0..count).map(|at| Ok(files::read_value(file(at), infos[at].value_type())?)).collect()
         };
         let (inputs, expected) =
-            (read("input", function.inputs().len())?, read("output", function.outputs().len())?);
+            (read("input", function.inputs())?, read("output", function.outputs())?);
+
         let names = function.inputs().iter().map(|info| info.name());
-        let outputs = function.run(context, names.zip(inputs.iter().map(Tensor::view)))?;
-        outputs.views().zip(&expected).try_for_each(|((name, found), expected)| {
+        let outputs = function.run_values(context, names.zip(inputs.iter().map(Value::view)))?;
+        outputs.iter().zip(&expected).try_for_each(|((name, found), expected)| {
             self.tolerance
-                .compare(found, expected.view())
+                .compare_values(found, expected)
                 .with_context(|| format!("output `{name}`"))
         })
     }
 }
 
 impl Tolerance {
+    fn compare_values(&self, found: &Value, expected: &Value) -> Result<()> {
+        match (found, expected) {
+            (Value::Tensor(found), Value::Tensor(expected)) => {
+                self.compare(found.view(), expected.view())
+            }
+            (Value::Small(a, found), Value::Small(b, expected)) if a == b => {
+                self.compare(decoded(*a, found)?.view(), decoded(*b, expected)?.view())
+            }
+            (Value::Strings(found), Value::Strings(expected))
+                if found.shape() == expected.shape() =>
+            {
+                let wrong =
+                    found.iter().zip(expected.iter()).enumerate().find(|(_, (a, b))| a != b);
+                wrong.map_or(Ok(()), |(at, (a, b))| {
+                    bail!("at index {at}, expected {b:?}, found {a:?}")
+                })
+            }
+            (Value::Sequence(found), Value::Sequence(expected))
+                if found.len() == expected.len() =>
+            {
+                (0..found.len()).try_for_each(|at| {
+                    self.compare_values(&found[at], &expected[at])
+                        .with_context(|| format!("item {at}"))
+                })
+            }
+            (Value::None, Value::None) => Ok(()),
+            _ => bail!("expected {expected:?}, found {found:?}"),
+        }
+    }
+
     fn compare(&self, found: TensorView<'_>, expected: TensorView<'_>) -> Result<()> {
         let same_type =
             found.element_type() == expected.element_type() && found.shape() == expected.shape();

@@ -12,6 +12,7 @@ mod detection;
 mod element_wise;
 mod epilogue;
 mod exact;
+mod forest;
 mod formula;
 mod fourier;
 mod fused_indexing;
@@ -136,6 +137,7 @@ pub(crate) fn select(
         Op::IntegerConv(op) => integer_conv::select(graph, op, operands),
         Op::Recurrence(op) => recurrence::select(graph, *op, operands),
         Op::RoiAlign(op) if is_f32(result) => Some(Box::new(*op) as _),
+        Op::Forest(op) => Some(forest::select(*op, result.element)),
         Op::Suppress(op) => Some(Box::new(*op) as _),
         Op::NonZero(search) => Some(Box::new(*search) as _),
         Op::Pad(pad) => Some(Box::new(pad.clone()) as _),

@@ -30,6 +30,11 @@ const SAMPLE_BYTES: usize = 64;
 pub trait Storage: Send + Sync {
     fn bytes(&self) -> &[u8];
 
+    /// Whether the model holds the bytes anyway.
+    fn is_in_model(&self) -> bool {
+        false
+    }
+
     /// Hints that the bytes will not be read again soon, so their pages can leave memory.
     fn evict(&self) {}
 }
@@ -121,6 +126,16 @@ impl Constant {
     /// The most memory that loading and reading the constant takes at one time.
     pub fn loading_bytes(&self) -> usize {
         self.byte_count() + self.ingredients().into_iter().map(Self::loading_bytes).sum::<usize>()
+    }
+
+    /// The memory that holding on to it takes, beside its model's.
+    pub fn own_bytes(&self) -> usize {
+        let is_own = match &self.shared.source {
+            Source::Stored(storage) => !storage.is_in_model(),
+            _ => self.shared.kept.get().is_some(),
+        };
+        let ingredients: usize = self.ingredients().into_iter().map(Self::own_bytes).sum();
+        ingredients + if is_own { self.byte_count() } else { 0 }
     }
 
     pub fn is_stored(&self) -> bool {

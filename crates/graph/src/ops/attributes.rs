@@ -1,9 +1,10 @@
 //! Attributes in a neutral form, so that one list per operator serves printing and parsing.
 
-use bayplan_tensor::ElementType;
+use bayplan_tensor::{ElementType, SmallType};
 
 use super::{
-    Accumulation, Border, Cell, Interpolation, PadMode, Pooling, Reduction, Unary, Update, Zeroed,
+    Accumulation, Border, Cell, Interpolation, PadMode, Pooling, Reduction, Rounding, Spelling,
+    Splitting, Unary, Update, Zeroed,
 };
 use crate::Size;
 
@@ -72,11 +73,15 @@ fields! {
         Attribute::Float(value) => Some(*value),
         other => other.integer().map(|value| value as f64),
     };
-    bool, Accumulation, Border, Cell, Interpolation, PadMode, Pooling, Reduction, Update, Zeroed:
+    bool, Accumulation, Border, Cell, Interpolation, PadMode, Pooling, Reduction, Rounding, Spelling, Splitting, Update, Zeroed:
         |value| Attribute::Word(value.to_string()), |attribute| attribute.word()?.parse().ok();
     ElementType: |value| Attribute::Word(value.to_string()), |attribute| {
         let name = attribute.word()?;
         ElementType::ALL.iter().copied().find(|element| element.to_string() == name)
+    };
+    SmallType: |value| Attribute::Word(value.to_string()), |attribute| {
+        let name = attribute.word()?;
+        SmallType::ALL.iter().copied().find(|ty| ty.to_string() == name)
     };
 }
 

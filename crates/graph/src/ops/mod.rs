@@ -12,9 +12,12 @@ mod codes;
 mod concat;
 mod control;
 mod conv;
+mod couple;
 mod cum_sum;
 mod eliminate;
+mod encode;
 mod epilogue;
+mod forest;
 mod formula;
 mod fourier;
 mod gather;
@@ -45,6 +48,7 @@ mod sort;
 mod strided;
 mod suppress;
 mod term;
+mod text;
 mod typing;
 mod unary;
 mod update_cache;
@@ -61,9 +65,12 @@ pub use codes::{Dequantize, Grid, Requantize};
 pub use concat::Concat;
 pub use control::{Body, Control, ResultOf};
 pub use conv::Conv;
+pub use couple::Couple;
 pub use cum_sum::{Accumulation, CumSum};
 pub use eliminate::Eliminate;
+pub use encode::{Encode, Rounding};
 pub use epilogue::Epilogue;
+pub use forest::Forest;
 pub use formula::{Formula, Reading};
 pub use fourier::Fourier;
 pub use gather::{Gather, resolve_index};
@@ -95,6 +102,10 @@ pub use sort::{ArgSort, Search};
 pub use strided::{Expand, Reshape, Slice, Source, Transpose};
 pub use suppress::{Bounds, Suppress};
 pub use term::Term;
+pub use text::{
+    CountTokens, Find, Matches, Measure, MurmurHash, Parse, Pattern, SameText, Spell, Spelling,
+    Splitter, Splitting, Tokens,
+};
 pub(crate) use typing::Typing;
 pub use unary::Unary;
 pub use update_cache::UpdateCache;
@@ -188,11 +199,16 @@ primitives! {
         Concat: "concat",
         Control: "control",
         Conv: "conv",
+        CountTokens: "count_tokens",
+        Couple: "couple",
         CumSum: "cum_sum",
         Dequantize: "dequantize",
         Eliminate: "eliminate",
+        Encode: "encode",
         Expand: "expand",
         Extremes: "extremes",
+        Find: "find",
+        Forest: "forest",
         Formula: "formula",
         Fourier: "fourier",
         Gather: "gather",
@@ -200,9 +216,13 @@ primitives! {
         IntegerMatMul: "integer_matmul",
         Iota: "iota",
         MatMul: "matmul",
+        Matches: "matches",
+        Measure: "measure",
+        MurmurHash: "murmur_hash",
         NonZero: "non_zero",
         Normalize: "normalize",
         Pad: "pad",
+        Parse: "parse",
         Pool: "pool",
         Quantize: "quantize",
         Random: "random",
@@ -217,6 +237,7 @@ primitives! {
         ResultOf: "result_of",
         RoiAlign: "roi_align",
         Rotate: "rotate",
+        SameText: "same_text",
         Sample: "sample",
         ScaledMatMul: "scaled_matmul",
         Scatter: "scatter",
@@ -225,7 +246,9 @@ primitives! {
         SizeList: "sizes",
         Slice: "slice",
         Softmax: "softmax",
+        Spell: "spell",
         Suppress: "suppress",
+        Tokens: "tokens",
         Transpose: "transpose",
         UpdateCache: "update_cache",
     }

@@ -28,7 +28,15 @@ impl<'a> Typing<'a> {
         relation: Relation,
         right: Size,
     ) -> Result<(), Invalid> {
-        let needed = Requirement { origin: self.origin.clone(), subject, left, relation, right };
+        let needed = Requirement {
+            origin: self.origin.clone(),
+            subject,
+            left,
+            relation,
+            right,
+            earliest_stage: 0,
+            guess: None,
+        };
         if let (Size::Fixed(left), Size::Fixed(right)) = (left, right) {
             return needed.check(left, right);
         }

@@ -25,6 +25,10 @@ pub struct Requirement {
     pub left: Size,
     pub relation: Relation,
     pub right: Size,
+    /// It is checked no earlier, since it rests on a guess that this stage confirms.
+    pub earliest_stage: usize,
+    /// Present if `right` is a guess at `left`. The number tells which.
+    pub guess: Option<u64>,
 }
 
 impl Requirement {

@@ -9,7 +9,7 @@ use bayplan_tensor::ElementType;
 use super::arrays::{append_axes, binary_size, chain, filled, float_iota};
 use super::{Lowered, Operator, operator};
 use crate::node::Node;
-use crate::tensors::element_type;
+use crate::types::element_type;
 
 const TAPER: &[&str] = &["output_datatype", "periodic"];
 

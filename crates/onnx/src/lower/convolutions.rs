@@ -14,7 +14,8 @@ pub(super) const OPERATORS: &[Operator] = &[operator(
     3,
     &["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"],
     conv,
-)];
+)
+.with_filters(1)];
 
 fn conv(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (x, weights) = (node.input(0)?, node.input(1)?);

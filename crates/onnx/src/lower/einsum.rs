@@ -12,12 +12,10 @@ use super::{Lowered, Operator, VARIADIC, operator};
 use crate::node::{Node, required};
 
 pub(super) const OPERATORS: &[Operator] = &[operator("Einsum", VARIADIC, &["equation"], einsum)
-    .note(
-        "Operands are multiplied from left to right, and a summed free axis does not broadcast.",
-    )];
+    .note("Operands are multiplied from left to right.")];
 
 /// The name of an axis. They sort as in an implicit result.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Label {
     /// One that an ellipsis stands for, counted back from its end.
     Unnamed(isize),
@@ -49,11 +47,15 @@ fn einsum(b: &mut Builder, node: &Node<'_>) -> Lowered {
     result.iter().for_each(|&label| *uses.entry(label).or_insert(0) += 1);
 
     let mut product: Option<Term> = None;
-    for term in terms {
+    for (position, term) in terms.into_iter().enumerate() {
         term.labels.iter().for_each(|&label| *uses.entry(label).or_insert(0) -= 1);
         let (term, is_needed) = (term.take_diagonals(b)?, |label| uses[&label] > 0);
         product = Some(match product {
-            Some(product) => contract(b, product, term, is_needed)?,
+            Some(product) => {
+                let [product, term] =
+                    settle_broadcasts(b, (node, position), [product, term], is_needed)?;
+                contract(b, product, term, is_needed)?
+            }
             None => term.sum(b, |label| !is_needed(label))?,
         });
     }
@@ -91,6 +93,31 @@ fn result_labels(text: Option<&str>, uses: &BTreeMap<Label, usize>) -> Lowered<V
         true => Err(invalid!("the result `{text}` repeats a letter, or has one that no input has")),
         false => Ok(labels),
     }
+}
+
+/// A summed axis is guessed to have one length in both terms. Where one is 1 instead, it is fixed so.
+fn settle_broadcasts(
+    b: &mut Builder,
+    (node, position): (&Node<'_>, usize),
+    mut terms: [Term; 2],
+    is_needed: impl Fn(Label) -> bool,
+) -> Lowered<[Term; 2]> {
+    for label in terms[0].select(|label| !is_needed(label) && terms[1].has(label)) {
+        for side in [0, 1] {
+            let (own, other) = (terms[side].len(b, label), terms[1 - side].len(b, label));
+            if own.fixed().is_some() || other == Size::ONE {
+                continue;
+            }
+            let (is_one, differs) = (b.sizes().equal(own, Size::ONE), b.sizes().differ(own, other));
+            let is_broadcast = b.sizes().min(is_one, differs);
+            if node.guess(b, (position, label, side), is_broadcast, &[0]) == 1 {
+                let mut shape = b.ty(terms[side].value).shape.clone();
+                shape[terms[side].axis(label)] = Size::ONE;
+                terms[side].value = b.reshape(terms[side].value, shape)?;
+            }
+        }
+    }
+    Ok(terms)
 }
 
 /// Multiplies two terms, and sums over the labels that are not needed later.

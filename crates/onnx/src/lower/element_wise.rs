@@ -1,12 +1,12 @@
 //! Arithmetic, comparisons and casts.
 
-use bayplan_graph::ops::{Binary, BitCast, Select, Unary};
+use bayplan_graph::ops::{Binary, Select, Unary};
 use bayplan_graph::{Builder, ValueId, ensure};
-use bayplan_tensor::ElementType;
 
-use super::{Lowered, Operator, VARIADIC, operator};
+use super::casts::numbers;
+use super::{Inputs, Lowered, Operator, VARIADIC, given, operator, strings, with_items};
+use crate::item::Item;
 use crate::node::{Node, required};
-use crate::tensors::element_type;
 
 macro_rules! unary {
     ($name:literal, $function:ident) => {
@@ -62,7 +62,6 @@ pub(super) const OPERATORS: &[Operator] = &[
     binary!("BitwiseOr", BitOr),
     binary!("BitwiseXor", BitXor),
     binary!("Div", Div),
-    binary!("Equal", Equal),
     binary!("Greater", Less, 1, 0),
     binary!("GreaterOrEqual", LessEqual, 1, 0),
     binary!("Less", Less),
@@ -71,15 +70,21 @@ pub(super) const OPERATORS: &[Operator] = &[
     binary!("Or", Or),
     binary!("Pow", Pow),
     binary!("Sub", Sub),
-    operator("BitCast", 1, &["to"], bit_cast),
     operator("BitShift", 2, &["direction"], bit_shift),
     operator("BitwiseNot", 1, &[], |b, node| b.binary_scalar(Binary::BitXor, node.input(0)?, -1)),
-    // `saturate` and `round_mode` affect only casts to 8-bit floats, and those types are refused.
-    operator("Cast", 1, &["to", "saturate", "round_mode"], cast),
-    operator("CastLike", 2, &["saturate", "round_mode"], cast_like),
     operator("Clip", 3, &["min", "max"], clip),
-    operator("IsInf", 1, &["detect_negative", "detect_positive"], is_inf),
-    operator("IsNaN", 1, &[], |b, node| differ(b, node.input(0)?, node.input(0)?)),
+    with_items("Equal", 2, &[], |_| true, equal),
+    with_items("IsInf", 1, &["detect_negative", "detect_positive"], |_| true, is_inf),
+    with_items(
+        "IsNaN",
+        1,
+        &[],
+        |_| true,
+        |b, _, inputs| {
+            let x = numbers(b, given(inputs, 0)?)?;
+            Ok(vec![Item::Tensor(differ(b, x, x)?)])
+        },
+    ),
     operator("Max", VARIADIC, &[], |b, node| fold(b, node, Binary::Max)),
     operator("Mean", VARIADIC, &[], mean),
     operator("Min", VARIADIC, &[], |b, node| fold(b, node, Binary::Min)),
@@ -89,12 +94,13 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Xor", 2, &[], |b, node| differ(b, node.input(0)?, node.input(1)?)),
 ];
 
-fn cast(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    b.cast(node.input(0)?, element_type(required(node.int("to")?, "to")?)?)
-}
-
-fn cast_like(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    b.cast(node.input(0)?, b.ty(node.input(1)?).element)
+fn equal(b: &mut Builder, _: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {
+    let (left, right) = (given(inputs, 0)?, given(inputs, 1)?);
+    let result = match left.as_strings().zip(right.as_strings()) {
+        Some((left, right)) => strings::equal(b, left, right)?,
+        None => b.binary(Binary::Equal, left.tensor()?, right.tensor()?)?,
+    };
+    Ok(vec![Item::Tensor(result)])
 }
 
 fn clip(b: &mut Builder, node: &Node<'_>) -> Lowered {
@@ -121,21 +127,14 @@ fn clip(b: &mut Builder, node: &Node<'_>) -> Lowered {
     }
 }
 
-fn bit_cast(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let to = element_type(required(node.int("to")?, "to")?)?;
-    let stored = if to == ElementType::Bool { ElementType::U8 } else { to };
-    let bits = b.add(BitCast { to: stored }, &[node.input(0)?])?;
-    b.cast(bits, to)
-}
-
 fn bit_shift(b: &mut Builder, node: &Node<'_>) -> Lowered {
     required(node.text("direction")?, "direction")?;
     let directions = [("LEFT", Binary::ShiftLeft), ("RIGHT", Binary::ShiftRight)];
     b.binary(node.choice("direction", &directions)?, node.input(0)?, node.input(1)?)
 }
 
-fn is_inf(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let x = node.input(0)?;
+fn is_inf(b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {
+    let x = numbers(b, given(inputs, 0)?)?;
     ensure!(b.ty(x).element.is_float(), "expected floats, found {}", b.ty(x));
     let (x, sought) =
         match (node.flag("detect_negative", true)?, node.flag("detect_positive", true)?) {
@@ -145,7 +144,7 @@ fn is_inf(b: &mut Builder, node: &Node<'_>) -> Lowered {
             // Nothing is equal to NaN.
             (false, false) => (x, f64::NAN),
         };
-    b.binary_scalar(Binary::Equal, x, sought)
+    Ok(vec![Item::Tensor(b.binary_scalar(Binary::Equal, x, sought)?)])
 }
 
 fn modulo(b: &mut Builder, node: &Node<'_>) -> Lowered {

@@ -3,47 +3,47 @@
 use bayplan_graph::ops::{Binary, Expand, Iota, Select, Unary};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure};
-use bayplan_tensor::{ElementType, Tensor};
+use bayplan_tensor::ElementType;
 
-use super::{Lowered, Operator, check_stash_type, operator};
+use super::{Inputs, Lowered, Operator, check_stash_type, operator, with_items};
+use crate::item::Item;
 use crate::node::{Node, only, required};
 
+const CONSTANT: &[&str] = &[
+    "sparse_value",
+    "value",
+    "value_float",
+    "value_floats",
+    "value_int",
+    "value_ints",
+    "value_string",
+    "value_strings",
+];
+
 pub(super) const OPERATORS: &[Operator] = &[
-    operator(
-        "Constant",
-        0,
-        &["value", "value_float", "value_floats", "value_int", "value_ints"],
-        constant,
-    ),
-    operator("ConstantOfShape", 1, &["value"], constant_of_shape),
+    with_items("Constant", 0, CONSTANT, |_| false, constant),
+    with_items("ConstantOfShape", 1, &["value"], |_| false, constant_of_shape),
     operator("Range", 3, &["stash_type"], range),
     operator("Shape", 1, &["start", "end"], shape),
     operator("Size", 1, &[], size),
 ];
 
-fn constant(b: &mut Builder, node: &Node<'_>) -> Lowered {
+fn constant(b: &mut Builder, node: &Node<'_>, _: &Inputs) -> Lowered<Vec<Item>> {
     ensure!(node.proto.attribute.len() == 1, "a constant must have exactly one value");
-    if let Some(value) = node.float("value_float")? {
-        b.scalar(ElementType::F32, value)
-    } else if let Some(value) = node.int("value_int")? {
-        b.scalar(ElementType::I64, value)
-    } else if let Some(values) = node.floats("value_floats")? {
-        Ok(b.constant(Tensor::new(&[values.len()], values)?))
-    } else if let Some(values) = node.ints("value_ints")? {
-        Ok(b.constant(Tensor::new(&[values.len()], values)?))
-    } else {
-        Ok(b.constant(required(node.tensor("value")?, "value")?))
-    }
+    Ok(vec![required(node.literal(&node.proto.attribute[0].name)?, "value")?.item(b)?])
 }
 
-fn constant_of_shape(b: &mut Builder, node: &Node<'_>) -> Lowered {
+fn constant_of_shape(b: &mut Builder, node: &Node<'_>, _: &Inputs) -> Lowered<Vec<Item>> {
     let shape = required(node.sizes(b, 0, "shape")?, "shape")?;
-    let value = match node.tensor("value")? {
-        Some(value) => b.constant(value),
-        None => b.scalar(ElementType::F32, 0.0)?,
+    let value = match node.literal("value")? {
+        Some(value) => value.item(b)?.unpacked(b)?,
+        None => Item::Tensor(b.scalar(ElementType::F32, 0.0)?),
     };
-    let value = b.reshape(value, Vec::new())?;
-    b.add(Expand { shape }, &[value])
+    let filled = value.map_numbers(|value| {
+        let value = b.reshape(value, Vec::new())?;
+        b.add(Expand { shape }, &[value])
+    });
+    Ok(vec![filled?])
 }
 
 fn range(b: &mut Builder, node: &Node<'_>) -> Lowered {

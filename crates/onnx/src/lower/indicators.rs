@@ -8,7 +8,7 @@ use super::arrays::{binary_size, iota, merge_axes, pick};
 use super::operands::{shape_of, with_shape};
 use super::{Lowered, Operator, operator};
 use crate::node::Node;
-use crate::tensors::element_type;
+use crate::types::element_type;
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("EyeLike", 1, &["dtype", "k"], eye_like),

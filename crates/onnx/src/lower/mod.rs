@@ -5,7 +5,9 @@ mod arrays;
 mod audio;
 mod axes;
 mod blocks;
-mod control;
+mod branches;
+mod casts;
+mod coded;
 mod conv_transpose;
 mod convolutions;
 mod einsum;
@@ -15,8 +17,11 @@ mod fourier;
 mod generators;
 mod indexing;
 mod indicators;
+mod lookup;
+mod loops;
 mod losses;
 mod microsoft;
+mod ml;
 mod named_activations;
 mod ngrams;
 mod norms;
@@ -29,12 +34,15 @@ mod random;
 mod recurrent;
 mod reductions;
 mod resize;
+mod retired;
 mod sampling;
+mod scans;
 mod selection;
 mod sequences;
 mod shapes;
 mod sorting;
 mod statistics;
+mod strings;
 mod transformers;
 mod windows;
 
@@ -47,6 +55,7 @@ pub(crate) use self::sequences::Sequence;
 use crate::item::Item;
 use crate::node::Node;
 use crate::proto::NodeProto;
+use crate::scope::Scope;
 
 type Lowered<T = ValueId> = Result<T, Invalid>;
 
@@ -62,7 +71,8 @@ const TABLES: &[&[Operator]] = &[
     activations::OPERATORS,
     audio::OPERATORS,
     blocks::OPERATORS,
-    control::OPERATORS,
+    branches::OPERATORS,
+    casts::OPERATORS,
     conv_transpose::OPERATORS,
     convolutions::OPERATORS,
     einsum::OPERATORS,
@@ -72,6 +82,7 @@ const TABLES: &[&[Operator]] = &[
     generators::OPERATORS,
     indexing::OPERATORS,
     indicators::OPERATORS,
+    loops::OPERATORS,
     losses::OPERATORS,
     ngrams::OPERATORS,
     norms::OPERATORS,
@@ -82,7 +93,9 @@ const TABLES: &[&[Operator]] = &[
     recurrent::OPERATORS,
     reductions::OPERATORS,
     resize::OPERATORS,
+    retired::OPERATORS,
     sampling::OPERATORS,
+    scans::OPERATORS,
     selection::OPERATORS,
     sequences::OPERATORS,
     shapes::OPERATORS,
@@ -91,8 +104,14 @@ const TABLES: &[&[Operator]] = &[
 ];
 
 /// The topics that have several tables.
-const GROUPS: &[&[&[Operator]]] =
-    &[TABLES, microsoft::TABLES, quantised::TABLES, transformers::TABLES];
+const GROUPS: &[&[&[Operator]]] = &[
+    TABLES,
+    microsoft::TABLES,
+    ml::TABLES,
+    quantised::TABLES,
+    strings::TABLES,
+    transformers::TABLES,
+];
 
 pub(crate) struct Operator {
     /// After its domain and a dot, unless that is the default one.
@@ -102,6 +121,8 @@ pub(crate) struct Operator {
     attributes: &'static [&'static str],
     /// What the manual says of it: what is refused, and how it differs from ONNX Runtime.
     note: &'static str,
+    /// The input whose lengths are fixed for the run at hand, if the model leaves them free.
+    filters: Option<usize>,
     lowering: Lowering,
 }
 
@@ -117,7 +138,14 @@ const fn operator(
     attributes: &'static [&'static str],
     lower: fn(&mut Builder, &Node<'_>) -> Lowered,
 ) -> Operator {
-    Operator { name, max_inputs, attributes, note: "", lowering: Lowering::FirstOutput(lower) }
+    Operator {
+        name,
+        max_inputs,
+        attributes,
+        note: "",
+        filters: None,
+        lowering: Lowering::FirstOutput(lower),
+    }
 }
 
 /// An operator whose lowering gives its outputs in order. It may stop short of the optional ones.
@@ -127,7 +155,14 @@ const fn with_outputs(
     attributes: &'static [&'static str],
     lower: fn(&mut Builder, &Node<'_>) -> Lowered<Vec<ValueId>>,
 ) -> Operator {
-    Operator { name, max_inputs, attributes, note: "", lowering: Lowering::AllOutputs(lower) }
+    Operator {
+        name,
+        max_inputs,
+        attributes,
+        note: "",
+        filters: None,
+        lowering: Lowering::AllOutputs(lower),
+    }
 }
 
 /// An operator that may give other items than tensors, and take them at the inputs that
@@ -140,7 +175,7 @@ const fn with_items(
     lower: ItemLowering,
 ) -> Operator {
     let lowering = Lowering::Items { takes_any_item, lower };
-    Operator { name, max_inputs, attributes, note: "", lowering }
+    Operator { name, max_inputs, attributes, note: "", filters: None, lowering }
 }
 
 fn operators() -> impl Iterator<Item = &'static Operator> {
@@ -165,6 +200,10 @@ impl Operator {
         Self { note, ..self }
     }
 
+    const fn with_filters(self, input: usize) -> Self {
+        Self { filters: Some(input), ..self }
+    }
+
     /// The faults that can be found without knowing the node's input types.
     pub fn check(&self, node: &NodeProto) -> Vec<Invalid> {
         let (name, most) = (self.name, self.max_inputs);
@@ -178,8 +217,28 @@ impl Operator {
             .collect()
     }
 
+    pub fn apply(
+        &self,
+        b: &mut Builder,
+        scope: &Scope<'_>,
+        proto: &NodeProto,
+        mut items: Vec<Option<Item>>,
+    ) -> Lowered<Vec<Item>> {
+        let coding = coded::uncode(b, self.name, &mut items)?;
+        let inputs = items.iter().zip(0..).map(|(it, at)| self.tensor_input(at, it.as_ref()));
+        let mut node =
+            Node { proto, opset: scope.opset, inputs: inputs.collect::<Lowered<_>>()?, scope };
+        if let Some((at, weights)) = self.filters.and_then(|at| Some((at, node.optional(at)?))) {
+            node.inputs[at] = Some(node.with_fixed_shape(b, weights, "W")?);
+        }
+        let outputs = self.lower(b, &node, &items)?.into_iter();
+        Ok(outputs
+            .map(|it| coding.into_iter().fold(it, |it, own| Item::Coded(own, it.into())))
+            .collect())
+    }
+
     /// Input `index` as the node has it. An item that the lowering would overlook is refused.
-    pub fn tensor_input(&self, index: usize, item: Option<&Item>) -> Lowered<Option<ValueId>> {
+    fn tensor_input(&self, index: usize, item: Option<&Item>) -> Lowered<Option<ValueId>> {
         let tensor = item.map(Item::tensor).transpose();
         match self.lowering {
             Lowering::Items { takes_any_item, .. } if takes_any_item(index) => {
@@ -189,7 +248,7 @@ impl Operator {
         }
     }
 
-    pub fn lower(&self, b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {
+    fn lower(&self, b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {
         let tensors = match self.lowering {
             Lowering::FirstOutput(lower) => vec![lower(b, node)?],
             Lowering::AllOutputs(lower) => lower(b, node)?,
@@ -197,6 +256,10 @@ impl Operator {
         };
         Ok(tensors.into_iter().map(Item::Tensor).collect())
     }
+}
+
+fn given(inputs: &Inputs, index: usize) -> Lowered<&Item> {
+    inputs.get(index).and_then(Option::as_ref).ok_or_else(|| invalid!("input {index} is missing"))
 }
 
 /// The order that moves axis `from` to position `to`, and keeps the rest in order.

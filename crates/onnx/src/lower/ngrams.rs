@@ -1,11 +1,16 @@
-//! TfIdfVectorizer, which counts the n-grams in rows of integers.
+//! TfIdfVectorizer, which counts the n-grams in rows of integers or strings.
+
+use std::collections::HashMap;
 
 use bayplan_graph::ops::{Binary, Gather, Scatter, Search, Select, Update};
 use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::{ElementType, Tensor};
 
 use super::arrays::{binary_size, filled, iota, merge_axes, pick};
-use super::{Lowered, Operator, operator};
+use super::lookup::position_in;
+use super::{Inputs, Lowered, Operator, given, with_items};
+use crate::item::Item;
+use crate::literal::Literal;
 use crate::node::{Node, required};
 
 const ATTRIBUTES: &[&str] = &[
@@ -16,19 +21,37 @@ const ATTRIBUTES: &[&str] = &[
     "ngram_counts",
     "ngram_indexes",
     "pool_int64s",
+    "pool_strings",
     "weights",
 ];
 
 pub(super) const OPERATORS: &[Operator] =
-    &[operator("TfIdfVectorizer", 1, ATTRIBUTES, vectorize).note("Only integers are supported.")];
+    &[with_items("TfIdfVectorizer", 1, ATTRIBUTES, |_| true, vectorize)];
 
 const ITEMS: Gather = Gather { axis: 0 };
 
 /// An n-gram, and its number in the pool.
 type Entry<'a> = (&'a [i64], i64);
 
-fn vectorize(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let x = node.input(0)?;
+/// A word is taken for its last position in the pool.
+fn vectorize(b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {
+    let (x, pool) = match node.literal("pool_strings")? {
+        Some(ref pool @ Literal::Strings(ref words)) if pool.element_count() > 0 => {
+            let numbers: HashMap<_, _> = words.iter().zip(0..).collect();
+            (
+                position_in(b, given(inputs, 0)?, pool)?,
+                words.iter().map(|word| numbers[word]).collect(),
+            )
+        }
+        _ => (
+            given(inputs, 0)?.tensor()?,
+            required(node.ints("pool_int64s")?, "pool_int64s")?.to_vec(),
+        ),
+    };
+    Ok(vec![Item::Tensor(count(b, node, x, &pool)?)])
+}
+
+fn count(b: &mut Builder, node: &Node<'_>, x: ValueId, pool: &[i64]) -> Lowered {
     let ty = b.ty(x).clone();
     ensure!(ty.element.is_integer() && matches!(ty.rank(), 1 | 2), "{ty} is not rows of integers");
     let rows = b.cast(x, ElementType::I64)?;
@@ -46,7 +69,7 @@ fn vectorize(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (cells, starts) = (b.sizes().mul(batch, stride), iota(b, batch, 2)?);
     let starts = binary_size(b, Binary::Mul, starts, stride)?;
     let mut scores = filled(b, ElementType::F32, &[cells], 0)?;
-    for entries in dictionaries(node)? {
+    for entries in dictionaries(node, pool)? {
         let found = look_up(b, node, rows, &entries)?;
         let (columns, weights) =
             (b.add(ITEMS, &[columns, found])?, b.add(ITEMS, &[weights, found])?);
@@ -73,8 +96,7 @@ fn scoring(node: &Node<'_>, count: usize) -> Lowered<(Update, Vec<f32>)> {
 }
 
 /// The sorted n-grams of each length that is counted and has any.
-fn dictionaries<'a>(node: &'a Node<'_>) -> Lowered<Vec<Vec<Entry<'a>>>> {
-    let pool = required(node.ints("pool_int64s")?, "pool_int64s")?;
+fn dictionaries<'a>(node: &Node<'_>, pool: &'a [i64]) -> Lowered<Vec<Vec<Entry<'a>>>> {
     let mut numbers = 0..required(node.ints("ngram_indexes")?, "ngram_indexes")?.len() as i64;
     let mut bounds = required(node.counts("ngram_counts")?, "ngram_counts")?;
     bounds.push(pool.len());

@@ -24,8 +24,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         5,
         &["epsilon", "momentum", "spatial", "training_mode"],
         batch_norm,
-    )
-    .note("Training is supported from opset 14 on, where `training_mode` asks for it."),
+    ),
     operator("GroupNormalization", 3, &["epsilon", "num_groups", "stash_type"], group_norm),
     operator("InstanceNormalization", 3, &["epsilon"], instance_norm),
     with_outputs("LayerNormalization", 3, LAYER, layer_norm_with_statistics),
@@ -103,9 +102,10 @@ fn batch_norm(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
     // A vector is a batch with one channel.
     let x = append_axes(b, node.input(0)?, usize::from(shape.len() == 1))?;
     let (x, stored) = (with_channels(b, x)?, [node.input(3)?, node.input(4)?]);
-    if !node.flag("training_mode", false)? {
-        let has_statistics = (1..node.proto.output.len()).any(|index| node.has_output(index));
-        ensure!(!has_statistics, "outputs of statistics are supported only with `training_mode`");
+    let has_statistics = (1..node.proto.output.len()).any(|index| node.has_output(index));
+    // Before opset 14, those outputs are what asks for training.
+    if !node.flag("training_mode", has_statistics && node.opset < 14)? {
+        ensure!(!has_statistics, "outputs of statistics need `training_mode`");
         let y = apply_statistics(b, node, x, stored)?;
         return Ok(vec![b.reshape(y, shape)?]);
     }
@@ -123,6 +123,7 @@ fn batch_norm(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
         let added = b.binary_scalar(Binary::Mul, new, 1.0 - momentum)?;
         outputs.push(b.binary(Binary::Add, kept, added)?);
     }
+    outputs.extend(measured.into_iter().filter(|_| node.opset < 14));
     Ok(outputs)
 }
 

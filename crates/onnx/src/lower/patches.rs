@@ -17,7 +17,7 @@ const DEFORM: &[&str] = &["dilations", "group", "kernel_shape", "offset_group", 
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Col2Im", 3, &["dilations", "pads", "strides"], col2im),
-    operator("DeformConv", 5, DEFORM, deform_conv),
+    operator("DeformConv", 5, DEFORM, deform_conv).with_filters(1),
 ];
 
 /// The windows over an image. Each list has an item for each spatial axis.

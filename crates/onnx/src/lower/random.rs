@@ -1,21 +1,24 @@
-//! Random generators, all made from uniform numbers. Dropout is here too, though it draws none.
+//! Random generators, all made from uniform numbers.
 
 use std::f64::consts::TAU;
 
-use bayplan_graph::ops::{Binary, CumSum, Expand, Random, Reduce, Reduction, Softmax, Unary};
+use bayplan_graph::ops::{
+    Binary, CumSum, Expand, Random, Reduce, Reduction, Select, Softmax, Unary,
+};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, TensorType, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
+use super::arrays::chain;
 use super::{Lowered, Operator, operator, with_outputs};
 use crate::node::{Node, required};
-use crate::tensors::element_type;
+use crate::types::element_type;
 
 const NOTE: &str = "The numbers are not ONNX Runtime's, even with the same seed.";
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Bernoulli", 1, &["dtype", "seed"], bernoulli).note(NOTE),
-    with_outputs("Dropout", 3, &["ratio", "seed"], dropout).note("Training mode is refused."),
+    with_outputs("Dropout", 3, &["ratio", "seed"], dropout).note("Only the input `training_mode` makes it drop anything, and then not what ONNX Runtime would."),
     operator("Multinomial", 1, &["dtype", "sample_size", "seed"], multinomial).note(NOTE),
     operator("RandomNormal", 0, &["dtype", "mean", "scale", "seed", "shape"], normal).note(NOTE),
     operator("RandomNormalLike", 1, &["dtype", "mean", "scale", "seed"], normal).note(NOTE),
@@ -23,11 +26,14 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("RandomUniformLike", 1, &["dtype", "high", "low", "seed"], uniform).note(NOTE),
 ];
 
-/// Numbers in `[0, 1)`. `draw` tells a node's several sets of them apart.
-fn fractions(b: &mut Builder, node: &Node<'_>, shape: &[Size], draw: i64) -> Lowered {
-    let seed = node.float("seed")?;
+/// Numbers in `[0, 1)`. `set` tells a node's several sets of them apart.
+fn fractions(b: &mut Builder, node: &Node<'_>, shape: &[Size], set: i64) -> Lowered {
+    draw(b, node, node.float("seed")?, shape, set)
+}
+
+fn draw(b: &mut Builder, node: &Node<'_>, seed: Option<f64>, shape: &[Size], set: i64) -> Lowered {
     let stream = match seed {
-        Some(seed) => 2 * i64::from((seed as f32).to_bits()) + draw,
+        Some(seed) => 2 * i64::from((seed as f32).to_bits()) + set,
         None => node.scope.importer.new_stream(),
     };
     b.add(Random { shape: shape.to_vec(), stream, is_seeded: seed.is_some() }, &[])
@@ -111,10 +117,21 @@ fn multinomial(b: &mut Builder, node: &Node<'_>) -> Lowered {
 
 /// Outside training it keeps every element, whatever its ratio and seed.
 fn dropout(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {
-    let is_off = |mode| b.as_scalar(mode).is_some_and(|mode| !mode.is_true());
-    ensure!(node.optional(2).is_none_or(is_off), "training mode is not supported");
     let x = node.input(0)?;
     let TensorType { element, shape } = b.ty(x).clone();
-    let kept = b.scalar(if node.opset < 10 { element } else { ElementType::Bool }, true)?;
-    Ok(vec![x, b.add(Expand { shape }, &[kept])?])
+    let may_train = |&mode: &ValueId| b.as_scalar(mode).is_none_or(|mode| mode.is_true());
+    let Some(mode) = node.optional(2).filter(may_train) else {
+        let kept = b.scalar(if node.opset < 10 { element } else { ElementType::Bool }, true)?;
+        return Ok(vec![x, b.add(Expand { shape }, &[kept])?]);
+    };
+    let ratio = node.optional(1).map_or_else(|| b.scalar(ElementType::F64, 0.5), Ok)?;
+    let [ratio, mode] = [ratio, mode]
+        .map(|it| b.cast(it, ElementType::F64).and_then(|it| b.reshape(it, Vec::new())));
+    let ratio = b.binary(Binary::Mul, ratio?, mode?)?;
+    let fractions = draw(b, node, node.int("seed")?.map(|seed| seed as f64), &shape, 0)?;
+    let is_kept = b.binary(Binary::LessEqual, ratio, fractions)?;
+    let share = chain(b, ratio, &[(Binary::Mul, -1.0), (Binary::Add, 1.0)])?;
+    let (share, zero) = (b.cast(share, element)?, b.scalar(element, 0.0)?);
+    let scaled = b.binary(Binary::Div, x, share)?;
+    Ok(vec![b.add(Select, &[is_kept, scaled, zero])?, is_kept])
 }

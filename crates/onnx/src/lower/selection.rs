@@ -15,8 +15,7 @@ use crate::node::{Node, required};
 pub(super) const OPERATORS: &[Operator] = &[
     operator("Gather", 2, &["axis"], gather),
     operator("Pad", 4, &["mode", "pads", "value"], pad),
-    operator("Slice", 5, &["starts", "ends", "axes"], slice)
-        .note("If the lengths of all its lists depend on the run, they must be 1."),
+    operator("Slice", 5, &["starts", "ends", "axes"], slice),
     operator("Trilu", 2, &["upper"], trilu),
     with_outputs("Split", 2, &["axis", "split", "num_outputs"], split),
 ];
@@ -99,15 +98,22 @@ fn slice(b: &mut Builder, node: &Node<'_>) -> Lowered {
     b.add(slice, &[x])
 }
 
-/// Gives each of a slice's lists the fixed length that one of them has, or else 1. PyTorch cuts
+/// Gives each of a slice's lists the fixed length that one of them has, or else a guess of 1. PyTorch cuts
 /// single bounds out of a vector of offsets, and only the run shows that each has one element.
 fn with_fixed_lists<'a>(b: &mut Builder, node: &Node<'a>) -> Lowered<Node<'a>> {
     let mut inputs = node.inputs.clone();
     let count = inputs.iter().skip(1).flatten().find_map(|&list| b.ty(list).fixed_len());
+    let count = match (count, node.optional(1)) {
+        (None, Some(starts)) => {
+            let shape = b.ty(starts).shape.clone();
+            let len = b.sizes().product(&shape);
+            Size::Fixed(node.guess(b, 0, len, &[1]))
+        }
+        _ => count.unwrap_or(1).into(),
+    };
     for list in inputs.iter_mut().skip(1).flatten() {
         if b.ty(*list).fixed_len().is_none() {
-            *list =
-                with_shape(b, *list, "starts, ends, axes or steps", &[count.unwrap_or(1).into()])?;
+            *list = with_shape(b, *list, "starts, ends, axes or steps", &[count])?;
         }
     }
     Ok(Node { inputs, ..*node })

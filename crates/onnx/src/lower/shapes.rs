@@ -3,6 +3,7 @@
 use bayplan_graph::ops::{Concat, Expand};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
+use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::MAX_RANK;
 
 use super::axes::Axes;
@@ -13,9 +14,9 @@ pub(super) const OPERATORS: &[Operator] = &[
     operator("Concat", VARIADIC, &["axis"], concat),
     operator("Expand", 2, &[], expand),
     operator("Flatten", 1, &["axis"], flatten),
-    operator("Reshape", 2, &["allowzero"], reshape),
+    operator("Reshape", 2, &["allowzero", "shape"], reshape),
     operator("Squeeze", 2, &["axes"], squeeze),
-    operator("Tile", 2, &[], tile),
+    operator("Tile", 3, &[], tile),
     operator("Transpose", 1, &["perm"], transpose),
     operator("Unsqueeze", 2, &["axes"], unsqueeze),
 ];
@@ -59,18 +60,13 @@ fn reshape(b: &mut Builder, node: &Node<'_>) -> Lowered {
         let shape = resolve_at_run_time(b, &old, shape, copies_zeros)?;
         return b.reshape(x, shape);
     }
-    if copies_zeros {
-        for (axis, len) in shape.iter_mut().enumerate() {
-            match (*len, old.get(axis)) {
-                (Size::ZERO, Some(&kept)) => *len = kept,
-                (Size::ZERO, None) => return Err(invalid!("there is no axis {axis} to copy")),
-                // A length that turns out to be 0 would mean `kept`. Such runs are refused.
-                (Size::Free(_), Some(&kept)) if *len != kept => {
-                    let least = b.sizes().min(kept, Size::ONE);
-                    b.require("a computed length", *len, Relation::AtLeast, least)?;
-                }
-                _ => {}
-            }
+    for (axis, len) in shape.iter_mut().enumerate() {
+        let kept = old.get(axis).copied().filter(|_| copies_zeros);
+        if matches!(len, Size::Free(_)) && Some(*len) != kept {
+            *len = plain_or_special(b, node, (axis, *len), kept);
+        }
+        if copies_zeros && *len == Size::ZERO {
+            *len = kept.ok_or_else(|| invalid!("there is no axis {axis} to copy"))?;
         }
     }
     if let Some(axis) = shape.iter().position(|&len| len == INFERRED) {
@@ -81,6 +77,23 @@ fn reshape(b: &mut Builder, node: &Node<'_>) -> Lowered {
         shape[axis] = b.sizes().floor_div(total, rest);
     }
     b.reshape(x, shape)
+}
+
+/// A computed length as it is, or the 0 or -1 that it is guessed to be. A 0 means `kept`.
+fn plain_or_special(
+    b: &mut Builder,
+    node: &Node<'_>,
+    (axis, len): (usize, Size),
+    kept: Option<Size>,
+) -> Size {
+    let sizes = b.sizes();
+    let least = kept.map_or(Size::ZERO, |kept| sizes.min(kept, Size::ONE));
+    let (is_special, special) = (sizes.less(len, least), sizes.max(len, Size::Fixed(-2)));
+    let meaning = sizes.select(is_special, special, Size::ONE);
+    match node.guess(b, axis, meaning, &[1]) {
+        1 => len,
+        special => Size::Fixed(special),
+    }
 }
 
 /// Gives 0 and -1 their meanings in a shape that is read from data, where any length may be one.
@@ -124,15 +137,12 @@ fn squeeze(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
     let shape = b.ty(x).shape.clone();
     let Some(axes) = node.sizes(b, 1, "axes")?.filter(|axes| !axes.is_empty()) else {
-        // The rank must be known now, so a run in which a free axis would vanish is refused.
-        for &len in shape.iter().filter(|len| len.fixed().is_none()) {
-            let stays = b.sizes().differ(len, Size::ONE);
-            b.require_true(
-                stays,
-                "a free axis is 1 long, and without `axes` that changes the rank",
-            )?;
-        }
-        return b.reshape(x, shape.into_iter().filter(|&len| len != Size::ONE).collect());
+        let stays = shape.into_iter().enumerate().filter(|&(axis, len)| {
+            let is_one = b.sizes().equal(len, Size::ONE);
+            node.guess(b, axis, is_one, &[0, 1]) == 0
+        });
+        let shape = stays.map(|(_, len)| len).collect();
+        return b.reshape(x, shape);
     };
     let axes = Axes::new(b, &axes, shape.len())?;
     for (is_squeezed, &len) in axes.flags(b.sizes()).into_iter().zip(&shape) {
@@ -159,7 +169,19 @@ fn unsqueeze(b: &mut Builder, node: &Node<'_>) -> Lowered {
 
 fn tile(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
-    let repeats = required(node.sizes(b, 1, "repeats")?, "repeats")?;
+    let repeats = match node.optional(2) {
+        // Opset 1 repeats along one axis.
+        Some(axis) if node.opset < 6 => {
+            let [count, axis] = [node.input(1)?, axis]
+                .map(|it| b.cast(it, ElementType::I64).and_then(|it| b.read_sizes(it)));
+            let ones = vec![Size::ONE; b.ty(x).rank()];
+            Axes::new(b, &axis?, ones.len())?.spread(b.sizes(), &count?, &ones)
+        }
+        extra => {
+            ensure!(extra.is_none(), "Tile takes at most 2 inputs");
+            required(node.sizes(b, 1, "repeats")?, "repeats")?
+        }
+    };
     ensure!(repeats.len() == b.ty(x).rank(), "`repeats` must have one count for each axis");
     // Inner axes have the shortest copies, so they go first, before the others have grown.
     repeats.into_iter().enumerate().rev().try_fold(x, |x, (axis, count)| {

@@ -90,7 +90,7 @@ fn starts_of_runs(b: &mut Builder, rows: ValueId) -> Lowered {
 }
 
 /// The permutation that undoes `order`.
-fn invert(b: &mut Builder, order: ValueId) -> Lowered {
+pub(super) fn invert(b: &mut Builder, order: ValueId) -> Lowered {
     let indices = iota(b, b.ty(order).shape[0], 0)?;
     b.add(Scatter::default(), &[indices, order, indices])
 }

@@ -194,6 +194,7 @@ impl Loop<'_> {
             if !go_on {
                 break;
             }
+            self.body.budget.go_on()?;
             let Budget { iterations, iteration_limit, .. } = self.body.budget;
             *iterations += 1;
             if iterations > iteration_limit {

@@ -8,6 +8,9 @@ mod memory;
 mod split;
 mod submission;
 
+use std::sync::Arc;
+
+use bayplan_memory::Block;
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
 pub(crate) use self::memory::WorkingMemory;
@@ -27,8 +30,8 @@ use crate::{Device, RunError, Shapes};
 /// One program, at work in one caller's memory.
 pub(crate) struct Executor<'a, D: Device> {
     machine: &'a Machine<D>,
-    /// The host's block of constants.
-    constants: &'a [u8],
+    /// The host's blocks of constants.
+    constants: &'a [Arc<Block>],
     program: &'a Program,
     memory: &'a mut WorkingMemory<D>,
     /// The inputs and outputs that are on the device, in a run that has any.
@@ -45,6 +48,7 @@ impl<D: Device> Runner for Executor<'_, D> {
     fn execute(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
         let (mut index, mut next_group, mut next_submission) = (0, 0, 0);
         while let Some(step) = self.program.steps.get(index) {
+            call.budget.go_on()?;
             if step.is_submitted() {
                 self.submit(next_submission, call)?;
                 index = self.program.submissions[next_submission].end;
@@ -111,6 +115,7 @@ impl<'a, D: Device> Executor<'a, D> {
                     let buffer = &mut self.memory.host_arena[layout.host.bytes(buffer)];
                     line_buffers.advance(next.step, buffer, kept, end);
                 }
+                call.budget.go_on()?;
                 self.run_traced(next.step, Some((band, &line_buffers)), call)?;
             }
         }
@@ -180,7 +185,7 @@ impl<'a, D: Device> Executor<'a, D> {
                 Place::Output(position) => {
                     outputs.get(*position..position + 1)[0].view().as_bytes()
                 }
-                Place::Constant(bytes) => &self.constants[bytes.clone()],
+                Place::Constant(block, bytes) => &self.constants[*block][bytes.clone()],
                 Place::HostArena(buffer) if Some(*buffer) != overwritten => {
                     arena.get(layout.bytes(*buffer))
                 }

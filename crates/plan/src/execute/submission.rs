@@ -2,8 +2,11 @@
 
 use std::ops::Range;
 
+use std::sync::Arc;
+
 use bayplan_graph::Size;
 use bayplan_graph::ops::resolve_index;
+use bayplan_memory::Block;
 use bayplan_tensor::TensorView;
 use bayplan_tensor::scalar::ReadScalars;
 
@@ -25,7 +28,7 @@ pub(crate) struct Residents<'a, D: Device> {
 /// All the memory of the host that a submission may read.
 struct HostMemory<'a, 'input, 'output> {
     call: &'a Call<'a, 'input, 'output>,
-    constants: &'a [u8],
+    constants: &'a [Arc<Block>],
     arena: &'a [u8],
     layout: &'a ArenaLayout,
 }
@@ -35,7 +38,7 @@ impl<'a> HostMemory<'a, '_, '_> {
         match &tensor.place {
             Place::Input(position) => self.call.inputs[*position].as_bytes(),
             Place::Output(position) => self.call.outputs[*position].view().as_bytes(),
-            Place::Constant(bytes) => &self.constants[bytes.clone()],
+            Place::Constant(block, bytes) => &self.constants[*block][bytes.clone()],
             Place::HostArena(buffer) => &self.arena[self.layout.bytes(*buffer)],
             Place::DeviceArena(_) => unreachable!("the tensor is on the host"),
         }

@@ -326,7 +326,7 @@ impl<D: Device> Lowering<'_, '_, D> {
         };
         let placed = self.compiler.host.place(constant, reader);
         let ty = placed.packed_type.unwrap_or(ty);
-        TensorRef { place: Place::Constant(placed.bytes), ty, writer: None }
+        TensorRef { place: Place::Constant(placed.block, placed.bytes), ty, writer: None }
     }
 
     fn read_on_device(&self, value: ValueId) -> TensorRef {

@@ -30,6 +30,7 @@ const ATTRIBUTES: &[&str] = &[
 
 pub(super) const OPERATORS: &[Operator] =
     &[operator("ConvTranspose", 3, ATTRIBUTES, conv_transpose)
+        .with_filters(1)
         .note("It may have at most four spatial axes.")];
 
 /// Only a stride and a dilation together make more than three runs of phases along an axis.

@@ -20,8 +20,8 @@ const MAX_SEPARATE_GROUPS: usize = 64;
 const WINDOW: &[&str] = &["auto_pad", "dilations", "group", "kernel_shape", "pads", "strides"];
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("ConvInteger", 4, WINDOW, conv_integer).note(EXACT),
-    operator("QLinearConv", 9, WINDOW, qlinear_conv).note(EXACT),
+    operator("ConvInteger", 4, WINDOW, conv_integer).with_filters(1).note(EXACT),
+    operator("QLinearConv", 9, WINDOW, qlinear_conv).with_filters(3).note(EXACT),
     operator(
         "com.microsoft.QLinearConv",
         9,

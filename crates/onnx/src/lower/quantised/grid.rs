@@ -52,11 +52,6 @@ impl Grid {
         Ok(Self { scale: change(self.scale)?, zero: self.zero.map(change).transpose()? })
     }
 
-    /// The type of the codes, or `default` if there is no zero point to tell.
-    pub fn element_or(self, b: &Builder, default: ElementType) -> ElementType {
-        self.zero.map_or(default, |zero| b.ty(zero).element)
-    }
-
     /// The numbers that `codes` stand for, in at least `f32`.
     pub fn dequantize(self, b: &mut Builder, codes: ValueId) -> Lowered {
         let (ty, scale) = (b.ty(codes).clone(), self.float_scale(b)?);
@@ -68,10 +63,14 @@ impl Grid {
 
     /// The nearest codes of type `to`.
     pub fn quantize(self, b: &mut Builder, x: ValueId, to: ElementType) -> Lowered {
+        let steps = self.divide(b, x)?;
+        self.round(b, steps, to)
+    }
+
+    pub fn divide(self, b: &mut Builder, x: ValueId) -> Lowered {
         let scale = self.float_scale(b)?;
         let x = b.cast(x, b.ty(scale).element)?;
-        let steps = b.binary(Binary::Div, x, scale)?;
-        self.round(b, steps, to)
+        b.binary(Binary::Div, x, scale)
     }
 
     /// The codes for numbers that are already divided by the scale.

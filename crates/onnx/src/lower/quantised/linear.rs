@@ -1,44 +1,69 @@
 //! Quantising and dequantising, per tensor, per axis and in blocks.
 
-use bayplan_graph::ops::{Binary, Gather, Iota};
-use bayplan_graph::{Builder, Encoded, Size, ValueId, ensure};
-use bayplan_tensor::ElementType;
+use bayplan_graph::ops::{Binary, Gather, Iota, Unary};
+use bayplan_graph::{Builder, Encoded, Size, ValueId, ensure, invalid};
+use bayplan_tensor::{ElementType, ValueType};
 
 use super::four_bits::FourBits;
 use super::grid::{Grid, single};
 use crate::item::Item;
+use crate::lower::casts::{encode, numbers, type_of};
 use crate::lower::operands::{require_broadcast, with_shape};
-use crate::lower::{Inputs, Lowered, Operator, operator, with_items, with_outputs};
+use crate::lower::{Inputs, Lowered, Operator, given, with_items, with_outputs};
 use crate::node::Node;
-use crate::tensors::element_type;
+use crate::types::{element_type, tensor_type};
 
 pub(super) const OPERATORS: &[Operator] = &[
     with_items(
         "DequantizeLinear",
         3,
         &["axis", "block_size", "output_dtype"],
-        holds_codes,
+        |_| true,
         dequantize,
-    )
-    .note("4-bit integers must be initializers."),
+    ),
     with_outputs("DynamicQuantizeLinear", 1, &[], dynamic_quantize),
-    // `saturate` affects only 8-bit floats, and those types are refused.
-    operator(
+    with_items(
         "QuantizeLinear",
         3,
         &["axis", "block_size", "output_dtype", "precision", "saturate"],
+        |input| input > 0,
         quantize,
     )
     .note("As in ONNX Runtime, half floats are divided in `f32`, unless `precision` is set."),
-    with_items("com.microsoft.DequantizeLinear", 3, &["axis"], holds_codes, dequantize),
-    operator("com.microsoft.QuantizeLinear", 3, &["axis"], quantize),
+    with_items("com.microsoft.DequantizeLinear", 3, &["axis"], |_| true, dequantize),
+    with_items("com.microsoft.QuantizeLinear", 3, &["axis"], |input| input > 0, quantize),
 ];
 
-fn holds_codes(input: usize) -> bool {
-    matches!(input, 0 | 2)
+/// The node, with the numbers that any small types among its inputs stand for.
+fn decoded<'a>(b: &mut Builder, node: &Node<'a>, items: &Inputs) -> Lowered<Node<'a>> {
+    let inputs = items.iter().map(|item| item.as_ref().map(|it| numbers(b, it)).transpose());
+    Ok(Node { inputs: inputs.collect::<Lowered<_>>()?, ..*node })
+}
+
+fn dequantize_small(b: &mut Builder, node: &Node<'_>, items: &Inputs) -> Lowered {
+    let codes = type_of(b, given(items, 0)?)?;
+    if let Ok(zero) = given(items, 2) {
+        ensure!(
+            type_of(b, zero)? == codes,
+            "the data and its zero point must be tensors of the same type"
+        );
+    }
+    let node = &decoded(b, node, items)?;
+    let grid = grid(b, node)?;
+    let to = type_attribute(node, "output_dtype")?.unwrap_or(b.ty(grid.scale).element);
+    let (scale, mut steps) = (grid.float_scale(b)?, b.cast(node.input(0)?, ElementType::F32)?);
+    if let Some(zero) = grid.zero {
+        let zero = b.cast(zero, ElementType::F32)?;
+        steps = b.binary(Binary::Sub, steps, zero)?;
+    }
+    let real = b.binary(Binary::Mul, steps, scale)?;
+    b.cast(real, to)
 }
 
 fn dequantize(b: &mut Builder, node: &Node<'_>, items: &Inputs) -> Lowered<Vec<Item>> {
+    if items.iter().flatten().any(|item| matches!(item, Item::Coded(..))) {
+        return Ok(vec![Item::Tensor(dequantize_small(b, node, items)?)]);
+    }
     let four_bits = FourBits::of(b, items, 2)?;
     let scale = node.input(1)?;
     let to = type_attribute(node, "output_dtype")?.unwrap_or(b.ty(scale).element);
@@ -98,12 +123,38 @@ fn weights_in_blocks(
     weights.with_scales(per_block(node.optional(1)?).filter(|it| it.element().is_float())?).ok()
 }
 
-fn quantize(b: &mut Builder, node: &Node<'_>) -> Lowered {
-    let (x, grid) = (node.input(0)?, grid(b, node)?);
-    let to = type_attribute(node, "output_dtype")?.unwrap_or(grid.element_or(b, ElementType::U8));
-    let Some(precision) = type_attribute(node, "precision")? else {
-        return grid.quantize(b, x, to);
+fn quantize(b: &mut Builder, node: &Node<'_>, items: &Inputs) -> Lowered<Vec<Item>> {
+    let of_zero = given(items, 2).ok().map(|zero| type_of(b, zero)).transpose()?;
+    let asked = node.int("output_dtype")?.filter(|&code| code != 0).map(tensor_type).transpose()?;
+    let node = &decoded(b, node, items)?;
+    let grid = grid(b, node)?;
+    let mut steps = divide(b, node, grid)?;
+    let to = match asked.or(of_zero.clone()).unwrap_or(ValueType::Tensor(ElementType::U8)) {
+        ValueType::Tensor(to) => return Ok(vec![Item::Tensor(grid.round(b, steps, to)?)]),
+        ValueType::Small(to) if of_zero.is_none_or(|it| it == ValueType::Small(to)) => to,
+        other => {
+            return Err(invalid!(
+                "quantising to {other} needs a zero point of that type, and numbers"
+            ));
+        }
     };
+    if to.integer_range().is_some() {
+        steps = b.unary(Unary::Round, steps)?;
+    }
+    if let Some(zero) = grid.zero {
+        let zero = b.cast(zero, b.ty(steps).element)?;
+        steps = b.binary(Binary::Add, steps, zero)?;
+    }
+    if let Some([low, high]) = to.integer_range() {
+        steps = b.unary(Unary::Clip { low: low.into(), high: high.into() }, steps)?;
+    }
+    Ok(vec![encode(b, node, steps, to)?])
+}
+
+/// The input over its scale.
+fn divide(b: &mut Builder, node: &Node<'_>, grid: Grid) -> Lowered {
+    let x = node.input(0)?;
+    let Some(precision) = type_attribute(node, "precision")? else { return grid.divide(b, x) };
     ensure!(precision.is_float(), "`precision` is {precision}, but must be a float type");
     // Only a cast rounds to a half type, so the quotient is computed wide and then cast.
     let rounded = |b: &mut Builder, x| {
@@ -112,8 +163,7 @@ fn quantize(b: &mut Builder, node: &Node<'_>) -> Lowered {
     };
     let (x, scale) = (rounded(b, x)?, rounded(b, grid.scale)?);
     let steps = b.binary(Binary::Div, x, scale)?;
-    let steps = rounded(b, steps)?;
-    grid.round(b, steps, to)
+    rounded(b, steps)
 }
 
 fn dynamic_quantize(b: &mut Builder, node: &Node<'_>) -> Lowered<Vec<ValueId>> {

@@ -15,10 +15,10 @@ use bayplan_tensor::ElementType;
 use self::cells::{Cell, Kind};
 use self::weights::Weights;
 use super::arrays::{iota, reduce, zeros};
-use super::control::{for_each_row, in_direction};
 use super::named_activations::Activation;
 use super::operands::with_shape;
 use super::quantised::grid::Grid;
+use super::scans::{for_each_row, in_direction};
 use super::shapes::drop_axes;
 use super::{Lowered, Operator, with_outputs};
 use crate::node::Node;
@@ -41,9 +41,12 @@ pub(super) const OPERATORS: &[Operator] = &[
     with_outputs("GRU", 6, attributes!("layout", "linear_before_reset"), |b, node| {
         let kind = Kind::Gru { resets_late: node.flag("linear_before_reset", false)? };
         layer(b, node, kind, false)
-    }),
-    with_outputs("LSTM", 8, attributes!("layout", "input_forget"), |b, node| lstm(b, node, false)),
-    with_outputs("RNN", 6, attributes!("layout"), |b, node| layer(b, node, Kind::Plain, false)),
+    })
+    .with_filters(2),
+    with_outputs("LSTM", 8, attributes!("layout", "input_forget"), |b, node| lstm(b, node, false))
+        .with_filters(2),
+    with_outputs("RNN", 6, attributes!("layout"), |b, node| layer(b, node, Kind::Plain, false))
+        .with_filters(2),
     with_outputs(
         "com.microsoft.DynamicQuantizeLSTM",
         12,

@@ -1,26 +1,30 @@
-//! Sequences inside a model. The graph sees only the tensors that they are made of.
+//! Sequences. The graph sees only the tensors that they are made of.
 
 mod cut;
+mod map;
 mod packed;
 pub(super) mod passage;
 mod sequence;
 
-use bayplan_graph::{Builder, ValueId, ensure, invalid};
+use bayplan_graph::{Builder, Size, ValueId, ensure, invalid};
+use bayplan_tensor::{ElementType, ValueType};
 
 pub(crate) use self::sequence::Sequence;
+use super::arrays::zeros;
 use super::operands::indices;
 use super::{Inputs, Lowered, Operator, VARIADIC, with_items};
-use crate::item::Item;
+use crate::item::{Coding, Item};
 use crate::node::{Node, required};
-use crate::tensors::element_type;
+use crate::types::{element_type, tensor_type};
 
-const INSIDE_ONLY: &str = "A sequence cannot be a model's input or output. Its tensors must agree in \
-    rank if a Loop carries it, an If gives it, a position depends on the run, or it has over 256.";
+const RANKS: &str = "A sequence's tensors must agree in rank if its length or a position in it \
+    depends on the run, or it has over 256.";
 
 pub(super) const OPERATORS: &[Operator] = &[
     with_items("ConcatFromSequence", 1, &["axis", "new_axis"], is_first, concat),
     with_items("SequenceAt", 2, &[], is_first, |b, node, inputs| {
         let position = position(b, node.input(1)?)?;
+        let position = with_known_rank(b, node, sequence(inputs)?, position)?;
         Ok(vec![Item::Tensor(sequence(inputs)?.at(b, position)?)])
     }),
     with_items(
@@ -33,18 +37,24 @@ pub(super) const OPERATORS: &[Operator] = &[
             Ok(vec![Item::Sequence(Sequence::of(b, b.ty(tensors[0]).element, tensors)?)])
         },
     )
-    .note(INSIDE_ONLY),
+    .note(RANKS),
     with_items(
         "SequenceEmpty",
         0,
         &["dtype"],
         |_| false,
-        |_, node, _| {
-            let element = element_type(node.int("dtype")?.unwrap_or(1))?;
-            Ok(vec![Item::Sequence(Sequence::List(element, Vec::new()))])
+        |b, node, _| {
+            let empty = |element| Item::Sequence(Sequence::List(element, Vec::new()));
+            Ok(vec![match node.int("dtype")?.unwrap_or(1) {
+                code if tensor_type(code)? == ValueType::Strings => {
+                    let text = zeros(b, ElementType::U8, &[Size::ZERO])?;
+                    Item::Coded(Coding::Text(text), empty(ElementType::I64).into())
+                }
+                code => empty(element_type(code)?),
+            }])
         },
     )
-    .note(INSIDE_ONLY),
+    .note(RANKS),
     with_items("SequenceErase", 2, &[], is_first, |b, node, inputs| {
         let position = node.optional(1).map(|given| position(b, given)).transpose()?;
         Ok(vec![Item::Sequence(sequence(inputs)?.erase(b, position)?)])
@@ -54,6 +64,7 @@ pub(super) const OPERATORS: &[Operator] = &[
         Ok(vec![Item::Sequence(sequence(inputs)?.insert(b, node.input(1)?, position)?)])
     })
     .note("In a loop, each insertion copies the sequence."),
+    with_items("SequenceMap", VARIADIC, &["body"], |_| true, map::map),
     with_items("SequenceLength", 1, &[], is_first, |b, _, inputs| {
         let count = sequence(inputs)?.count(b);
         Ok(vec![Item::Tensor(b.size_scalar(count)?)])
@@ -83,6 +94,21 @@ fn sequence(inputs: &Inputs) -> Lowered<&Sequence> {
 fn position(b: &mut Builder, given: ValueId) -> Lowered {
     let position = indices(b, given, "position")?;
     b.reshape(position, Vec::new()).map_err(|_| invalid!("`position` must be one number"))
+}
+
+/// In a list of several ranks, the position is guessed.
+fn with_known_rank(b: &mut Builder, node: &Node<'_>, all: &Sequence, position: ValueId) -> Lowered {
+    match all {
+        Sequence::List(_, list)
+            if list.iter().any(|&it| b.ty(it).rank() != b.ty(list[0]).rank()) =>
+        {
+            let (index, candidates) =
+                (b.read_sizes(position)?[0], Vec::from_iter(0..list.len() as i64));
+            let index = node.guess(b, 0, index, &candidates);
+            b.size_scalar(Size::Fixed(index))
+        }
+        _ => Ok(position),
+    }
 }
 
 fn concat(b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {

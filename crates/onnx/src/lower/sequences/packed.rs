@@ -22,6 +22,10 @@ impl Form {
         Self { element: ty.element, lengths: Some(ty.shape.iter().map(|it| it.fixed()).collect()) }
     }
 
+    pub(super) fn free(element: ElementType, rank: usize) -> Self {
+        Self { element, lengths: Some(vec![None; rank]) }
+    }
+
     pub(super) fn forget(&mut self, axis: usize) {
         self.lengths.iter_mut().for_each(|lengths| lengths[axis] = None);
     }
@@ -43,7 +47,7 @@ impl Form {
         Ok(Self { element, lengths: Some(common.collect()) })
     }
 
-    fn rank(&self) -> usize {
+    pub fn rank(&self) -> usize {
         self.lengths.as_ref().map_or(0, Vec::len)
     }
 

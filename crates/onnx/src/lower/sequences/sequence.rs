@@ -6,7 +6,7 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use super::cut::Cut;
-use super::packed::Packed;
+use super::packed::{Form, Packed};
 use crate::lower::Lowered;
 use crate::lower::arrays::merge_axes;
 use crate::node::resolve_axis;
@@ -34,6 +34,11 @@ impl Sequence {
             return Packed::of(b, element, &tensors).map(Self::Packed);
         }
         Ok(Self::List(element, tensors))
+    }
+
+    /// From the elements of tensors of one rank, and the table of their shapes.
+    pub fn of_parts(b: &Builder, [elements, shapes]: [ValueId; 2], rank: usize) -> Self {
+        Self::Packed(Packed { elements, shapes, form: Form::free(b.ty(elements).element, rank) })
     }
 
     /// See [`Builder::capture`].
@@ -114,7 +119,7 @@ impl Sequence {
         b.add(Concat { axis }, &tensors)
     }
 
-    pub(super) fn pack(&self, b: &mut Builder) -> Lowered<Packed> {
+    pub fn pack(&self, b: &mut Builder) -> Lowered<Packed> {
         match self {
             Self::List(element, tensors) => Packed::of(b, *element, tensors),
             Self::Cut(cut) => cut.pack(b),

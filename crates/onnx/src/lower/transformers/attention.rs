@@ -10,7 +10,7 @@ use crate::lower::arrays::{binary_size, extend, widen};
 use crate::lower::operands::{positive, shape_of, with_shape};
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
-use crate::tensors::element_type;
+use crate::types::element_type;
 
 pub(super) const OPERATORS: &[Operator] = &[with_outputs(
     "Attention",

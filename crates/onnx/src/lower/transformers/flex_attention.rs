@@ -7,7 +7,7 @@ use crate::lower::arrays::widen;
 use crate::lower::operands::{shape_of, with_shape};
 use crate::lower::{Lowered, Operator, operator};
 use crate::node::Node;
-use crate::tensors::element_type;
+use crate::types::element_type;
 
 pub(super) const OPERATORS: &[Operator] = &[operator(
     "ai.onnx.preview.FlexAttention",

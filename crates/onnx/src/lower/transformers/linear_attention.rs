@@ -6,8 +6,8 @@ use bayplan_graph::{Builder, Size, ValueId, ensure};
 use bayplan_tensor::ElementType;
 
 use crate::lower::arrays::zeros;
-use crate::lower::control::for_each_row;
 use crate::lower::operands::{positive, shape_of, with_shape};
+use crate::lower::scans::for_each_row;
 use crate::lower::{Lowered, Operator, with_outputs};
 use crate::node::Node;
 
