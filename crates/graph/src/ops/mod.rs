@@ -22,6 +22,7 @@ mod formula;
 mod fourier;
 mod gather;
 mod generators;
+mod image;
 mod integer_conv;
 mod integer_matmul;
 mod matmul;
@@ -73,6 +74,7 @@ pub use epilogue::Epilogue;
 pub use forest::Forest;
 pub use formula::{Formula, Reading};
 pub use fourier::Fourier;
+pub use image::{ImageSides, Pixels};
 pub use gather::{Gather, resolve_index};
 pub use generators::{Iota, SizeList};
 pub use integer_conv::IntegerConv;
@@ -212,6 +214,7 @@ primitives! {
         Formula: "formula",
         Fourier: "fourier",
         Gather: "gather",
+        ImageSides: "image_sides",
         IntegerConv: "integer_conv",
         IntegerMatMul: "integer_matmul",
         Iota: "iota",
@@ -223,6 +226,7 @@ primitives! {
         Normalize: "normalize",
         Pad: "pad",
         Parse: "parse",
+        Pixels: "pixels",
         Pool: "pool",
         Quantize: "quantize",
         Random: "random",

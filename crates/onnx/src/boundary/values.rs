@@ -164,7 +164,7 @@ fn unpack(elements: &Tensor, shapes: &Tensor) -> Result<Vec<Value>, Invalid> {
     let (lengths, rank) = (shapes.as_slice::<i64>()?, shapes.shape()[1]);
     let tensors = (0..shapes.shape()[0]).map(|index| {
         let shape: Vec<_> =
-            lengths[index * rank..][..rank].iter().map(|&len| len as usize).collect();
+            lengths[index * rank..][..rank].iter().map_while(|&len| len.try_into().ok()).collect();
         let own = bytes.split_off(..byte_len(element, &shape)?).unwrap_or_default();
         Ok(Tensor::from_bytes(element, &shape, own)?.into())
     });

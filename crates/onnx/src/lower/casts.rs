@@ -63,8 +63,11 @@ pub(super) fn numbers(b: &mut Builder, x: &Item) -> Lowered {
 
 /// Integers wrap. Floats round as the node's attributes say.
 pub(super) fn encode(b: &mut Builder, node: &Node<'_>, x: ValueId, to: SmallType) -> Lowered<Item> {
-    let codes = if to.integer_range().is_some() {
-        let whole = b.cast(x, ElementType::I64)?;
+    let codes = if let Some(range) = to.integer_range() {
+        let mut whole = b.cast(x, ElementType::I64)?;
+        if b.ty(x).element.is_float() {
+            whole = zero_outside(b, whole, range)?;
+        }
         let bytes = b.cast(whole, ElementType::U8)?;
         b.binary_scalar(Binary::BitAnd, bytes, (1 << to.bits()) - 1)?
     } else {
@@ -76,6 +79,15 @@ pub(super) fn encode(b: &mut Builder, node: &Node<'_>, x: ValueId, to: SmallType
         b.add(Encode { to, saturates, rounding }, &[x])?
     };
     Ok(Item::small(to, codes))
+}
+
+/// The specification leaves floats out of range undefined, and its tests expect 0.
+fn zero_outside(b: &mut Builder, x: ValueId, [low, high]: [i8; 2]) -> Lowered {
+    let raised = b.binary_scalar(Binary::Max, x, i64::from(low))?;
+    let clipped = b.binary_scalar(Binary::Min, raised, i64::from(high))?;
+    let is_inside = b.binary(Binary::Equal, clipped, x)?;
+    let kept = b.cast(is_inside, ElementType::I64)?;
+    b.binary(Binary::Mul, x, kept)
 }
 
 fn bit_cast(b: &mut Builder, node: &Node<'_>, inputs: &Inputs) -> Lowered<Vec<Item>> {

@@ -15,6 +15,7 @@ mod element_wise;
 mod filters;
 mod fourier;
 mod generators;
+mod images;
 mod indexing;
 mod indicators;
 mod lookup;
@@ -80,6 +81,7 @@ const TABLES: &[&[Operator]] = &[
     filters::OPERATORS,
     fourier::OPERATORS,
     generators::OPERATORS,
+    images::OPERATORS,
     indexing::OPERATORS,
     indicators::OPERATORS,
     loops::OPERATORS,

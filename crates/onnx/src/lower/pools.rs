@@ -21,8 +21,7 @@ macro_rules! window_and {
 
 pub(super) const OPERATORS: &[Operator] = &[
     operator("AveragePool", 1, window_and!("count_include_pad"), average_pool).note(
-        "With `count_include_pad`, a dilated window that `ceil_mode` lets stick out is refused, \
-         since ONNX and ONNX Runtime divide it differently.",
+        "As in ONNX Runtime, taps that `ceil_mode` puts beyond the padding never count.",
     ),
     operator("GlobalAveragePool", 1, &[], |b, node| {
         global_pool(b, node.input(0)?, Reduction::Mean)
@@ -65,18 +64,7 @@ fn average_pool(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (x, counts_padding) = (node.input(0)?, node.flag("count_include_pad", false)?);
     let pool =
         pool(b, node, if counts_padding { Pooling::MeanWithPadding } else { Pooling::Mean })?;
-    let y = apply(b, pool.clone(), x)?;
-    // ONNX's reference counts the taps that stick out, and ONNX Runtime does not. Without dilation
-    // PyTorch settles the matter, and agrees with ONNX Runtime.
-    if counts_padding && pool.round_up {
-        let mut axes = overhangs(b, &pool, x, y).into_iter().zip(&pool.window.dilations);
-        ensure!(
-            axes.all(|(overhang, &dilation)| overhang == Size::ZERO || dilation == 1),
-            "`ceil_mode` with `count_include_pad` and `dilations` is not supported where the last \
-             window can stick out, since runtimes disagree on its divisor"
-        );
-    }
-    Ok(y)
+    apply(b, pool, x)
 }
 
 fn lp_pool(b: &mut Builder, node: &Node<'_>) -> Lowered {

@@ -8,6 +8,7 @@ mod in_use;
 mod jpeg;
 pub mod npy;
 pub mod npz;
+pub mod pixels;
 pub mod safetensors;
 mod whole;
 

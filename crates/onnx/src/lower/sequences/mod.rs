@@ -17,8 +17,8 @@ use crate::item::{Coding, Item};
 use crate::node::{Node, required};
 use crate::types::{element_type, tensor_type};
 
-const RANKS: &str = "A sequence's tensors must agree in rank if its length or a position in it \
-    depends on the run, or it has over 256.";
+const RANKS: &str = "To be read inside the model, a sequence's tensors must agree in rank if \
+    its length depends on the run, or it has over 256.";
 
 pub(super) const OPERATORS: &[Operator] = &[
     with_items("ConcatFromSequence", 1, &["axis", "new_axis"], is_first, concat),

@@ -1,11 +1,11 @@
 //! Any number of tensors as two: all their elements, and a table of their shapes.
 
-use bayplan_graph::ops::{Concat, Reduction};
+use bayplan_graph::ops::{Concat, Reduction, Unary};
 use bayplan_graph::size::Relation;
 use bayplan_graph::{Builder, Iteration, Size, TensorType, ValueId, ensure, invalid};
 use bayplan_tensor::ElementType;
 
-use crate::lower::arrays::{flatten, merge_axes, pick, reduce, zeros};
+use crate::lower::arrays::{filled, flatten, merge_axes, pick, reduce, zeros};
 use crate::lower::{Lowered, move_axis};
 use crate::node::resolve_axis;
 
@@ -15,15 +15,21 @@ pub(crate) struct Form {
     pub element: ElementType,
     /// For each axis, the fixed length that all have, if any. It is `None` if there is no tensor.
     lengths: Option<Vec<Option<usize>>>,
+    /// Whether some tensors have fewer axes than others.
+    has_mixed_ranks: bool,
 }
 
 impl Form {
     pub(super) fn of(ty: &TensorType) -> Self {
-        Self { element: ty.element, lengths: Some(ty.shape.iter().map(|it| it.fixed()).collect()) }
+        Self::new(ty.element, Some(ty.shape.iter().map(|it| it.fixed()).collect()))
+    }
+
+    fn new(element: ElementType, lengths: Option<Vec<Option<usize>>>) -> Self {
+        Self { element, lengths, has_mixed_ranks: false }
     }
 
     pub(super) fn free(element: ElementType, rank: usize) -> Self {
-        Self { element, lengths: Some(vec![None; rank]) }
+        Self::new(element, Some(vec![None; rank]))
     }
 
     pub(super) fn forget(&mut self, axis: usize) {
@@ -37,14 +43,12 @@ impl Form {
         let (Some(ours), Some(theirs)) = (&self.lengths, &other.lengths) else {
             return Ok(if self.lengths.is_some() { self } else { other }.clone());
         };
-        ensure!(
-            ours.len() == theirs.len(),
-            "a sequence that depends on the run has tensors of ranks {} and {}, but needs one rank",
-            ours.len(),
-            theirs.len()
-        );
+        if ours.len() != theirs.len() || self.has_mixed_ranks || other.has_mixed_ranks {
+            let widest = Self::free(element, ours.len().max(theirs.len()));
+            return Ok(Self { has_mixed_ranks: true, ..widest });
+        }
         let common = ours.iter().zip(theirs).map(|(ours, theirs)| ours.filter(|_| ours == theirs));
-        Ok(Self { element, lengths: Some(common.collect()) })
+        Ok(Self::new(element, Some(common.collect())))
     }
 
     pub fn rank(&self) -> usize {
@@ -52,6 +56,10 @@ impl Form {
     }
 
     pub(super) fn lengths(&self) -> Lowered<&[Option<usize>]> {
+        ensure!(
+            !self.has_mixed_ranks,
+            "the tensors of a sequence that depends on the run must have one rank to be read"
+        );
         let unknown =
             || invalid!("the sequence begins empty, so its tensors' rank is not known here");
         self.lengths.as_deref().ok_or_else(unknown)
@@ -62,19 +70,22 @@ impl Form {
 pub(crate) struct Packed {
     /// A vector with one tensor after another.
     pub elements: ValueId,
-    /// `i64[count, rank]`.
+    /// `i64[count, rank]`. A tensor of a lower rank has -1 for the axes that it lacks.
     pub shapes: ValueId,
     pub form: Form,
 }
 
 impl Packed {
     pub(super) fn of(b: &mut Builder, element: ElementType, tensors: &[ValueId]) -> Lowered<Self> {
-        let (mut form, mut lengths) = (Form { element, lengths: None }, Vec::new());
+        let (mut form, mut lengths) = (Form::new(element, None), Vec::new());
         let mut pieces = Vec::new();
         for &tensor in tensors {
             form = form.meet(&Form::of(b.ty(tensor)))?;
-            lengths.extend(&b.ty(tensor).shape);
             pieces.push(flatten(b, tensor)?);
+        }
+        for (index, &tensor) in tensors.iter().enumerate() {
+            lengths.extend(&b.ty(tensor).shape);
+            lengths.resize((index + 1) * form.rank(), Size::Fixed(-1));
         }
         let elements = match pieces[..] {
             [] => zeros(b, element, &[Size::ZERO])?,
@@ -88,7 +99,14 @@ impl Packed {
 
     /// The same sequence under a form that fits it. That gives an empty table its columns.
     pub(super) fn with_form(&self, b: &mut Builder, form: Form) -> Lowered<Self> {
-        let shapes = b.reshape(self.shapes, vec![self.count(b), form.rank().into()])?;
+        let (mut shapes, count) = (self.shapes, self.count(b));
+        if form.has_mixed_ranks {
+            let columns = b.ty(shapes).shape[1];
+            let lacking = b.sizes().sub(form.rank().into(), columns);
+            let absent = filled(b, ElementType::I64, &[count, lacking], -1)?;
+            shapes = b.add(Concat { axis: 1 }, &[shapes, absent])?;
+        }
+        let shapes = b.reshape(shapes, vec![count, form.rank().into()])?;
         Ok(Self { elements: self.elements, shapes, form })
     }
 
@@ -111,7 +129,7 @@ impl Packed {
     pub(super) fn insert(&self, b: &mut Builder, index: Size, tensor: ValueId) -> Lowered<Self> {
         let new = Self::of(b, b.ty(tensor).element, &[tensor])?;
         let old = self.with_form(b, self.form.meet(&new.form)?)?;
-        let start = old.start(b, index)?;
+        let (new, start) = (new.with_form(b, old.form.clone())?, old.start(b, index)?);
         let elements = splice(b, old.elements, [start, start], Some(new.elements))?;
         let shapes = splice(b, old.shapes, [index, index], Some(new.shapes))?;
         Ok(Self { elements, shapes, form: old.form })
@@ -165,6 +183,7 @@ impl Packed {
         }
         let earlier = b.narrow(self.shapes, 0, Size::ZERO, index)?;
         let counts = reduce(b, Reduction::Product, earlier, [1])?;
+        let counts = b.add(Unary::Abs, &[counts])?;
         let total = reduce(b, Reduction::Sum, counts, [0])?;
         b.read_length(total)
     }
