@@ -40,22 +40,22 @@ def is_close(found: Array, expected: Array) -> bool:
     return found.shape == wanted.shape and np.allclose(found, wanted, 0, slack, equal_nan=True)
 
 
+def session_of(engine: Any, model: bytes, threads: int) -> Any:  # noqa: ANN401
+    options = engine.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    # Otherwise its threads would keep spinning through the other engine's turn.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return engine.InferenceSession(model, options)
+
+
 def measure(case: Call, threads: int, rounds: int) -> tuple[float, float, str] | None:
     """Both engines' medians and a remark, unless ONNX Runtime has no kernel for the case."""
     model, feed = build(case)
-
-    def session_of(engine: Any) -> Any:  # noqa: ANN401
-        options = engine.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = threads, 4
-        # Otherwise its threads would keep spinning through the other engine's turn.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
-        return engine.InferenceSession(model, options)
-
     try:
-        peer = session_of(onnxruntime)
+        peer = session_of(onnxruntime, model, threads)
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
         return None
-    own = session_of(bayplan)
+    own = session_of(bayplan, model, threads)
     agree = all(map(is_close, own.run(None, feed), peer.run(None, feed)))
     turns = [[turn_ms(it, feed) for it in (own, peer)] for _ in range(rounds)]
     own_ms, peer_ms = map(median, zip(*turns, strict=True))

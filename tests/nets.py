@@ -80,7 +80,8 @@ class Net:
         ]
         outputs = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "net", inputs, outputs, self.weights)
-        opsets = [helper.make_opsetid("", self.opset), helper.make_opsetid("com.microsoft", 1)]
+        versions = {"": self.opset, "com.microsoft": 1, "ai.onnx.ml": 3}
+        opsets = [helper.make_opsetid(*it) for it in versions.items()]
         return helper.make_model(graph, opset_imports=opsets, ir_version=9)
 
     def feed(self, lengths):

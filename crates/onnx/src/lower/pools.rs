@@ -20,9 +20,8 @@ macro_rules! window_and {
 }
 
 pub(super) const OPERATORS: &[Operator] = &[
-    operator("AveragePool", 1, window_and!("count_include_pad"), average_pool).note(
-        "As in ONNX Runtime, taps that `ceil_mode` puts beyond the padding never count.",
-    ),
+    operator("AveragePool", 1, window_and!("count_include_pad"), average_pool)
+        .note("As in ONNX Runtime, taps that `ceil_mode` puts beyond the padding never count."),
     operator("GlobalAveragePool", 1, &[], |b, node| {
         global_pool(b, node.input(0)?, Reduction::Mean)
     }),

@@ -49,7 +49,7 @@ fn classify(b: &mut Builder, node: &Node<'_>, _: &Inputs) -> Lowered<Vec<Item>> 
     let count = node.floats("intercepts")?.map_or(labels.element_count(), <[f32]>::len);
     let raw = scores(b, node, count)?;
     let (class, scores) = match (count, labels.element_count()) {
-        (1, 2) => (above(b, raw, 0.0)?, both_classes(b, raw, 1.0)?),
+        (1, 2) => (above(b, raw, 0.0)?, both_classes(b, raw, 1.0, transform)?),
         (1, _) => {
             labels = match labels {
                 Literal::Strings(_) => Literal::Strings(Strings::new(&[2], ["0", "1"])?),

@@ -80,8 +80,18 @@ fn probit(b: &mut Builder, chances: ValueId) -> Lowered {
     b.cast(result, b.ty(chances).element)
 }
 
-/// Two columns from one: `total - score`, and the score.
-pub(super) fn both_classes(b: &mut Builder, score: ValueId, total: f64) -> Lowered {
+/// Two columns from one: `total - score`, and the score. Of the transforms, ONNX Runtime then applies
+/// only the logistic one, for which the score is a margin.
+pub(super) fn both_classes(
+    b: &mut Builder,
+    score: ValueId,
+    total: f64,
+    transform: Transform,
+) -> Lowered {
+    if transform == Transform::Logistic {
+        let margins = both_classes(b, score, 0.0, Transform::None)?;
+        return transform.apply(b, margins);
+    }
     let total = b.scalar(b.ty(score).element, total)?;
     let other = b.binary(Binary::Sub, total, score)?;
     b.add(Concat { axis: 1 }, &[other, score])

@@ -147,7 +147,9 @@ fn classify(b: &mut Builder, node: &Node<'_>, _: &Inputs) -> Lowered<Vec<Item>> 
             let chances = duels.chances(b, margins, [slopes, shifts])?;
             transform.apply(b, chances)?
         }
-        None if classes == 2 => both_classes(b, margins, (transform != Transform::None).into())?,
+        None if classes == 2 => {
+            both_classes(b, margins, (transform != Transform::None).into(), transform)?
+        }
         None => transform.apply(b, margins)?,
     };
     Ok(vec![picked(b, &labels, class)?, Item::Tensor(scores)])

@@ -241,17 +241,11 @@ fn classify(b: &mut Builder, node: &Node<'_>, _: &Inputs) -> Lowered<Vec<Item>> 
     let (class, scores) = match scored.first().filter(|_| classes == 2 && scored.len() == 1) {
         Some(&column) => {
             let score = b.narrow(totals, 1, column.into(), Size::ONE)?;
-            let score = add_base(b, score, &base[..base.len().min(1)])?;
+            let score = add_base(b, score, base.get(column..=column).unwrap_or_default())?;
             let class = above(b, score, if are_chances { 0.5 } else { 0.0 })?;
-            let scores = match transform {
-                _ if base.len() == 2 => {
-                    both_classes(b, score, 0.0).and_then(|it| transform.apply(b, it))?
-                }
-                _ if are_chances => both_classes(b, score, 1.0)?,
-                Transform::Logistic => {
-                    both_classes(b, score, 0.0).and_then(|it| transform.apply(b, it))?
-                }
-                _ => both_classes(b, score, 0.0)?,
+            let scores = match column {
+                0 => both_classes(b, score, are_chances.into(), transform)?,
+                _ => transform.apply(b, totals)?,
             };
             (class, scores)
         }
