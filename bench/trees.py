@@ -32,7 +32,9 @@ X = X.astype(np.float32)
 def converted(name: str) -> Any:  # noqa: ANN401
     x, y, inputs = X[:TRAINING_ROWS], Y[:TRAINING_ROWS], [("X", FloatTensorType([None, FEATURES]))]
     if name == "xgboost":
-        return onnxmltools.convert_xgboost(XGBClassifier(n_estimators=TREES).fit(x, y), None, inputs)
+        return onnxmltools.convert_xgboost(
+            XGBClassifier(n_estimators=TREES).fit(x, y), None, inputs
+        )
     if name == "lightgbm":
         boosted = LGBMRegressor(n_estimators=TREES, verbose=-1).fit(x, y)
         return onnxmltools.convert_lightgbm(boosted, None, inputs)

@@ -1,4 +1,4 @@
-"""Uses libraries that are built on ONNX Runtime, unchanged. `.ci/libraries` runs it on both engines.
+"""Uses libraries that are built on ONNX Runtime. `.ci/libraries` runs it on both engines.
 
 `libraries.py save FILE` stores the results, and `libraries.py compare FILE` checks them.
 """

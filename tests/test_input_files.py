@@ -129,3 +129,24 @@ def test_an_end_marker_does_not_hide_missing_rows(tmp_path, read):
     whole = encoded(format="JPEG")
     (tmp_path / "x.jpg").write_bytes(whole[: len(whole) // 2] + b"\xff\xd9")
     assert "cut short" in read(["h", "w", 3], "u1", "-i", "x.jpg")[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("x.csv", 'a,"b,c"\né,d\n'),
+        ("x.CSV", "\ufeffa;b,c\r\n\r\né;d"),
+        ("x.csv", "a\tb,c\né\td\n\n"),
+        ("x.txt", "\ufeffa\r\nb,c\r\n\r\né\r\nd"),
+    ],
+)
+def test_strings_as_programs_save_them(tmp_path, name, text):
+    (tmp_path / name).write_bytes(text.encode())
+    net = Net(0)
+    net.opset = 19
+    x = net.input("n", *[2] * (name != "x.txt"), dtype=object)
+    is_same = net.Equal(net.Reshape(x, [-1]), np.array(["a", "b,c", "é", "d"], object))
+    (tmp_path / "model.onnx").write_bytes(net.model([is_same]).SerializeToString())
+    command = [PROGRAM, "run", "model.onnx", "-i", name, "-o", "out.npy"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert np.load(tmp_path / "out.npy").tolist() == [True] * 4

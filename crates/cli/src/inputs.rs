@@ -128,14 +128,23 @@ impl InputFiles {
     }
 }
 
-/// A `.csv` file is a matrix, without a header. Of any other, each line that is not empty is one string.
+/// A `.csv` file is a matrix without a header, whose separator is the one that gives the input's
+/// columns. Of any other file, each line that is not empty is one string.
 fn read_strings(path: &str, info: &TensorInfo) -> Result<Value> {
     let bytes = std::fs::read(path)?;
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_damaged, "expected text in UTF-8");
     if path.to_lowercase().ends_with(".csv") {
-        let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes());
-        let rows: Vec<_> = reader.records().collect::<Result<_, _>>()?;
+        let read = |separator| {
+            let mut reader = csv::ReaderBuilder::new();
+            let reader =
+                reader.has_headers(false).delimiter(separator).from_reader(text.as_bytes());
+            reader.into_records().collect::<Result<Vec<_>, _>>()
+        };
+        let columns = info.shape().last().and_then(|it| it.fixed());
+        let mut readings = [b',', b';', b'\t'].into_iter().filter_map(|it| read(it).ok());
+        let fitting = readings.find(|rows| rows.first().map(csv::StringRecord::len) == columns);
+        let rows = fitting.map_or_else(|| read(b','), Ok)?;
         let shape = [rows.len(), rows.first().map_or(0, csv::StringRecord::len)];
         return Ok(Strings::new(&shape, rows.iter().flatten())?.into());
     }

@@ -20,7 +20,10 @@ pub(super) fn select(
 ) -> Option<Box<dyn Kernel>> {
     let filters = graph.ty(operands[1]);
     let shape = filters.fixed_shape().filter(|shape| shape.len() <= 5 && !shape.contains(&0))?;
-    let is_depthwise = op.requantises && ops::IntegerConv::is_short_depthwise(op.groups, &shape);
+    let mut steps = op.window.strides.iter().chain(&op.window.dilations);
+    let is_depthwise = op.requantises
+        && ops::IntegerConv::is_short_depthwise(op.groups, &shape)
+        && steps.all(|&step| step <= CodeConv::MAX_STEP);
     let taps = shape[2..].iter().product();
     let is_signed = filters.element == ElementType::I8;
     let convolution = Convolution {
@@ -80,7 +83,7 @@ impl Kernel for Convolution {
 
     fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
         match self.depthwise(shapes) {
-            Some(conv) => conv.scratch_bytes(),
+            Some(conv) => conv.scratch_bytes(cpu),
             None => self.packing_bytes(cpu) + self.dense(shapes).scratch_bytes(cpu),
         }
     }

@@ -1,5 +1,6 @@
 //! Depthwise convolutions from bytes to bytes. They are summed in `f32`, so a filter must be short
-//! enough for that to be exact.
+//! enough for that to be exact. A strip of channels is widened a line at a time, into a ring that
+//! stays in the cache, so that a tap costs only a multiplication.
 
 use fearless_simd::prelude::*;
 
@@ -11,6 +12,8 @@ use crate::{Cpu, Window};
 
 /// Neighbouring pixels that share each load of the weights.
 const PIXELS: usize = 4;
+/// A task widens again the lines that it shares with the one above, so it should have this many.
+const TASK_LINES: usize = 16;
 
 /// The window must be flat along `z`.
 #[derive(Clone, Copy, Debug)]
@@ -28,8 +31,22 @@ pub struct Filters<'a> {
 }
 
 impl CodeConv {
-    pub fn scratch_bytes(&self) -> usize {
-        self.window.y.kernel * self.window.x.kernel * self.tap_stride() * size_of::<f32>()
+    /// Strides and dilations must be at most this, since lines are stored with padding.
+    pub const MAX_STEP: usize = 256;
+
+    pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
+        let ring = self.window.y.kernel * self.line_pixels() * 2 * WIDE;
+        (self.weights_len() + cpu.threads.count() * ring) * size_of::<f32>()
+    }
+
+    fn weights_len(&self) -> usize {
+        self.window.y.kernel * self.window.x.kernel * self.tap_stride()
+    }
+
+    /// Those that the windows of a line reach, when there are whole groups of them.
+    fn line_pixels(&self) -> usize {
+        let x = self.window.x;
+        (x.output.max(1).next_multiple_of(PIXELS) - 1) * x.stride + (x.kernel - 1) * x.dilation + 1
     }
 
     fn tap_stride(&self) -> usize {
@@ -45,7 +62,9 @@ impl CodeConv {
         scratch: &mut [u8],
         output: &mut [u8],
     ) {
-        let weights: &mut [f32] = bytemuck::cast_slice_mut(&mut scratch[..self.scratch_bytes()]);
+        let (weights, rings) =
+            scratch[..self.scratch_bytes(cpu)].split_at_mut(self.weights_len() * size_of::<f32>());
+        let weights: &mut [f32] = bytemuck::cast_slice_mut(weights);
         let (taps, flip) = (filters.codes.len() / self.channels, u8::from(filters.is_signed) << 7);
         weights.fill(0.0);
         let each = filters.codes.chunks_exact(taps).zip(filters.zeros.iter().cycle());
@@ -55,152 +74,137 @@ impl CodeConv {
                     f32::from(code ^ flip) - f32::from(zero ^ flip);
             }
         }
-        let row_len = self.window.x.output * self.channels;
-        cpu.threads.for_each_chunk(output, CHUNK.next_multiple_of(row_len), |start, rows| {
-            for (line, output) in (start / row_len..).zip(rows.chunks_exact_mut(row_len)) {
-                let row = Row {
-                    conv: self,
-                    image,
-                    weights,
-                    requantise,
-                    place: self.window.place_of_line(line),
-                };
-                vectorize!(cpu.isa, |simd| row.compute(simd, output));
-            }
+        let line_len = self.window.x.output * self.channels;
+        let share = (output.len() / line_len).div_ceil(cpu.threads.count());
+        let lines = share.div_ceil(share.div_ceil(TASK_LINES)).max(CHUNK.div_ceil(line_len));
+        cpu.threads.for_each_chunk_with(output, lines * line_len, rings, |start, output, ring| {
+            let ring = bytemuck::cast_slice_mut(ring);
+            vectorize!(cpu.isa, |simd| {
+                for channel in (0..self.channels).step_by(2 * lanes(simd)) {
+                    let strip = Strip { conv: self, image, weights, requantise, channel };
+                    strip.compute(simd, start / line_len, ring, output);
+                }
+            });
         });
     }
 }
 
-struct Row<'a> {
+/// Two vectors of channels, from `channel` on.
+struct Strip<'a> {
     conv: &'a CodeConv,
     image: Image<'a>,
     /// As `[taps, channels]`, less their zero points.
     weights: &'a [f32],
     requantise: Requantise<'a>,
-    place: [usize; 3],
+    channel: usize,
 }
 
 type Pair<S> = [Native<S>; 2];
 
-impl Row<'_> {
+impl Strip<'_> {
     #[inline(always)]
-    fn compute<S: Simd>(&self, simd: S, output: &mut [u8]) {
-        let (x, channels) = (self.conv.window.x, self.conv.channels);
-        let Requantise { biases, factors, offsets, .. } = self.requantise;
-        let (first, end) = (x.positions_with(0).start, x.positions_with(x.kernel - 1).end);
-        for channel in (0..channels).step_by(2 * lanes(simd)) {
-            let biases: [S::i32s; 2] = per_column(simd, biases, channel, |it| it);
-            let factors: Pair<S> = per_column(simd, factors, channel, |it| it);
-            let offsets: Pair<S> = per_column(simd, offsets, channel, |it| it);
-            let width = (channels - channel).min(2 * lanes(simd));
-            let whole_start = self.start(simd, channel, 0..x.kernel);
-            macro_rules! store {
-                ($sums:expr, $column:expr) => {{
-                    let mut steps: Pair<S> = $sums;
+    fn compute<S: Simd>(&self, simd: S, first_line: usize, ring: &mut [f32], output: &mut [u8]) {
+        let (CodeConv { window: window @ Window { y, x, .. }, channels }, channel) =
+            (*self.conv, self.channel);
+        let biases: [S::i32s; 2] = per_column(simd, self.requantise.biases, channel, |it| it);
+        let factors: Pair<S> = per_column(simd, self.requantise.factors, channel, |it| it);
+        let offsets: Pair<S> = per_column(simd, self.requantise.offsets, channel, |it| it);
+        let width = (channels - channel).min(2 * lanes(simd));
+        let slot_len = self.conv.line_pixels() * 2 * lanes(simd);
+        let mut widened_until = 0;
+        for (line, output) in (first_line..).zip(output.chunks_exact_mut(x.output * channels)) {
+            let place = window.place_of_line(line);
+            let y_taps = y.taps(place[2]);
+            let mut first_slot = 0;
+            for y_tap in y_taps.clone() {
+                let source = window.source_line(place, [0, y_tap]);
+                let slot = source / y.dilation % y.kernel;
+                if y_tap == y_taps.start {
+                    first_slot = slot;
+                }
+                if source >= widened_until || y.dilation > 1 {
+                    self.widen(simd, source, &mut ring[slot * slot_len..][..slot_len]);
+                    widened_until = source + 1;
+                }
+            }
+            for column in (0..x.output).step_by(PIXELS) {
+                let (mut sums, mut slot) =
+                    ([[Native::<S>::splat(simd, 0.0); 2]; PIXELS], first_slot);
+                for y_tap in y_taps.clone() {
+                    let pixels = &ring[slot * slot_len + column * x.stride * 2 * lanes(simd)..];
+                    sums = match x.stride {
+                        1 => self.add_line(simd, sums, pixels, y_tap, 1),
+                        2 => self.add_line(simd, sums, pixels, y_tap, 2),
+                        stride => self.add_line(simd, sums, pixels, y_tap, stride),
+                    };
+                    slot = if slot + 1 == y.kernel { 0 } else { slot + 1 };
+                }
+                for (pixel, mut steps) in (column..).zip(sums) {
+                    if pixel == x.output {
+                        break;
+                    }
                     for half in 0..2 {
                         let total = steps[half].to_int::<S::i32s>() + biases[half];
                         steps[half] = total.to_float::<Native<S>>() * factors[half] + offsets[half];
                     }
-                    let codes = &mut output[$column * channels + channel..][..width];
+                    let codes = &mut output[pixel * channels + channel..][..width];
                     self.requantise.store(simd, steps, codes);
-                }};
-            }
-            let mut column = 0;
-            while column < x.output {
-                if column >= first && column + PIXELS <= end {
-                    let sums =
-                        self.sum(simd, [whole_start; PIXELS], [column, channel], 0..x.kernel);
-                    for (pixel, sums) in sums.into_iter().enumerate() {
-                        store!(sums, column + pixel);
-                    }
-                    column += PIXELS;
-                    continue;
                 }
-                let taps = x.taps(column);
-                let is_whole = taps.len() == x.kernel;
-                let start =
-                    if is_whole { whole_start } else { self.start(simd, channel, taps.clone()) };
-                store!(self.sum(simd, [start], [column, channel], taps)[0], column);
-                column += 1;
             }
         }
     }
 
-    /// What the image's zero point takes from a sum over these taps along `x`.
+    /// Writes the image's line `source`, less its zero point and between its padding.
     #[inline(always)]
-    fn start<S: Simd>(&self, simd: S, channel: usize, x_taps: std::ops::Range<usize>) -> Pair<S> {
-        let (Window { y, x, .. }, mut sums) =
-            (self.conv.window, [Native::<S>::splat(simd, 0.0); 2]);
-        for y_tap in y.taps(self.place[2]) {
-            for x_tap in x_taps.clone() {
-                let weights = self.weights_at(simd, y_tap * x.kernel + x_tap, channel);
-                sums = [sums[0] + weights[0], sums[1] + weights[1]];
+    fn widen<S: Simd>(&self, simd: S, source: usize, slot: &mut [f32]) {
+        let (x, channels, width) = (self.conv.window.x, self.conv.channels, 2 * lanes(simd));
+        let flip = i32::from(self.image.is_signed) << 7;
+        let zero = i32::from(self.image.zero) ^ flip;
+        let (before, rest) = slot.split_at_mut((x.before * width).min(slot.len()));
+        let (pixels, after) = rest.split_at_mut((x.input * width).min(rest.len()));
+        before.fill(0.0);
+        after.fill(0.0);
+        let starts = (source * x.input * channels + self.channel..).step_by(channels);
+        for (pixel, at) in pixels.chunks_exact_mut(width).zip(starts) {
+            // Lanes past the last channel have no weight, so they may read the next pixel.
+            let codes = match self.image.codes.get(at..at + width) {
+                Some(codes) => codes,
+                None => &with_padding(&self.image.codes[at..])[..width],
+            };
+            for (half, floats) in pixel.chunks_exact_mut(lanes(simd)).enumerate() {
+                let words = S::i32s::from_fn(
+                    simd,
+                    #[inline(always)]
+                    |lane| codes[half * lanes(simd) + lane].into(),
+                );
+                floats.copy_from_slice(((words ^ flip) - zero).to_float::<Native<S>>().as_slice());
             }
         }
-        let zero = -f32::from(self.image.zero ^ self.flip());
-        [sums[0] * zero, sums[1] * zero]
     }
 
+    /// Adds one line of the filter to the sums of neighbouring pixels.
     #[inline(always)]
-    fn flip(&self) -> u8 {
-        u8::from(self.image.is_signed) << 7
-    }
-
-    #[inline(always)]
-    fn weights_at<S: Simd>(&self, simd: S, tap: usize, channel: usize) -> Pair<S> {
-        let own = &self.weights[tap * self.conv.tap_stride() + channel..][..2 * lanes(simd)];
-        [load(simd, own, 0), load(simd, own, lanes(simd))]
-    }
-
-    /// Adds the taps of `N` pixels from `column` on.
-    #[inline(always)]
-    fn sum<S: Simd, const N: usize>(
+    fn add_line<S: Simd>(
         &self,
         simd: S,
-        mut sums: [Pair<S>; N],
-        [column, channel]: [usize; 2],
-        x_taps: std::ops::Range<usize>,
-    ) -> [Pair<S>; N] {
-        let (window @ Window { y, x, .. }, channels) = (self.conv.window, self.conv.channels);
-        let (step, flip, width) = (x.stride * channels, i32::from(self.flip()), 2 * lanes(simd));
-        let (y_taps, image) = (y.taps(self.place[2]), self.image.codes);
-        if y_taps.is_empty() || x_taps.is_empty() {
-            return sums;
-        }
-        let corner = window.source_line(self.place, [0, y_taps.start]) * x.input
-            + x.source(column, x_taps.start);
-        let (down, across) = (y.dilation * x.input * channels, x.dilation * channels);
-        let (first, last) =
-            (corner * channels + channel, (y_taps.len() - 1) * down + (x_taps.len() - 1) * across);
-        macro_rules! each_tap {
-            (|$at:ident| $codes:expr) => {
-                for (y_tap, line) in y_taps.zip((first..).step_by(down)) {
-                    for x_tap in x_taps.clone() {
-                        let weights = self.weights_at(simd, y_tap * x.kernel + x_tap, channel);
-                        for (pixel, sums) in sums.iter_mut().enumerate() {
-                            let $at = line + (x_tap - x_taps.start) * across + pixel * step;
-                            let own: &[u8] = $codes;
-                            for half in 0..2 {
-                                let words = S::i32s::from_fn(
-                                    simd,
-                                    #[inline(always)]
-                                    |lane| own[half * lanes(simd) + lane].into(),
-                                );
-                                sums[half] = (words ^ flip)
-                                    .to_float::<Native<S>>()
-                                    .mul_add(weights[half], sums[half]);
-                            }
-                        }
-                    }
+        mut sums: [Pair<S>; PIXELS],
+        pixels: &[f32],
+        y_tap: usize,
+        stride: usize,
+    ) -> [Pair<S>; PIXELS] {
+        let (x, width) = (self.conv.window.x, 2 * lanes(simd));
+        for x_tap in 0..x.kernel {
+            let tap = (y_tap * x.kernel + x_tap) * self.conv.tap_stride() + self.channel;
+            let weights = &self.weights[tap..][..width];
+            let under =
+                &pixels[x_tap * x.dilation * width..][..((PIXELS - 1) * stride + 1) * width];
+            for half in 0..2 {
+                let weight: Native<S> = load(simd, weights, half * lanes(simd));
+                for (pixel, sums) in sums.iter_mut().enumerate() {
+                    let at = pixel * stride * width + half * lanes(simd);
+                    sums[half] = weight.mul_add(load::<S, Native<S>>(simd, under, at), sums[half]);
                 }
-            };
-        }
-        // Lanes past the last channel have no weight, so they may read the next pixel.
-        if first + last + (N - 1) * step + width <= image.len() {
-            // SAFETY: the last tap of the last pixel has just been checked.
-            each_tap!(|at| unsafe { std::slice::from_raw_parts(image.as_ptr().add(at), width) });
-        } else {
-            each_tap!(|at| &with_padding(&image[at..]));
+            }
         }
         sums
     }
