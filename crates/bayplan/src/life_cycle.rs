@@ -41,12 +41,15 @@ mod tests {
     use std::sync::{Arc, Mutex};
 
     use bayplan_graph::cutting::Skeleton;
+    use bayplan_onnx::Imported;
+    use bayplan_onnx::proto::*;
     use bayplan_plan::Signature;
     use bayplan_plan::backend::{Call, Runner};
+    use prost::Message;
 
     use super::*;
-    use crate::function::Interface;
-    use crate::{Context, Function, Options, TensorView};
+    use crate::function::{Compiled, Interface};
+    use crate::{Context, Function, Model, Options, TensorView};
 
     /// A back end that notes each step, and fails in the one that it is told to.
     #[derive(Clone, Default)]
@@ -75,15 +78,31 @@ mod tests {
         }
 
         fn compile(&self) -> crate::Result<Function> {
-            let graph = bayplan_graph::text::parse("graph(%x: f32[n]) { return %x as y }").unwrap();
-            let (signature, skeleton) = (Signature::of(&graph), Skeleton::of(&graph));
-            let interface = Interface { signature, skeleton, carried: Vec::new() };
-            Function::new(
-                interface,
-                TargetBackend::host(self.clone()),
-                Default::default(),
-                &Options::new(),
-            )
+            let shape = Some(TensorShapeProto { dim: vec![Default::default()] });
+            let tensor_type = Some(TensorTypeProto { elem_type: 1, shape });
+            let r#type = Some(TypeProto { tensor_type, ..TypeProto::default() });
+            let ports = vec![ValueInfoProto { name: "x".into(), r#type }];
+            let graph = GraphProto { input: ports.clone(), output: ports, ..GraphProto::default() };
+            let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: 18 }];
+            let file = ModelProto {
+                ir_version: 8,
+                graph: Some(graph),
+                opset_import,
+                ..ModelProto::default()
+            };
+            let (model, options) = (Model::from_bytes(file.encode_to_vec())?, Options::new());
+            Function::built_by(&model, &options, |key, Imported { graph, outputs, guesses, .. }| {
+                let (signature, skeleton) = (Signature::of(&graph), Skeleton::of(&graph));
+                let forms = outputs.into_iter().map(|(_, form)| form).collect();
+                let interface =
+                    Interface { key, forms, guesses, signature, skeleton, carried: Vec::new() };
+                Compiled::new(
+                    interface,
+                    TargetBackend::host(self.clone()),
+                    Default::default(),
+                    &options,
+                )
+            })
         }
     }
 

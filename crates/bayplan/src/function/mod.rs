@@ -49,12 +49,21 @@ struct Family {
 
 impl Function {
     pub(crate) fn compile(model: &Model, options: &Options) -> Result<Self> {
+        Self::built_by(model, options, |key, imported| model.build(key, imported, options))
+    }
+
+    /// `build` makes the first graph.
+    pub(crate) fn built_by(
+        model: &Model,
+        options: &Options,
+        build: impl FnOnce(Key, bayplan_onnx::Imported) -> Result<Compiled>,
+    ) -> Result<Self> {
         let ends = Ends::of(model, options)?;
         let (key, mut expects_variants) = (ends.first_key(), ends.overridable > 0);
         let first = match ends.import(model, &key, Evidence::default()) {
             Ok(imported) => {
                 expects_variants |= imported.has_alternatives;
-                Ok(Arc::new(model.build(key, imported, options)?))
+                Ok(Arc::new(build(key, imported)?))
             }
             Err(refusal) if refusal.awaits_run && options.allows_variants() => {
                 options.check_for_target()?;

@@ -4,7 +4,7 @@
 
 use fearless_simd::prelude::*;
 
-use crate::integer_matmul::{Image, Requantise, per_column};
+use crate::integer_matmul::{Coder, Image, Requantise, per_column};
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
 use crate::vector::{Native, WIDE, lanes, load};
@@ -101,15 +101,38 @@ struct Strip<'a> {
 
 type Pair<S> = [Native<S>; 2];
 
+/// What a strip's sums need to become codes.
+struct Finish<S: Simd> {
+    biases: [S::i32s; 2],
+    factors: Pair<S>,
+    offsets: Pair<S>,
+    coder: Coder,
+}
+
+impl<S: Simd> Finish<S> {
+    #[inline(always)]
+    fn store(&self, simd: S, mut steps: Pair<S>, codes: &mut [u8]) {
+        for (half, steps) in steps.iter_mut().enumerate() {
+            let total = steps.to_int::<S::i32s>() + self.biases[half];
+            *steps = total.to_float::<Native<S>>() * self.factors[half] + self.offsets[half];
+        }
+        self.coder.store(simd, steps, codes);
+    }
+}
+
 impl Strip<'_> {
     #[inline(always)]
     fn compute<S: Simd>(&self, simd: S, first_line: usize, ring: &mut [f32], output: &mut [u8]) {
         let (CodeConv { window: window @ Window { y, x, .. }, channels }, channel) =
             (*self.conv, self.channel);
-        let biases: [S::i32s; 2] = per_column(simd, self.requantise.biases, channel, |it| it);
-        let factors: Pair<S> = per_column(simd, self.requantise.factors, channel, |it| it);
-        let offsets: Pair<S> = per_column(simd, self.requantise.offsets, channel, |it| it);
+        let finish = Finish {
+            biases: per_column(simd, self.requantise.biases, channel, |it| it),
+            factors: per_column(simd, self.requantise.factors, channel, |it| it),
+            offsets: per_column(simd, self.requantise.offsets, channel, |it| it),
+            coder: self.requantise.coder(),
+        };
         let width = (channels - channel).min(2 * lanes(simd));
+        let is_usual = (y.kernel, x.kernel, x.dilation, width) == (3, 3, 1, 2 * lanes(simd));
         let slot_len = self.conv.line_pixels() * 2 * lanes(simd);
         let mut widened_until = 0;
         for (line, output) in (first_line..).zip(output.chunks_exact_mut(x.output * channels)) {
@@ -127,28 +150,74 @@ impl Strip<'_> {
                     widened_until = source + 1;
                 }
             }
+            if is_usual && x.stride <= 2 && !y_taps.is_empty() {
+                // A line of the padding reads any slot, with weights of zero.
+                let mut lines = [&ring[first_slot * slot_len..][..slot_len]; 3];
+                let mut weights = [[[Native::<S>::splat(simd, 0.0); 2]; 3]; 3];
+                for (y_tap, slot) in y_taps.clone().zip(first_slot..) {
+                    lines[y_tap] = &ring[slot % 3 * slot_len..][..slot_len];
+                    for (x_tap, weights) in weights[y_tap].iter_mut().enumerate() {
+                        let tap = (y_tap * 3 + x_tap) * self.conv.tap_stride() + channel;
+                        *weights = [
+                            load(simd, self.weights, tap),
+                            load(simd, self.weights, tap + lanes(simd)),
+                        ];
+                    }
+                }
+                match x.stride {
+                    1 => self.three_by_three::<S, 1>(simd, lines, &weights, &finish, output),
+                    _ => self.three_by_three::<S, 2>(simd, lines, &weights, &finish, output),
+                }
+                continue;
+            }
             for column in (0..x.output).step_by(PIXELS) {
                 let (mut sums, mut slot) =
                     ([[Native::<S>::splat(simd, 0.0); 2]; PIXELS], first_slot);
                 for y_tap in y_taps.clone() {
                     let pixels = &ring[slot * slot_len + column * x.stride * 2 * lanes(simd)..];
-                    sums = match x.stride {
-                        1 => self.add_line(simd, sums, pixels, y_tap, 1),
-                        2 => self.add_line(simd, sums, pixels, y_tap, 2),
-                        stride => self.add_line(simd, sums, pixels, y_tap, stride),
-                    };
+                    sums = self.add_line(simd, sums, pixels, y_tap);
                     slot = if slot + 1 == y.kernel { 0 } else { slot + 1 };
                 }
-                for (pixel, mut steps) in (column..).zip(sums) {
-                    if pixel == x.output {
-                        break;
+                for (pixel, sums) in (column..x.output).zip(sums) {
+                    finish.store(simd, sums, &mut output[pixel * channels + channel..][..width]);
+                }
+            }
+        }
+    }
+
+    /// One line of the commonest filter, with all its loops unrolled.
+    #[inline(always)]
+    fn three_by_three<S: Simd, const STRIDE: usize>(
+        &self,
+        simd: S,
+        lines: [&[f32]; 3],
+        weights: &[[Pair<S>; 3]; 3],
+        finish: &Finish<S>,
+        output: &mut [u8],
+    ) {
+        let (channels, width) = (self.conv.channels, 2 * lanes(simd));
+        let count = self.conv.window.x.output;
+        for column in (0..count).step_by(PIXELS) {
+            let mut sums = [[Native::<S>::splat(simd, 0.0); 2]; PIXELS];
+            for (line, weights) in lines.iter().zip(weights) {
+                let under = &line[column * STRIDE * width..][..((PIXELS - 1) * STRIDE + 3) * width];
+                for half in 0..2 {
+                    for (x_tap, weights) in weights.iter().enumerate() {
+                        for (pixel, sums) in sums.iter_mut().enumerate() {
+                            let at = (pixel * STRIDE + x_tap) * width + half * lanes(simd);
+                            sums[half] = weights[half]
+                                .mul_add(load::<S, Native<S>>(simd, under, at), sums[half]);
+                        }
                     }
-                    for half in 0..2 {
-                        let total = steps[half].to_int::<S::i32s>() + biases[half];
-                        steps[half] = total.to_float::<Native<S>>() * factors[half] + offsets[half];
-                    }
-                    let codes = &mut output[pixel * channels + channel..][..width];
-                    self.requantise.store(simd, steps, codes);
+                }
+            }
+            for (pixel, sums) in (column..).zip(sums) {
+                if pixel < count {
+                    finish.store(
+                        simd,
+                        sums,
+                        &mut output[pixel * channels + self.channel..][..width],
+                    );
                 }
             }
         }
@@ -190,18 +259,17 @@ impl Strip<'_> {
         mut sums: [Pair<S>; PIXELS],
         pixels: &[f32],
         y_tap: usize,
-        stride: usize,
     ) -> [Pair<S>; PIXELS] {
         let (x, width) = (self.conv.window.x, 2 * lanes(simd));
         for x_tap in 0..x.kernel {
             let tap = (y_tap * x.kernel + x_tap) * self.conv.tap_stride() + self.channel;
             let weights = &self.weights[tap..][..width];
             let under =
-                &pixels[x_tap * x.dilation * width..][..((PIXELS - 1) * stride + 1) * width];
+                &pixels[x_tap * x.dilation * width..][..((PIXELS - 1) * x.stride + 1) * width];
             for half in 0..2 {
                 let weight: Native<S> = load(simd, weights, half * lanes(simd));
                 for (pixel, sums) in sums.iter_mut().enumerate() {
-                    let at = pixel * stride * width + half * lanes(simd);
+                    let at = pixel * x.stride * width + half * lanes(simd);
                     sums[half] = weight.mul_add(load::<S, Native<S>>(simd, under, at), sums[half]);
                 }
             }

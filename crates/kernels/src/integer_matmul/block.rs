@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::pack::{ROW_HEADER, Weights};
 use super::tile::{Steps, accumulate, part_of};
-use super::{Dequantise, Requantise, per_column};
+use super::{Coder, Dequantise, Requantise, per_column};
 use crate::dot::{Dot, Words};
 use crate::prefetch::prefetch_range;
 use crate::quantised_tile::{
@@ -86,6 +86,7 @@ struct Panel<'a, S: Simd> {
     zeros: [S::i32s; 2],
     units: [Native<S>; 2],
     biases: [Native<S>; 2],
+    coder: Option<Coder>,
 }
 
 impl<'a> PreparedBand<'a> {
@@ -224,8 +225,9 @@ impl<'a> PreparedBand<'a> {
             Finish::Codes(it) => (it.factors, it.offsets),
             Finish::Sums => (&[0.0][..], &[0.0][..]),
         };
-        let mut sums = vectors[0];
-        if let Finish::Codes(Requantise { biases, .. }) = self.band.finish {
+        let (mut sums, mut coder) = (vectors[0], None);
+        if let Finish::Codes(requantise @ Requantise { biases, .. }) = self.band.finish {
+            coder = Some(requantise.coder());
             let biases: [S::i32s; 2] = per_column(simd, biases, column, |bias| bias);
             sums = [biases[0] - sums[0] * self.rows[0], biases[1] - sums[1] * self.rows[0]];
         }
@@ -233,6 +235,7 @@ impl<'a> PreparedBand<'a> {
             left,
             dwords: &vectors[1..],
             sums,
+            coder,
             zeros: per_column(simd, self.band.zeros, column, |zero| {
                 self.band.weights.value(zero).into()
             }),
@@ -269,7 +272,7 @@ impl<'a> PreparedBand<'a> {
         width: usize,
         block: &mut Part<'_>,
     ) {
-        if let Finish::Codes(requantise) = self.band.finish {
+        if let Some(coder) = panel.coder {
             for (index, sums) in (top..).zip(sums) {
                 let mut steps = panel.units;
                 for half in 0..2 {
@@ -281,7 +284,7 @@ impl<'a> PreparedBand<'a> {
                     steps[half] =
                         sum.to_float::<Native<S>>() * panel.units[half] + panel.biases[half];
                 }
-                requantise.store(simd, steps, &mut block.bytes.row(index)[panel.left..][..width]);
+                coder.store(simd, steps, &mut block.bytes.row(index)[panel.left..][..width]);
             }
             return;
         }

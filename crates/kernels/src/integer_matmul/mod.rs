@@ -17,7 +17,7 @@ mod tile;
 pub use conv::{Image, IntegerConv};
 pub use pack::Weights;
 pub use requantise::Requantise;
-pub(crate) use requantise::per_column;
+pub(crate) use requantise::{Coder, per_column};
 
 use self::block::{BLOCK_ROWS, Band, Finish, PreparedBand};
 use self::pack::{ROW_HEADER, prepare_row};

@@ -18,19 +18,35 @@ pub struct Requantise<'a> {
 /// Adding this rounds to an integer, and leaves that in the low bits.
 const ROUNDER: f32 = (3 << 22) as f32;
 
+/// The numbers with which steps are rounded to codes, worked out once.
+#[derive(Clone, Copy)]
+pub(crate) struct Coder {
+    range: [f32; 2],
+    shift: i32,
+    lowered: i8,
+}
+
 impl Requantise<'_> {
-    /// Stores the codes of two vectors of `steps`, which have had their factors and offsets, or as
-    /// many as fit.
     #[inline(always)]
-    pub(crate) fn store<S: Simd>(&self, simd: S, steps: [Native<S>; 2], codes: &mut [u8]) {
+    pub(crate) fn coder(&self) -> Coder {
         let ([low, high], zero) = (self.range, self.zero);
-        let near = (steps[0].max(low - zero).min(high - zero) + ROUNDER).bitcast::<S::i32s>();
-        let far = (steps[1].max(low - zero).min(high - zero) + ROUNDER).bitcast::<S::i32s>();
         // Saturating is the quick way to narrow, so `u8` goes through the range of `i8`.
         let lowered = if high > 127.0 { 128 } else { 0 };
         let shift = zero as i32 - lowered - ROUNDER.to_bits() as i32;
+        Coder { range: [low - zero, high - zero], shift, lowered: lowered as i8 }
+    }
+}
+
+impl Coder {
+    /// Stores the codes of two vectors of `steps`, which have had their factors and offsets, or as
+    /// many as fit.
+    #[inline(always)]
+    pub fn store<S: Simd>(self, simd: S, steps: [Native<S>; 2], codes: &mut [u8]) {
+        let Self { range: [low, high], shift, lowered } = self;
+        let near = (steps[0].max(low).min(high) + ROUNDER).bitcast::<S::i32s>();
+        let far = (steps[1].max(low).min(high) + ROUNDER).bitcast::<S::i32s>();
         let pairs = (near + shift).saturating_narrow(far + shift);
-        let bytes = pairs.saturating_narrow(pairs) ^ lowered as i8;
+        let bytes = pairs.saturating_narrow(pairs) ^ lowered;
         let bytes: &[u8] = &bytemuck::cast_slice(bytes.as_slice())[..2 * lanes(simd)];
         match codes.get_mut(..2 * lanes(simd)) {
             Some(whole) => whole.copy_from_slice(bytes),
