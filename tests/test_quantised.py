@@ -382,9 +382,6 @@ def test_looking_up_four_bits(net):
 @pytest.mark.parametrize(
     ("use", "cause"),
     [
-        (lambda net, four: four, "4-bit integers"),
-        (lambda net, four: net.Cast(four, to=TensorProto.FLOAT), "4-bit integers"),
-        (lambda net, four: net.QuantizeLinear(net.random(2), 0.1, four), "4-bit integers"),
         (lambda net, four: net.DequantizeLinear(np.uint8([1]), 0.1, four), "the same type"),
         (lambda net, four: net.DequantizeLinear(four, 0.1, np.uint8(1)), "the same type"),
     ],

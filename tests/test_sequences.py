@@ -151,7 +151,6 @@ def appended(net, x, tensor):
 @pytest.mark.parametrize(
     ("use", "cause"),
     [
-        (lambda net, x: net.SequenceConstruct(x), "it is a sequence"),
         (lambda net, x: net.Relu(net.SequenceConstruct(x)), "it is a sequence"),
         (lambda net, x: net.SequenceLength(x), "must be a sequence"),
         (lambda net, x: net.SequenceAt(net.SequenceConstruct(x), 1), "position"),

@@ -1,6 +1,7 @@
 //! Joins tensors of any element type.
 
 use crate::Cpu;
+use crate::copy::contiguous;
 use crate::isa::autovectorize;
 use crate::threads::CHUNK;
 
@@ -58,7 +59,7 @@ pub fn concat<'a>(
             for piece in pieces {
                 let wanted = piece.get(skipped..).unwrap_or_default();
                 let (to, after) = rest.split_at_mut(wanted.len().min(rest.len()));
-                to.copy_from_slice(&wanted[..to.len()]);
+                contiguous(&wanted[..to.len()], to);
                 (skipped, rest) = (skipped.saturating_sub(piece.len()), after);
                 if rest.is_empty() {
                     break;
@@ -90,6 +91,6 @@ fn interleave<'a, const COUNT: usize, const WIDTH: usize>(
 #[inline(always)]
 fn copy_columns(from: &[u8], width: usize, to: &mut [u8], row_len: usize) {
     for (to, from) in to.chunks_mut(row_len).zip(from.chunks_exact(width)) {
-        to[..width].copy_from_slice(from);
+        contiguous(from, &mut to[..width]);
     }
 }

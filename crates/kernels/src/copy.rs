@@ -77,11 +77,24 @@ fn copy<const WIDTH: usize>(
     });
 }
 
+/// On AMD's Zen 3, the instruction that glibc copies over 2 KiB with is ten times as slow where the
+/// target begins just after the source within their pages. Short pieces avoid it.
+#[inline(always)]
+pub(crate) fn contiguous<T: Copy>(from: &[T], to: &mut [T]) {
+    const PIECE_BYTES: usize = 2048;
+    let lead = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096;
+    if size_of_val(from) <= PIECE_BYTES || !(1..32).contains(&lead) {
+        return to.copy_from_slice(from);
+    }
+    let len = PIECE_BYTES / size_of::<T>();
+    to.chunks_mut(len).zip(from.chunks(len)).for_each(|(to, from)| to.copy_from_slice(from));
+}
+
 #[inline(always)]
 fn copy_run<T: Copy>(isa: Isa, input: &[T], first: usize, step: isize, run: &mut [T]) {
     match step {
         0 => run.fill(input[first]),
-        1 => run.copy_from_slice(&input[first..][..run.len()]),
+        1 => contiguous(&input[first..][..run.len()], run),
         2 => take_every::<T, 2>(isa, &input[first..], run),
         3 => take_every::<T, 3>(isa, &input[first..], run),
         4 => take_every::<T, 4>(isa, &input[first..], run),

@@ -1,7 +1,7 @@
 """Types and shapes, and arrays that need a copy before a run can read them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, cast
 
 import numpy as np
@@ -28,7 +28,7 @@ class TensorInfo:
     """For each axis its length, or if it is free its name or `None`."""
     has_shape: bool = True
     """Whether it is a tensor whose rank is known before a run. If not, `shape` is empty."""
-    type: str = ""
+    type: str = field(default="", compare=False)
     """As ONNX spells it, such as `seq(tensor(float))`. The `dtype` of such is `object`."""
 
 
