@@ -214,7 +214,7 @@ def test_each_kind_of_error_has_its_type(tmp_path):
         (lambda f, x: f.run({"x": x}, out=x), "`out` must be a dict"),
         (lambda f, x: f.plan(x), "the inputs must be a dict"),
         (lambda f, x: f.output_shape("y", {"x": 3}), "the shape of input `x` must be a list"),
-        (lambda f, x: f.tile(x, "y.npy"), "the file for `x` must be a path"),
+        (lambda f, x: f.tile(3, "y.npy"), "the data for `x` must be a path or an array"),
         (lambda f, x: f.tile("x.npy", {}), "no output is given a file"),
         (lambda f, x: f.context().seed(-1), "the seed must be a whole number"),
         (lambda f, x: copy.copy(f.context()), "a context cannot be copied"),

@@ -63,15 +63,6 @@ pub fn is_image(path: impl AsRef<Path>) -> bool {
 ///
 /// Floats are rounded to a narrower float. Any other value that would change is an error.
 pub fn convert(tensor: TensorView<'_>, to: ElementType) -> Result<Tensor> {
-    convert_from(tensor, to, 0)
-}
-
-/// For a piece of a tensor that begins at the index `first`.
-pub(crate) fn convert_from(
-    tensor: TensorView<'_>,
-    to: ElementType,
-    first: usize,
-) -> Result<Tensor> {
     let values = || (0..tensor.len()).map(|index| tensor.get(index));
     let converted = scalar::collect(to, tensor.shape(), values())?;
     let view = converted.view();
@@ -86,7 +77,6 @@ pub(crate) fn convert_from(
     });
     match misfit {
         Some((index, value)) => {
-            let index = first + index;
             Err(Error::argument(format!("the value {value} at index {index} does not fit {to}")))
         }
         None => Ok(converted),

@@ -32,6 +32,7 @@
 //! - `queue`, on by default: the module `queue`, and runs in parts: `Function::split`,
 //!   `Function::tiled` and `Function::task`.
 //! - `tcu`, on by default: the module `tcu`, and `Target::Tcu`.
+//! - `formats`: TIFF and Zarr for `Function::tiled`. It turns on `queue`.
 //! - `gpu`: the module `gpu`, which runs models and the queue's kernels on GPUs. It turns on `queue`.
 //! - `mpi`: queues and tiled runs that span the ranks of an MPI job. It turns on `queue`.
 //! - `text`: the module `text`, which generates text and chats with language models.
@@ -88,5 +89,7 @@ pub use plan::{BufferRole, MemoryPlan, PlannedBuffer, PlannedStep, Site, Strateg
 pub use precision::Precision;
 pub use strategy::Strategy;
 #[cfg(feature = "queue")]
-pub use tile::{TileProgress, TiledRun};
+pub use tile::{
+    Array, Blend, Compression, Encoding, Padding, PixelOptions, TileProgress, TiledRun, Windows,
+};
 pub use trace::{Profile, ProfiledCost, ProfiledKernel, ProfiledStep, Trace};

@@ -35,9 +35,24 @@ enum ImageSize {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Statistics {
+pub enum Statistics {
     /// --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225
     Imagenet,
+}
+
+impl Statistics {
+    /// The mean and the deviation.
+    pub fn values(self) -> [[f64; 3]; 2] {
+        match self {
+            Self::Imagenet => [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]],
+        }
+    }
+}
+
+/// The numbers of a list, however it is punctuated.
+pub fn parse_list<T: std::str::FromStr>(text: &str) -> Result<Vec<T>, T::Err> {
+    let words = text.split([',', ';', ' ', '[', ']', '(', ')']).filter(|word| !word.is_empty());
+    words.map(str::parse).collect()
 }
 
 fn parse_size(text: &str) -> Result<ImageSize, &'static str> {
@@ -51,8 +66,7 @@ fn parse_size(text: &str) -> Result<ImageSize, &'static str> {
 }
 
 fn parse_colour(text: &str) -> Result<[f64; 3], &'static str> {
-    let words = text.split([',', ';', ' ', '[', ']', '(', ')']).filter(|word| !word.is_empty());
-    match words.map(str::parse).collect::<Result<Vec<f64>, _>>().as_deref() {
+    match parse_list::<f64>(text).as_deref() {
         Ok(&[grey]) => Ok([grey; 3]),
         Ok(&[red, green, blue]) => Ok([red, green, blue]),
         _ => Err("expected one number or three, such as 0.485,0.456,0.406"),
@@ -79,9 +93,7 @@ impl ImageFlags {
 
     fn statistics(&self) -> Option<[[f64; 3]; 2]> {
         match (self.normalize, self.mean, self.std) {
-            (Some(Statistics::Imagenet), ..) => {
-                Some([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
-            }
+            (Some(known), ..) => Some(known.values()),
             (None, None, None) => None,
             (None, mean, std) => Some([mean.unwrap_or([0.0; 3]), std.unwrap_or([1.0; 3])]),
         }

@@ -13,6 +13,7 @@ mod made_up;
 mod output_files;
 mod profile;
 mod text_flags;
+mod tile_flags;
 mod trace_flag;
 
 use std::ffi::OsString;

@@ -16,7 +16,7 @@ from ._errors import (
     FormatError,
     ResourceError,
 )
-from ._function import Context, Function, TileProgress, compile
+from ._function import Context, Function, compile
 from ._generator import Chat, Completion, Generator
 from ._native import VERSION as _VERSION
 from ._plan import Plan, PlannedBuffer, PlannedStep, StrategyPlan
@@ -33,6 +33,7 @@ from ._session_options import (
     set_default_logger_severity,
 )
 from ._tcu import LayerAccuracy, TcuProgram
+from ._tiles import Split, TileProgress
 
 __version__ = _VERSION
 
@@ -62,6 +63,7 @@ __all__ = [
     "ResourceError",
     "RunOptions",
     "SessionOptions",
+    "Split",
     "StrategyPlan",
     "TcuProgram",
     "TensorInfo",

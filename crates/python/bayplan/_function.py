@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NoReturn
 
 from numpy.typing import ArrayLike
 
-from . import _native
-from ._arguments import PathLike, by_name, count, listed, path, shapes
+from . import _native, _tiles
+from ._arguments import PathLike, by_name, count, listed, shapes
 from ._arrays import Array, TensorInfo, dtype_named
 from ._errors import ArgumentError, FileError, FormatError, ResourceError
 from ._plan import Plan
@@ -78,16 +77,6 @@ def _target_setting(target: PathLike) -> dict[str, object]:
         return {"architecture": Path(target).read_bytes()}
     except OSError as cause:
         raise FileError(f"`{target}`: {cause.strerror}") from cause
-
-
-@dataclass(frozen=True, kw_only=True)
-class TileProgress:
-    """How far `Function.tile` has come."""
-
-    done: int
-    tiles: int
-    tile_shape: tuple[int, ...]
-    """What the largest tile reads of the largest input, halo included."""
 
 
 class _Callable:
@@ -177,28 +166,8 @@ class Function(_Callable):
         all_shapes = dict(zip(self._input_names, self._native.complete_shapes(known), strict=True))
         return Plan._of(self._native.plan(all_shapes), self._source)
 
-    def tile(
-        self,
-        inputs: PathLike | Mapping[str, PathLike],
-        outputs: PathLike | Mapping[str, PathLike],
-        *,
-        progress: Callable[[TileProgress], object] | None = None,
-    ) -> TileProgress:
-        """Streams `.npy` files through the model, in tiles that fit its memory limit.
-
-        A model's only input or output needs no name. An output that you leave out must still be
-        such that it can be cut, unless `compile(outputs=...)` left it out too. `progress` is called
-        before the first tile and after each. No file is left half written, and no output may be
-        an input or a file of the model.
-        """
-
-        def report(done: int, tiles: int, shape: list[int]) -> None:
-            if progress is not None:
-                progress(TileProgress(done=done, tiles=tiles, tile_shape=tuple(shape)))
-
-        sources, targets = _paths(inputs, self.inputs), _paths(outputs, self.outputs)
-        done, tiles, shape = self._native.tile(sources, targets, report)
-        return TileProgress(done=done, tiles=tiles, tile_shape=tuple(shape))
+    tile = _tiles.tile
+    split = _tiles.split
 
     def __reduce__(self) -> tuple[object, ...]:
         return restore, (_PICKLE_VERSION, *self._source.model.contents(), self._settings)
@@ -306,12 +275,3 @@ def _known_lengths(
         for info in infos
     }
     return by_name_alone | {name: [*shape] for name, shape in given.items()}
-
-
-def _paths(given: PathLike | Mapping[str, PathLike], infos: list[TensorInfo]) -> dict[str, Path]:
-    if isinstance(given, Mapping):
-        return {name: path(f"the file for `{name}`", it) for name, it in given.items()}
-    if len(infos) != 1:
-        names = ", ".join(f"`{info.name}`" for info in infos)
-        raise ArgumentError(f"say with a dict which of {names} the file is for")
-    return _paths({infos[0].name: given}, infos)

@@ -1,11 +1,10 @@
 //! A compiled function, and its runs.
 
 use std::collections::BTreeMap;
-use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use bayplan::TensorInfo;
 use bayplan::tcu::Program;
-use bayplan::{TensorInfo, TileProgress};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -17,9 +16,7 @@ use crate::model::{Port, port};
 use crate::process_bound::ProcessBound;
 
 type Shapes = BTreeMap<String, Vec<usize>>;
-type Progress = (usize, usize, Vec<usize>);
 type LayerAccuracy = (String, f64, f64, f64, u64);
-type Paths = BTreeMap<String, PathBuf>;
 
 #[derive(Debug)]
 #[pyclass(frozen, module = "bayplan._native")]
@@ -114,28 +111,6 @@ impl Function {
 
     fn plan(&self, py: Python<'_>, shapes: Shapes) -> PyResult<Plan> {
         py.detach(|| self.function.plan(shapes)).map(Plan).map_err(raise)
-    }
-
-    fn tile(
-        &self,
-        py: Python<'_>,
-        inputs: Paths,
-        outputs: Paths,
-        progress: Option<Py<PyAny>>,
-    ) -> PyResult<Progress> {
-        let run = inputs.into_iter().fold(self.function.tiled(), |run, it| run.input(it.0, it.1));
-        let run = outputs.into_iter().fold(run, |run, it| run.output(it.0, it.1));
-        let fields = |it: &TileProgress| (it.done, it.tiles, it.tile_shape.clone());
-        let mut raised = Ok(());
-        let report = |now: &TileProgress| {
-            raised = Python::attach(|py| {
-                py.check_signals()?;
-                progress.iter().try_for_each(|it| it.call1(py, fields(now)).map(drop))
-            });
-            if raised.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-        };
-        let outcome = py.detach(|| run.run_with_progress(report));
-        raised.and(outcome.map(|it| fields(&it)).map_err(raise))
     }
 
     fn tcu_summary(&self) -> Option<(u64, u64, Vec<&str>)> {

@@ -10,6 +10,7 @@ mod model;
 mod process_bound;
 mod settings;
 mod text;
+mod tile;
 
 use std::ffi::OsString;
 
@@ -49,5 +50,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(adapters, module)?)?;
     module.add_function(wrap_pyfunction!(files::download, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_output, module)?)?;
+    module.add_function(wrap_pyfunction!(tile::split, module)?)?;
+    module.add_function(wrap_pyfunction!(tile::tile, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

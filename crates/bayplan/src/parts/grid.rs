@@ -6,11 +6,8 @@ use std::ops::Range;
 use bayplan_tensor::shape::{self, Dims, unravel};
 
 use super::workspace::port_bytes;
-use super::{Ranges, Whole, shape_of};
+use super::{Ranges, Room, Whole, arena_bytes, shape_of};
 use crate::{Error, Result};
-
-/// What a tile may take beside the weights, where no limit is set.
-const DEFAULT_BYTES: usize = 1 << 30;
 
 /// Each run of neighbouring elements that is read or written costs as much as so many more.
 const RUN_COST: f64 = 8.0;
@@ -22,47 +19,38 @@ const CACHED_BYTES: usize = 64 << 20;
 /// How much longer a run would take if none of its arena stayed in the cache.
 const MISS_COST: f64 = 0.8;
 
-/// Allows for the memory of loops, which a plan leaves out. A tile that still fails is halved.
-const LOOP_FACTOR: usize = 3;
-
 /// A box of steps, cut evenly.
 #[derive(Clone, Debug)]
 pub(crate) struct Grid {
     steps: Ranges,
     /// The tiles along each cut.
     counts: Vec<usize>,
+    /// Along each cut, tiles begin at multiples of so many steps.
+    grains: Vec<usize>,
 }
 
 impl Grid {
-    /// Tiles for `workers` that each have the function's memory limit, and take them in turns.
-    pub fn plan(whole: &Whole, steps: Ranges, workers: usize) -> Result<Self> {
-        let budget = whole.function.0.budget;
-        let limit = Some(budget.byte_limit).filter(|&limit| limit < usize::MAX);
-        let room = limit.map_or(DEFAULT_BYTES, |limit| limit - budget.bytes_held);
-        let mut planner = Planner { whole, room, arenas: HashMap::new() };
-        let mut grid = Self { counts: vec![1; steps.len()], steps };
-        let (mut least, mut smallest) = (usize::MAX, grid.clone());
-        while !planner.fits(&grid)? {
-            // Planning an arena takes time, and is of no use while the ports alone are too large.
-            let counts_arena = port_bytes(whole, &grid.largest(whole)) <= room;
-            if counts_arena && planner.need(&grid)? < least {
-                (least, smallest) = (planner.need(&grid)?, grid.clone());
-            }
-            match planner.refine(&grid, counts_arena)? {
-                Some(finer) => grid = finer,
-                None if limit.is_none() => return Ok(if counts_arena { smallest } else { grid }),
-                None => {
-                    let needed = budget.bytes_held.saturating_add(least.min(planner.need(&grid)?));
-                    let error = Error::over_limit(needed, budget.byte_limit, " for one tile");
-                    return Err(Error::new(
-                        error.kind(),
-                        format!("{error}{}", whole.refusal_lines()),
-                    ));
-                }
-            }
-        }
-        let grid = planner.fit_cache(&grid)?;
-        planner.balance(grid, workers)
+    /// One tile. Those that are cut from it begin at multiples of `grains`.
+    pub fn undivided(steps: Ranges, grains: Vec<usize>) -> Self {
+        Self { counts: vec![1; steps.len()], steps, grains }
+    }
+
+    /// About how many steps a tile has along a cut.
+    pub fn tile_steps(&self, cut: usize) -> usize {
+        self.steps[cut].len().div_ceil(self.counts[cut])
+    }
+
+    /// The steps at whose multiples tiles begin, if there are several along the cut.
+    pub fn grain(&self, cut: usize) -> Option<usize> {
+        (self.counts[cut] > 1).then_some(self.grains[cut])
+    }
+
+    /// What all tiles read of the largest input, over what one tile would.
+    pub fn work_ratio(&self, whole: &Whole) -> f64 {
+        let ratio = |cut| {
+            self.total_extent(whole, cut) / Self::extent(whole, cut, &self.steps[cut]).max(1) as f64
+        };
+        (0..self.counts.len()).map(ratio).product::<f64>().max(1.0)
     }
 
     pub fn len(&self) -> usize {
@@ -83,7 +71,8 @@ impl Grid {
 
     fn range(&self, cut: usize, place: usize) -> Range<usize> {
         let (all, count) = (&self.steps[cut], self.counts[cut] as u128);
-        let edge = |place: usize| all.start + (all.len() as u128 * place as u128 / count) as usize;
+        let grains = |place: usize| (self.most_tiles(cut) as u128 * place as u128 / count) as usize;
+        let edge = |place| all.end.min(all.start + grains(place) * self.grains[cut]);
         edge(place)..edge(place + 1)
     }
 
@@ -101,12 +90,18 @@ impl Grid {
         by_extent.into_values().collect()
     }
 
+    fn most_tiles(&self, cut: usize) -> usize {
+        self.steps[cut].len().div_ceil(self.grains[cut])
+    }
+
+    fn total_extent(&self, whole: &Whole, cut: usize) -> f64 {
+        let ranges = (0..self.counts[cut]).map(|place| self.range(cut, place));
+        ranges.map(|steps| Self::extent(whole, cut, &steps) as f64).sum()
+    }
+
     /// In proportion to the work of all tiles.
     fn work(&self, whole: &Whole) -> f64 {
-        let total = |cut: usize| {
-            let ranges = (0..self.counts[cut]).map(|place| self.range(cut, place));
-            ranges.map(|steps| Self::extent(whole, cut, &steps) as f64).sum::<f64>()
-        };
+        let total = |cut| self.total_extent(whole, cut);
         let mut tile = whole.read(whole.leader, &self.largest(whole));
         let mut all = shape::whole(&whole.inputs[whole.leader]);
         let mut run = shape::runs(&tile, [&all]).0;
@@ -120,7 +115,7 @@ impl Grid {
 
     fn with_count(&self, cut: usize, count: usize) -> Self {
         let mut grid = self.clone();
-        grid.counts[cut] = count.min(self.steps[cut].len());
+        grid.counts[cut] = count.min(self.most_tiles(cut));
         grid
     }
 
@@ -129,32 +124,73 @@ impl Grid {
         let extent = |grid: &Self| Self::extent(whole, cut, &grid.largest(whole)[cut]);
         let next = |grid: &Self| {
             let count = grid.counts[cut];
-            (count < grid.steps[cut].len()).then(|| grid.with_count(cut, count + count.div_ceil(8)))
+            (count < grid.most_tiles(cut)).then(|| grid.with_count(cut, count + count.div_ceil(8)))
         };
         let old_extent = extent(self);
         std::iter::successors(next(self), next).find(|it| extent(it) < old_extent)
     }
 }
 
-struct Planner<'a> {
+pub(crate) struct Planner<'a> {
     whole: &'a Whole,
-    /// For a tile's inputs, outputs and arena.
-    room: usize,
+    /// The bytes that the caller takes to read and write a tile.
+    staging: &'a dyn Fn(&[Range<usize>]) -> usize,
+    room: Room,
     arenas: HashMap<Vec<Dims>, usize>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    pub fn new(whole: &'a Whole, staging: &'a dyn Fn(&[Range<usize>]) -> usize) -> Self {
+        Self { whole, staging, room: Room::of(&whole.function), arenas: HashMap::new() }
+    }
+
+    /// Cuts `grid` into tiles for `workers` that each have the function's memory limit.
+    pub fn plan(&mut self, mut grid: Grid, workers: usize) -> Result<Grid> {
+        let (mut least, mut smallest) = (usize::MAX, grid.clone());
+        while !self.fits(&grid)? {
+            // Planning an arena takes time, and is of no use while the ports alone are too large.
+            let counts_arena = self.estimate(&grid, false)? <= self.room.bytes;
+            if counts_arena && self.need(&grid)? < least {
+                (least, smallest) = (self.need(&grid)?, grid.clone());
+            }
+            match self.refine(&grid, counts_arena)? {
+                Some(finer) => grid = finer,
+                None if !self.room.is_limit => {
+                    return Ok(if counts_arena { smallest } else { grid });
+                }
+                None => {
+                    let error = self.room.refusal(least.min(self.need(&grid)?));
+                    let lines = self.whole.refusal_lines();
+                    return Err(Error::new(error.kind(), format!("{error}{lines}")));
+                }
+            }
+        }
+        let grid = self.fit_cache(&grid)?;
+        self.balance(grid, workers)
+    }
+
+    /// What the tiles leave of the room.
+    pub fn spare_bytes(&mut self, grid: &Grid) -> Result<usize> {
+        Ok(self.room.bytes.saturating_sub(self.need(grid)?))
+    }
+
+    /// About the least room in which tiles that are cut from `grid` keep to a work ratio.
+    pub fn bytes_for(&mut self, mut grid: Grid, work_ratio: f64) -> Result<usize> {
+        while let Some(finer) = self.refine(&grid, true)?
+            && finer.work_ratio(self.whole) <= work_ratio
+        {
+            grid = finer;
+        }
+        self.estimate(&grid, true)
+    }
+
     fn arena_bytes(&mut self, tile: &[Range<usize>]) -> Result<usize> {
         let inputs = 0..self.whole.inputs.len();
         let shapes: Vec<_> = inputs.map(|input| shape_of(&self.whole.read(input, tile))).collect();
         if let Some(&bytes) = self.arenas.get(&shapes) {
             return Ok(bytes);
         }
-        let compiled = &self.whole.function.0;
-        let report = compiled.backend.get().plan(&compiled.sizes_for(&shapes)?);
-        let bytes = report.map_err(Error::run)?.map_or(0, |report| {
-            report.arena_bytes.saturating_mul(if report.is_complete { 1 } else { LOOP_FACTOR })
-        });
+        let bytes = arena_bytes(&self.whole.function, &shapes)?;
         self.arenas.insert(shapes, bytes);
         Ok(bytes)
     }
@@ -163,13 +199,15 @@ impl Planner<'_> {
     fn estimate(&mut self, grid: &Grid, counts_arena: bool) -> Result<usize> {
         let tile = grid.largest(self.whole);
         let arena = if counts_arena { self.arena_bytes(&tile)? } else { 0 };
-        Ok(port_bytes(self.whole, &tile).saturating_add(arena))
+        Ok(port_bytes(self.whole, &tile)
+            .saturating_add((self.staging)(&tile))
+            .saturating_add(arena))
     }
 
     /// The bytes for all tiles. A smaller one can have a larger arena, if it runs without bands.
     fn need(&mut self, grid: &Grid) -> Result<usize> {
         let (ports, largest) = (self.estimate(grid, false)?, self.estimate(grid, true)?);
-        if largest > self.room {
+        if largest > self.room.bytes {
             return Ok(largest);
         }
         let kinds: Vec<_> = (0..grid.counts.len()).map(|cut| grid.kinds(self.whole, cut)).collect();
@@ -182,7 +220,7 @@ impl Planner<'_> {
     }
 
     fn fits(&mut self, grid: &Grid) -> Result<bool> {
-        Ok(self.estimate(grid, false)? <= self.room && self.need(grid)? <= self.room)
+        Ok(self.estimate(grid, false)? <= self.room.bytes && self.need(grid)? <= self.room.bytes)
     }
 
     /// A few more tiles along the cut where that saves the most memory for the work that it adds.

@@ -1,21 +1,21 @@
 //! Running a function on parts of its inputs, with the same result as on the whole.
 
 mod grid;
+mod room;
 mod task;
 mod workspace;
 
 use std::ops::Range;
 
+use bayplan_arrays::boxes::{Ranges, shape_of};
 use bayplan_graph::cutting::{Cut, Ruler};
 use bayplan_tensor::shape::{self, Dims};
 
-pub(crate) use self::grid::Grid;
+pub(crate) use self::grid::{Grid, Planner};
+pub(crate) use self::room::{Room, arena_bytes, context_without};
 pub use self::task::FunctionTask;
 pub(crate) use self::workspace::Workspace;
 use crate::{Dim, Error, Function, Result};
-
-/// A box of a tensor, or of steps, as a range on each axis.
-pub(crate) type Ranges = Vec<Range<usize>>;
 
 /// How a run can be cut along one axis, as [`Function::split`] finds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,16 +61,19 @@ pub(crate) struct Whole {
 }
 
 impl Whole {
-    pub fn new(function: &Function, inputs: Vec<Dims>) -> Result<Self> {
-        let compiled = &function.0;
-        if !compiled.carried.is_empty() {
-            return Err(Error::argument("a function that carries state cannot run in parts"));
+    pub fn check_stateless(function: &Function) -> Result<()> {
+        match function.carried_inputs().len() {
+            0 => Ok(()),
+            _ => Err(Error::argument("a function that carries state cannot run in parts")),
         }
+    }
+
+    pub fn new(function: &Function, inputs: Vec<Dims>) -> Result<Self> {
+        Self::check_stateless(function)?;
+        let compiled = &function.0;
         let (signature, sizes) = (&compiled.signature, compiled.sizes_for(&inputs)?);
         let outputs = (0..signature.outputs.len()).map(|at| compiled.output_shape(at, &sizes));
-        let by_size =
-            (0..inputs.len()).rev().max_by_key(|&at| inputs[at].iter().product::<usize>());
-        let leader = by_size.ok_or_else(|| Error::argument("the model has no input to cut"))?;
+        let leader = largest_input(&inputs)?;
         let (mut cuts, mut refusals) = (Vec::<Cut>::new(), Vec::new());
         let outputs = outputs.collect::<Result<_>>()?;
         for axis in 0..inputs[leader].len() {
@@ -136,7 +139,7 @@ impl Whole {
     }
 
     /// The position among the cuts.
-    fn cut_along(&self, axis: usize) -> Result<usize> {
+    pub fn cut_along(&self, axis: usize) -> Result<usize> {
         let found = self.cuts.iter().position(|cut| self.leading_ruler(cut).axis == axis);
         found.ok_or_else(|| {
             let cause = self.refusals.iter().find(|(own, _)| *own == axis);
@@ -157,7 +160,7 @@ impl Whole {
 }
 
 /// The free axis of `input` that is as long as the leader's, and has its name or else its place.
-fn alike_axis(
+pub(crate) fn alike_axis(
     function: &Function,
     shapes: &[Dims],
     (leader, axis): (usize, usize),
@@ -177,6 +180,8 @@ fn share_an_axis(a: &Cut, b: &Cut) -> bool {
     a.outputs.iter().zip(&b.outputs).any(|(a, b)| a.axis == b.axis)
 }
 
-pub(crate) fn shape_of(ranges: &[Range<usize>]) -> Dims {
-    ranges.iter().map(Range::len).collect()
+/// The position of the first of those with the most elements.
+pub(crate) fn largest_input(shapes: &[Dims]) -> Result<usize> {
+    let by_size = (0..shapes.len()).rev().max_by_key(|&at| shapes[at].iter().product::<usize>());
+    by_size.ok_or_else(|| Error::argument("the model has no input to cut"))
 }

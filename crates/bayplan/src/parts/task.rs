@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bayplan_queue::{UntypedAccess, UntypedBuffer};
 use bayplan_tensor::shape::Dims;
 
-use super::{Grid, Ranges, Whole, Workspace};
+use super::{Grid, Planner, Ranges, Whole, Workspace};
 use crate::binding::Ports;
 use crate::queue::{Buffer, Data, Queue};
 use crate::{ElementType, Error, Function, Number, Result};
@@ -139,8 +139,10 @@ impl FunctionTask {
         let range = [cut.map_or(1, |cut| shares.whole.cuts[cut].steps)];
         let task = queue.kernel(self.name, range).undivided();
         Ok(task.try_run(accesses, move |chunk, (reads, mut writes)| {
-            let grid = Grid::plan(&shares.whole, shares.steps(chunk.range(0)), 1)?;
-            let mut workspace = Workspace::new(&shares.whole, &grid)?;
+            let (steps, grains) = (shares.steps(chunk.range(0)), vec![1; shares.whole.cuts.len()]);
+            let grid =
+                Planner::new(&shares.whole, &|_| 0).plan(Grid::undivided(steps, grains), 1)?;
+            let mut workspace = Workspace::new(&shares.whole, &grid, 0)?;
             for tile in 0..grid.len() {
                 workspace.run(
                     &grid.tile(tile),

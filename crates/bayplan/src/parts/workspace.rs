@@ -5,7 +5,7 @@ use std::ops::Range;
 use bayplan_memory::{ALIGNMENT, Block};
 use bayplan_tensor::shape::{Dims, element_bytes};
 
-use super::{Grid, Whole, shape_of};
+use super::{Grid, Whole, context_without, shape_of};
 use crate::{Context, Error, ErrorKind, Result, TensorInfo, TensorView, TensorViewMut};
 
 pub(crate) struct Workspace<'a> {
@@ -34,13 +34,11 @@ pub(super) fn port_bytes(whole: &Whole, tile: &[Range<usize>]) -> usize {
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(whole: &'a Whole, grid: &Grid) -> Result<Self> {
+    /// It leaves `staging_bytes` of the limit to the caller.
+    pub fn new(whole: &'a Whole, grid: &Grid, staging_bytes: usize) -> Result<Self> {
         let ports = Block::new(port_bytes(whole, &grid.largest(whole)))
             .map_err(|cause| Error::new(ErrorKind::Resources, cause))?;
-        let mut context = whole.function.context();
-        if whole.function.0.budget.byte_limit < usize::MAX {
-            context.set_aside(ports.len());
-        }
+        let context = context_without(&whole.function, ports.len() + staging_bytes);
         Ok(Self { whole, context, ports })
     }
 

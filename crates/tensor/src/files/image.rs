@@ -102,7 +102,7 @@ impl ImageOptions {
 /// The input's shape says whether it wants grey or RGB, and channels first or last. Floats run from
 /// 0 to 1 and `u8` from 0 to 255. Transparent parts are laid over white.
 pub fn read(
-    mut reader: impl Read,
+    reader: impl Read,
     element: ElementType,
     wanted: &[Option<usize>],
     options: &ImageOptions,
@@ -112,13 +112,7 @@ pub fn read(
     })?;
     let channels_last = channel_axis == wanted.len() - 1;
     let [mean, deviation] = options.scaling(element, channels)?;
-    let mut file = Vec::new();
-    reader.read_to_end(&mut file)?;
-    let image = decode(&file)
-        .map_err(|error| invalid(format!("not a valid PNG or JPEG image: {error}")))?;
-    if matches!(image::guess_format(&file), Ok(ImageFormat::Jpeg)) && jpeg::is_cut_short(&file) {
-        return Err(invalid("the JPEG image is cut short"));
-    }
+    let image = read_upright(reader)?;
     let sides = &wanted[wanted.len() - 2 - usize::from(channels_last)..];
     let image = options.resized(over_white(image), sides)?;
     let (pixels, _) = image.as_chunks::<3>();
@@ -138,6 +132,18 @@ pub fn read(
         Scalar::Float(if element.is_float() { value } else { value.round() })
     });
     scalar::collect(element, &shape, values).map_err(invalid)
+}
+
+/// Reads an image's own samples, turned as its orientation tag says.
+pub fn read_upright(mut reader: impl Read) -> io::Result<DynamicImage> {
+    let mut file = Vec::new();
+    reader.read_to_end(&mut file)?;
+    let image = decode(&file)
+        .map_err(|error| invalid(format!("not a valid PNG or JPEG image: {error}")))?;
+    if matches!(image::guess_format(&file), Ok(ImageFormat::Jpeg)) && jpeg::is_cut_short(&file) {
+        return Err(invalid("the JPEG image is cut short"));
+    }
+    Ok(image)
 }
 
 fn decode(file: &[u8]) -> ImageResult<DynamicImage> {

@@ -6,7 +6,7 @@ use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 /// Whether the file, or a scan in it, ends before the image does.
-pub(super) fn is_cut_short(file: &[u8]) -> bool {
+pub fn is_cut_short(file: &[u8]) -> bool {
     let options = DecoderOptions::default().set_max_width(usize::MAX).set_max_height(usize::MAX);
     let decoder = |is_strict| {
         JpegDecoder::new_with_options(ZCursor::new(file), options.set_strict_mode(is_strict))

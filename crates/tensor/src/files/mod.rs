@@ -5,7 +5,7 @@ mod access;
 mod companions;
 pub mod image;
 mod in_use;
-mod jpeg;
+pub mod jpeg;
 pub mod npy;
 pub mod npz;
 pub mod safetensors;
