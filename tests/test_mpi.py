@@ -6,10 +6,14 @@ import subprocess
 
 import numpy as np
 import pytest
+import tifffile
+import zarr
 
 from cases import EXAMPLES
 from image_nets import Images, assert_close, least_limit, save, tile_count
 from nets import Net
+from rasters import assert_near, levels, run_padded, tile_command
+from rasters import u_net as strict_u_net
 
 RANKS = os.environ.get("BAYPLAN_RANKS_PROGRAM")
 TRANSPORTS = {
@@ -42,6 +46,31 @@ def test_simulations_give_the_same_bits_on_any_ranks(tmp_path, example, transpor
         # Two grids with a halo, or a share of the couplings and all of the light.
         values = 2 * (rows + 1) * 256 if example == "wave_sim" else (rows + 30) * 256
         assert json.loads(ran.stdout)["peak_bytes"] <= 4 * values + 4 * page
+
+
+def test_gpus_on_several_ranks_give_the_result_of_the_cpu(tmp_path):
+    """The grid is so large that each share's borders run by themselves."""
+    command = [EXAMPLES / "wave_sim", "--size", 1024, "--steps", 10, "--out"]
+    subprocess.run(list(map(str, [*command, tmp_path / "cpu.npy"])), check=True)
+    ran = mpirun(2, [*command, tmp_path / "gpu.npy", "--devices", 2, "--gpu"])
+    assert ran.returncode == 0, ran.stderr
+    assert_near(np.load(tmp_path / "gpu.npy"), np.load(tmp_path / "cpu.npy"))
+
+
+@pytest.mark.parametrize(("name", "flags"), [("tif", []), ("zarr", []), ("zarr", ["--window", 64])])
+def test_two_ranks_write_the_same_as_one(tmp_path, name, flags):
+    image, model, results = levels(3, 301, 333), strict_u_net(), []
+    tifffile.imwrite(tmp_path / "in.tif", image, photometric="rgb", compression="zlib")
+    for ranks in (1, 2):
+        target = tmp_path / f"{ranks}.{name}"
+        command = [*tile_command(model, tmp_path / "in.tif", target), "--memory-limit", "4MiB"]
+        assert tile_count(mpirun(ranks, [*command, *flags])) > 2
+        is_tiff = name == "tif"
+        results.append(np.moveaxis(tifffile.imread(target), -1, 0) if is_tiff else zarr.open(target)[:])
+    np.testing.assert_array_equal(*results)
+    if not flags:
+        assert_near(results[1], run_padded(model, image / 255))
+    assert not list(tmp_path.glob("*.partial"))
 
 
 @pytest.fixture
@@ -92,6 +121,17 @@ def test_ranks_with_files_of_their_own_must_run_alone(tmp_path, u_net):
 def test_halos_reductions_and_fences_cross_ranks(ranks, transport):
     ran = mpirun(ranks, [RANKS, "exchange"], transport)
     assert (ran.returncode, ran.stdout.count(f"of {ranks} agrees")) == (0, 2 * ranks), ran.stderr
+
+
+@pytest.mark.parametrize("program", ["own-mpi", "beside"])
+def test_a_program_uses_mpi_beside_the_queue(program):
+    ran = mpirun(3, [RANKS, program])
+    assert (ran.returncode, ran.stdout.count("of 3 agrees")) == (0, 3), ran.stderr
+
+
+def test_mpi_that_was_started_for_one_thread_is_refused():
+    ran = mpirun(2, [RANKS, "single-mpi"])
+    assert ran.returncode == 1 and "`Threading::Multiple`" in ran.stderr
 
 
 FAULTS = {

@@ -52,7 +52,9 @@ impl Format {
             "zarr" => Self::Zarr,
             _ if is_zarr() => Self::Zarr,
             _ => {
-                return Err(invalid("expected a file that ends in .npy, .tif, .zarr, .png or .jpg"));
+                return Err(invalid(
+                    "expected a file that ends in .npy, .tif, .zarr, .png or .jpg",
+                ));
             }
         };
         if matches!(format, Self::Tiff | Self::Zarr) && !cfg!(feature = "formats") {

@@ -21,6 +21,9 @@
 //! # Ok::<(), bayplan::queue::Error>(())
 //! ```
 
+/// The crate `mpi`, in the version that the queue uses.
+#[cfg(feature = "mpi")]
+pub use bayplan_queue::rsmpi as mpi;
 #[doc(inline)]
 pub use bayplan_queue::{
     Accesses, Bounds, Buffer, Chunk, CollectiveGroup, CommandKind, Communicator, Counters, Data,

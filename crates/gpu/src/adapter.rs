@@ -38,6 +38,7 @@ impl fmt::Display for AdapterKind {
 pub struct Abilities {
     pub has_subgroups: bool,
     pub has_f16: bool,
+    pub has_f64: bool,
     /// Whether long shaders cost more to compile than they can gain.
     pub is_software: bool,
     /// The most bytes that a shader can see through one binding.
@@ -142,6 +143,7 @@ impl Adapter {
             abilities: Abilities {
                 has_subgroups: features.contains(wgpu::Features::SUBGROUP),
                 has_f16: features.contains(wgpu::Features::SHADER_F16),
+                has_f64: features.contains(wgpu::Features::SHADER_F64),
                 is_software: info.device_type == wgpu::DeviceType::Cpu,
                 binding_bytes: binding_bytes.min(MOST_BOUND_BYTES) as usize,
                 buffer_bytes: limits.max_buffer_size.try_into().unwrap_or(usize::MAX),

@@ -29,7 +29,10 @@ struct Opened {
 impl Gpu {
     pub fn open(adapter: &Adapter) -> Result<Self, GpuError> {
         adapter.check_process()?;
-        let wanted = Features::SUBGROUP | Features::SHADER_F16 | Features::TIMESTAMP_QUERY;
+        let wanted = Features::SUBGROUP
+            | Features::SHADER_F16
+            | Features::SHADER_F64
+            | Features::TIMESTAMP_QUERY;
         let request = adapter.raw.request_device(&wgpu::DeviceDescriptor {
             required_features: wanted & adapter.raw.features(),
             required_limits: adapter.raw.limits(),

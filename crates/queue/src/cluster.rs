@@ -143,11 +143,18 @@ pub fn simulate<R: Send>(
 pub struct CollectiveGroup {
     pub(crate) effect: Effect,
     rounds: Arc<AtomicU64>,
+    #[cfg(feature = "mpi")]
+    pub(crate) mpi: Option<Arc<crate::mpi::OwnedCommunicator>>,
 }
 
 impl CollectiveGroup {
     pub(crate) fn new(effect: Effect) -> Self {
-        Self { effect, rounds: Arc::default() }
+        Self {
+            effect,
+            rounds: Arc::default(),
+            #[cfg(feature = "mpi")]
+            mpi: None,
+        }
     }
 }
 
@@ -169,6 +176,15 @@ impl Communicator {
     /// How many nodes there are.
     pub fn nodes(&self) -> usize {
         self.executor.link().nodes
+    }
+
+    /// The group's own MPI communicator, in which each node is the rank of its number.
+    ///
+    /// There is one if the group is from [`Queue::mpi_group`], and the nodes are the ranks of a job.
+    /// Unlike [`all_gather`](Self::all_gather), its calls do not return when another node fails.
+    #[cfg(feature = "mpi")]
+    pub fn mpi(&self) -> Option<&mpi::topology::SimpleCommunicator> {
+        self.group.mpi.as_ref().map(|owned| owned.get())
     }
 
     /// Waits until every node has called this, and returns the values of each.

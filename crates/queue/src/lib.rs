@@ -31,6 +31,8 @@ mod record;
 mod scheduler;
 mod task;
 
+#[cfg(feature = "mpi")]
+pub use ::mpi as rsmpi;
 pub use access::{
     Accesses, HostObject, Mapper, ObjectGuard, ReadAccess, ReduceAccess, Reducer, SideEffect,
     UntypedAccess, UntypedBuffer, UntypedView, View, ViewMut, WriteAccess,

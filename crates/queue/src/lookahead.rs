@@ -11,7 +11,12 @@ const QUIET_HORIZONS: usize = 2;
 
 #[derive(Debug)]
 pub(crate) enum Held {
-    Command { command: Command, is_allocating: bool },
+    Command {
+        command: Command,
+        is_allocating: bool,
+    },
+    /// A buffer was created from values, which count from here on.
+    UserData(BufferId),
     DropBuffer(BufferId),
 }
 

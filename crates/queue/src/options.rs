@@ -182,13 +182,16 @@ impl Options {
 
     /// Limits the bytes in the memories of this node's devices, taken together.
     ///
-    /// The queue stops before it would pass the limit, with an error that lists the live buffers.
+    /// Near the limit the queue evicts copies that are stale or that it can make again. It stops
+    /// before it would pass it, with an error that lists the live buffers. GPUs keep up to a
+    /// sixteenth of it for data on its way.
     pub fn memory_budget(mut self, bytes: usize) -> Self {
         self.memory_budget = bytes;
         self
     }
 
-    /// The same for host memory, where host tasks, fences and messages find their data.
+    /// The same for host memory, where host tasks, fences and messages find their data. It also
+    /// counts the values given to [`buffer_from`](crate::Queue::buffer_from).
     pub fn host_memory_budget(mut self, bytes: usize) -> Self {
         self.host_memory_budget = bytes;
         self

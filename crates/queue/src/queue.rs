@@ -42,6 +42,9 @@ pub struct Queue {
     /// The number of the last buffer, host object or group.
     last_object: u64,
     barriers: CollectiveGroup,
+    /// Whether its nodes are the ranks of an MPI job.
+    #[cfg(feature = "mpi")]
+    is_in_job: bool,
     last_task: Id,
     history: u64,
     /// Answers when the scheduler has got as far as the last stride.
@@ -64,7 +67,8 @@ impl Queue {
     /// Starts the queue's threads.
     ///
     /// With the feature `mpi`, in a process that `mpirun` started, each rank is a node. All must make
-    /// their queues in the same order, and drop them before they exit.
+    /// their queues in the same order, and drop them before they exit or end MPI. A program that
+    /// starts MPI itself must do so first, with `Threading::Multiple`.
     ///
     /// # Errors
     ///
@@ -72,7 +76,10 @@ impl Queue {
     pub fn new(options: &Options) -> Result<Self> {
         if !options.is_alone && options.dry_run_nodes.is_none() && cluster::is_launched() {
             #[cfg(feature = "mpi")]
-            return Self::start(options, crate::mpi::join(options)?);
+            return Self::start(options, crate::mpi::join(options)?).map(|mut queue| {
+                queue.is_in_job = true;
+                queue
+            });
             #[cfg(not(feature = "mpi"))]
             options.warnings.warn("without the feature `mpi`, each rank does all the work");
         }
@@ -102,6 +109,8 @@ impl Queue {
             warnings: options.warnings.clone(),
             last_object: 0,
             barriers: CollectiveGroup::new(Effect { queue, object: 0 }),
+            #[cfg(feature = "mpi")]
+            is_in_job: false,
             last_task: 0,
             history: 0,
             pacer: Mutex::new(None),
@@ -164,6 +173,20 @@ impl Queue {
     /// A new group for [`collective`](Self::collective) tasks.
     pub fn collective_group(&mut self) -> CollectiveGroup {
         CollectiveGroup::new(self.next_object())
+    }
+
+    /// A new group whose tasks also get [an MPI communicator](Communicator::mpi). It is a
+    /// [`barrier`](Self::barrier), since all ranks must make that together.
+    #[cfg(feature = "mpi")]
+    pub fn mpi_group(&mut self) -> Result<CollectiveGroup> {
+        self.barrier()?;
+        let mut group = self.collective_group();
+        group.mpi = self
+            .is_in_job
+            .then(crate::mpi::OwnedCommunicator::of_all_ranks)
+            .transpose()?
+            .map(Arc::new);
+        Ok(group)
     }
 
     /// Begins a task that runs on the devices, over `range`: a shape such as `[rows, columns]`, or

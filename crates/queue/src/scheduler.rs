@@ -126,7 +126,12 @@ impl Scheduler {
         match event {
             Event::CreateBuffer(info, values) => {
                 self.commands.create_buffer(&info, values.is_some());
+                let user_data = values.is_some().then_some(Held::UserData(info.id));
                 self.instructions.create_buffer(info, values);
+                if let Some(entry) = user_data {
+                    self.held.push(entry);
+                    self.release(false);
+                }
             }
             Event::DropBuffer(buffer) => {
                 self.commands.drop_buffer(buffer);
@@ -168,6 +173,7 @@ impl Scheduler {
     fn release(&mut self, is_flushed: bool) {
         while let Some(entry) = self.held.release(is_flushed) {
             match entry {
+                Held::UserData(buffer) => self.instructions.charge_user_data(buffer),
                 Held::DropBuffer(buffer) if self.has_failed => {
                     self.instructions.forget_buffer(buffer)
                 }

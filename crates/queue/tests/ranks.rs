@@ -2,12 +2,21 @@
 
 use std::process::ExitCode;
 
+use bayplan_queue::rsmpi::collective::SystemOperation;
+use bayplan_queue::rsmpi::topology::SimpleCommunicator;
+use bayplan_queue::rsmpi::traits::{
+    Communicator as _, CommunicatorCollectives, Destination, Source,
+};
+use bayplan_queue::rsmpi::{Threading, initialize_with_threading};
 use bayplan_queue::*;
 
 fn main() -> ExitCode {
     let program = std::env::args().nth(1).unwrap_or_default();
     let outcome = match &*program {
         "exchange" => (0..2).try_for_each(|_| exchange()),
+        "own-mpi" => with_own_mpi(Threading::Multiple),
+        "single-mpi" => with_own_mpi(Threading::Single),
+        "beside" => use_mpi_beside_the_queue(),
         _ => go_wrong(&program),
     };
     outcome
@@ -41,6 +50,37 @@ fn exchange() -> Result<()> {
     assert!(queue.fence(&line)?.wait()?.into_iter().eq(0..LEN as u64));
     queue.barrier()?;
     println!("node {} of {} agrees", queue.node(), queue.nodes());
+    Ok(())
+}
+
+fn with_own_mpi(threading: Threading) -> Result<()> {
+    let _universe = initialize_with_threading(threading).expect("nothing has started MPI");
+    use_mpi_beside_the_queue()
+}
+
+/// Messages of the program's own, on the world and in collective tasks, while the queue sends its.
+fn use_mpi_beside_the_queue() -> Result<()> {
+    let mut queue = Queue::new(&Options::new())?;
+    let (node, nodes, groups) =
+        (queue.node(), queue.nodes(), [queue.mpi_group()?, queue.mpi_group()?]);
+    let sums = queue.buffer::<usize, 1>("sums", [nodes])?;
+    for round in 0..20 {
+        let own = sums.discard_write(Mapper::one_to_one());
+        queue.collective("sum", &groups[round % 2], own, move |ranks, mut sums| {
+            let ranks = ranks.mpi().ok_or("there is no communicator")?;
+            ranks.all_reduce_into(&(round + node), &mut sums[[node]], SystemOperation::sum());
+            Ok(())
+        })?;
+        let (fence, world) = (queue.fence(&sums)?, SimpleCommunicator::world());
+        if node == 0 {
+            (1..nodes).for_each(|_| assert_eq!(world.any_process().receive::<usize>().0, round));
+        } else {
+            world.process_at_rank(0).send(&round);
+        }
+        world.barrier();
+        assert_eq!(fence.wait()?, vec![(round..round + nodes).sum::<usize>(); nodes]);
+    }
+    println!("node {node} of {nodes} agrees");
     Ok(())
 }
 

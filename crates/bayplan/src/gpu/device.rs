@@ -82,6 +82,11 @@ impl Adapter {
     pub fn has_f16(&self) -> bool {
         self.0.abilities.has_f16
     }
+
+    /// Whether a queue's kernels can compute with 64-bit floats on it.
+    pub fn has_f64(&self) -> bool {
+        self.0.abilities.has_f64
+    }
 }
 
 impl fmt::Display for Adapter {

@@ -1,9 +1,12 @@
 //! GPUs as devices of the queue.
 
+mod doubles;
 mod failures;
 mod growth;
+mod halos;
 mod kernels;
 mod random_programs;
+mod reductions;
 mod refusals;
 mod simulations;
 

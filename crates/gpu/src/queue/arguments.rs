@@ -39,12 +39,12 @@ impl AccessWords {
     }
 }
 
-/// The words that so many parameters take, up to the alignment of what follows.
-pub(super) fn parameter_words(parameters: usize) -> usize {
-    parameters.next_multiple_of(4)
+/// The words of the parameters, up to the alignment of what follows.
+pub(super) fn parameter_words(words: usize) -> usize {
+    words.next_multiple_of(4)
 }
 
-/// Whether so many parameters and accesses fit, if each region is one box.
+/// Whether so many words of parameters and accesses fit, if each region is one box.
 pub(super) fn have_room(parameters: usize, accesses: usize) -> bool {
     (parameter_words(parameters) + AccessWords::of(accesses).origin) * 4 <= UNIFORM_BYTES
 }

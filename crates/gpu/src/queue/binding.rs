@@ -6,8 +6,8 @@ use bayplan_queue::device::{Layout, MAX_AXES};
 
 use crate::device::BINDING_ALIGNMENT;
 
-/// Every element on a GPU is one word, since kernels in WGSL can use no other types.
-pub(super) const ELEMENT_BYTES: usize = 4;
+/// Every element on a GPU is one word or two, since kernels in WGSL can use no other types.
+pub(super) const WORD_BYTES: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Binding {
@@ -46,7 +46,8 @@ impl Binding {
         });
         let skipped =
             (0..MAX_AXES).map(|axis| strides[axis].wrapping_mul(bounds.start[axis] as u32));
-        let skipped = skipped.fold((self.bytes.start / ELEMENT_BYTES) as u32, u32::wrapping_add);
+        let skipped =
+            skipped.fold((self.bytes.start / layout.element_bytes) as u32, u32::wrapping_add);
         (skipped.wrapping_neg(), strides)
     }
 }

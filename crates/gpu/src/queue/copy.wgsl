@@ -1,4 +1,4 @@
-// Copies a box between two allocations, one element in each invocation.
+// Copies a box between two allocations, one word in each invocation.
 
 struct Axis {
     len: u32,
@@ -12,8 +12,8 @@ struct Copy {
     source_start: u32,
     target_start: u32,
     rank: u32,
-    // The innermost comes first.
-    @align(16) axes: array<Axis, 6>,
+    // The innermost comes first. The words of an element are an axis too.
+    @align(16) axes: array<Axis, 7>,
 }
 
 @group(0) @binding(0) var<uniform> copy: Copy;

@@ -6,7 +6,7 @@
 use bayplan_queue::device::Cuboid;
 
 /// The invocations of a workgroup. Every adapter allows 256.
-const GROUP_SIZE: usize = 256;
+pub(super) const GROUP_SIZE: usize = 256;
 /// How many of them lie side by side, where there are many rows and columns.
 const GROUP_WIDTH: usize = 64;
 /// The indices that one invocation takes in a large chunk, so that more loads are under way at once.
@@ -41,19 +41,21 @@ impl Group {
         Self { width, height: GROUP_SIZE / width, indices }
     }
 
-    /// Cuts `chunk` into boxes that one dispatch can cover, each with its numbers of workgroups.
+    /// Cuts `chunk` into boxes that one dispatch can cover with up to `most` workgroups in all, each
+    /// with its numbers of them.
     pub fn dispatches(
         self,
         chunk: Cuboid,
         rank: usize,
+        most: usize,
     ) -> impl Iterator<Item = (Cuboid, [u32; 2])> {
         let counts = move |part: &Cuboid| {
             let [columns, rows] = columns_and_rows(part, rank);
             [columns.div_ceil(self.width * self.indices), rows.div_ceil(self.height)]
         };
-        let axis_to_halve = move |part: &Cuboid| match counts(part).map(|it| it > MOST_GROUPS) {
-            [true, _] => Some(rank - 1),
-            [_, true] => first_long_axis(part),
+        let axis_to_halve = move |part: &Cuboid| match counts(part) {
+            [across, _] if across > MOST_GROUPS.min(most) => Some(rank - 1),
+            [across, down] if down > MOST_GROUPS || across * down > most => first_long_axis(part),
             _ => None,
         };
         halves(chunk, axis_to_halve).map(move |part| (part, counts(&part).map(|it| it as u32)))
@@ -100,7 +102,7 @@ mod tests {
             let axes = shape.iter().enumerate();
             let chunk = axes.fold(Cuboid::UNIT, |all, (axis, len)| all.with(axis, 5..5 + len));
             let (group, mut covered) = (Group::new(&chunk, shape.len(), false), Region::default());
-            for (part, counts) in group.dispatches(chunk, shape.len()) {
+            for (part, counts) in group.dispatches(chunk, shape.len(), usize::MAX) {
                 let ([x, y], [columns, rows]) =
                     (counts.map(|it| it as usize), columns_and_rows(&part, shape.len()));
                 assert!(x.max(y) <= MOST_GROUPS);

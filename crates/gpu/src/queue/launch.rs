@@ -6,9 +6,9 @@ use bayplan_queue::device::{self, Launch, Part, Shader};
 use super::arguments::{Arguments, UNIFORM_BYTES};
 use super::binding::Binding;
 use super::grid::Group;
-use super::kind_of;
 use super::shader::{Reach, Variant};
 use super::storage::{Allocation, Memory};
+use super::{copy, kind_of, reduction};
 use crate::GpuError;
 
 /// A chunk that touches more than can be bound is cut into up to so many parts.
@@ -34,8 +34,12 @@ pub(super) fn launch(memory: &Memory, launch: &Launch<'_>) -> Result<()> {
         let parts = Vec::from_iter(launch.parts(count)?.into_iter().map(|it| bind(launch, it)));
         match parts.iter().find_map(|bound| bound.over(limit)) {
             None => {
-                let run = |bound| run(memory, launch, shader, bound);
-                return parts.into_iter().try_for_each(run).map_err(failure);
+                let mut totals = Vec::from_iter(
+                    (0..launch.partial_results().len()).map(|at| launch.fold(at, &[])),
+                );
+                let run = |bound| run(memory, launch, shader, bound, &mut totals);
+                let outcome = parts.into_iter().try_for_each(run);
+                return outcome.and_then(|()| store_totals(launch, &totals)).map_err(failure);
             }
             Some(_) if parts.len() == count && count < MOST_PARTS => count *= 2,
             Some((access, bytes)) => {
@@ -94,22 +98,45 @@ impl Bound {
     }
 }
 
+/// `totals` has the result of each reduction so far.
 fn run(
     memory: &Memory,
     launch: &Launch<'_>,
     shader: &Shader,
     bound: Bound,
+    totals: &mut [Vec<u8>],
 ) -> Result<(), GpuError> {
     let (interface, mut arguments) = (&shader.interface, bound.arguments(launch, shader)?);
     let Bound { part, bindings, reaches } = bound;
     let kernel = memory.pipelines.kernel(interface)?;
     let group = Group::new(&part.bounds, interface.rank, kernel.has_loops);
     let pipeline = memory.pipelines.variant(&kernel, interface, Variant { group, reaches })?;
-    let mut stream = memory.stream.lock();
-    group.dispatches(part.bounds, interface.rank).try_for_each(|(range, counts)| {
+    let most_groups = reduction::most_groups(interface, memory.piece_bytes);
+    for (range, counts) in group.dispatches(part.bounds, interface.rank, most_groups) {
+        let mut stream = memory.stream.lock();
+        let ranges = reduction::result_ranges(interface, counts[0] as usize * counts[1] as usize);
+        let staged = ranges.last().map(|last| last.end);
+        let staging = stream.staging(staged.unwrap_or(0))?;
+        let results = Vec::from_iter(ranges.iter().map(|it| Binding::around(&staging, it.clone())));
         let (status, report) = stream.expect_report(launch.ticket(&part));
         arguments.set_dispatch(&range, interface.rank, report);
-        let bindings = Vec::from_iter([&status].into_iter().chain(&bindings));
-        stream.dispatch(&pipeline, arguments.words(), &bindings, counts)
+        let bindings = Vec::from_iter([&status].into_iter().chain(&bindings).chain(&results));
+        stream.dispatch(&pipeline, arguments.words(), &bindings, counts)?;
+        if let Some(download) = staged.map(|bytes| stream.download(bytes)) {
+            drop(stream);
+            download.wait(|bytes| {
+                for (at, (total, range)) in totals.iter_mut().zip(ranges).enumerate() {
+                    *total = launch.fold(at, &[total, &bytes[range]].concat());
+                }
+            })?;
+        }
+    }
+    Ok(())
+}
+
+fn store_totals(launch: &Launch<'_>, totals: &[Vec<u8>]) -> Result<(), GpuError> {
+    launch.partial_results().iter().zip(totals).try_for_each(|(placed, total)| {
+        let target = Allocation::of(placed).expect("a chunk's results are on its device");
+        copy::upload(target, placed, &placed.layout().bounds, total)
     })
 }

@@ -6,9 +6,11 @@
 mod arguments;
 mod binding;
 mod copy;
+mod download;
 mod grid;
 mod launch;
 mod pipelines;
+mod reduction;
 mod shader;
 mod storage;
 mod stream;
@@ -32,8 +34,8 @@ impl AsGpu for Gpu {
 
 /// Queues that are made from the same options compile each kernel once.
 impl DeviceSource for Pipelines {
-    fn device(self: Arc<Self>) -> Result<Arc<dyn Device>> {
-        Ok(Arc::new(QueueDevice(Arc::new(Memory::new(self)?))))
+    fn device(self: Arc<Self>, budget: usize) -> Result<Arc<dyn Device>> {
+        Ok(Arc::new(QueueDevice(Arc::new(Memory::new(self, budget)?))))
     }
 }
 
@@ -50,8 +52,12 @@ impl Device for QueueDevice {
         self.0.gpu().abilities().buffer_bytes / 16 * 16
     }
 
+    fn staging_bytes(&self) -> usize {
+        self.0.staging_bytes()
+    }
+
     fn lanes(&self) -> usize {
-        1
+        storage::LANES
     }
 
     fn allocate(&self, bytes: usize) -> Result<Arc<dyn Storage>, TaskError> {

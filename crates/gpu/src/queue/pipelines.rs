@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use bayplan_queue::device::{Cuboid, Interface};
+use bayplan_queue::device::{Cuboid, Interface, Scalar};
 use parking_lot::Mutex;
 use wgpu::{BufferBindingType, ComputePipeline};
 
@@ -73,7 +73,10 @@ impl Pipelines {
         }
         let data = variant.bindings(interface).into_iter().map(|accessor| accessor.writes);
         let module = self.kernel_module(interface, &variant)?;
-        let pipeline = self.pipeline(&module, [true].into_iter().chain(data))?;
+        let pipeline = self.pipeline(
+            &module,
+            [true].into_iter().chain(data).chain(interface.reducers.iter().map(|_| true)),
+        )?;
         variants.insert(variant, pipeline.clone());
         Ok(pipeline)
     }
@@ -89,13 +92,21 @@ impl Pipelines {
     }
 
     fn check_counts(&self, interface: &Interface) -> Result<(), GpuError> {
-        let (accesses, parameters) = (interface.accessors.len(), interface.parameters.len());
+        let (accesses, parameters) =
+            (interface.accessors.len() + interface.reducers.len(), interface.parameters.len());
+        let mut scalars = interface
+            .accessors
+            .iter()
+            .map(|it| it.scalar)
+            .chain(interface.parameters.iter().map(|it| it.1));
+        let name = &self.gpu.adapter().name;
         // The status buffer takes one.
         let most = self.gpu.abilities().storage_bindings.saturating_sub(1);
         Err(GpuError::Refused(if accesses > most {
-            let name = &self.gpu.adapter().name;
             format!("has {accesses} accesses, and the GPU `{name}` allows {most}")
-        } else if !arguments::have_room(parameters, accesses) {
+        } else if !self.gpu.abilities().has_f64 && scalars.any(|it| it == Scalar::F64) {
+            format!("uses `f64`, which the GPU `{name}` lacks")
+        } else if !arguments::have_room(interface.parameter_words(), accesses) {
             format!(
                 "has {parameters} parameters and {accesses} accesses, which are too many\n\
                  help: pass long lists in buffers"

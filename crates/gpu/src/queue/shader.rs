@@ -7,6 +7,7 @@ use bayplan_queue::device::{Accessor, Interface, MAX_AXES};
 
 use super::arguments::{self, AccessWords, BOX_WORDS, COLUMNS, RANGE, REPORT, ROWS, TWO};
 use super::grid::Group;
+use super::reduction;
 use super::stream::LOOP_FAULT;
 
 pub(super) const ENTRY_POINT: &str = "bayplan_entry";
@@ -42,14 +43,15 @@ impl Variant {
 }
 
 /// The user's source comes first, so that the compiler's line numbers are its own. The bindings are
-/// the uniforms, the status buffer, and the allocations.
+/// the uniforms, the status buffer, the allocations, and the results of reductions.
 pub(super) fn source(interface: &Interface, variant: &Variant, are_loops_limited: bool) -> String {
     let accessors = interface.accessors.iter().zip(&variant.reaches).enumerate();
     let accessors = accessors.map(|(access, (it, reach))| accessor(access, it, *reach));
-    [interface.source.to_string(), declarations(interface, variant)]
+    let reducers = reduction::declarations(interface, 2 + variant.bindings(interface).len());
+    [interface.source.to_string(), declarations(interface, variant), reducers]
         .into_iter()
         .chain(accessors)
-        .chain([call(interface.rank, are_loops_limited), entry(interface.rank, variant.group)])
+        .chain([call(interface.rank, are_loops_limited), entry(interface, variant.group)])
         .fold(String::new(), |all, part| all + &part + "\n")
 }
 
@@ -62,7 +64,7 @@ fn declarations(interface: &Interface, variant: &Variant) -> String {
     let parameters = interface.parameters.iter().map(|(name, it)| format!("    {name}: {it},\n"));
     let parameters: String = parameters.collect();
     let words =
-        arguments::UNIFORM_BYTES / 4 - arguments::parameter_words(interface.parameters.len());
+        arguments::UNIFORM_BYTES / 4 - arguments::parameter_words(interface.parameter_words());
     let vectors = words / 4;
     let data = variant.bindings(interface).into_iter().enumerate().map(|(binding, accessor)| {
         let (mode, scalar) = (if accessor.writes { "read_write" } else { "read" }, accessor.scalar);
@@ -172,7 +174,8 @@ fn bayplan_report(fault: u32, {typed}) {{
     )
 }
 
-fn entry(rank: usize, Group { width, height, indices: count }: Group) -> String {
+fn entry(interface: &Interface, Group { width, height, indices: count }: Group) -> String {
+    let (rank, [before, after]) = (interface.rank, reduction::statements(interface));
     let (last, columns, rows) = (rank.saturating_sub(1), word(COLUMNS), word(ROWS));
     // Only a range with three or more axes divides, and then once for each invocation.
     let outer =
@@ -214,11 +217,14 @@ fn entry(rank: usize, Group { width, height, indices: count }: Group) -> String 
 fn {ENTRY_POINT}(
     @builtin(workgroup_id) group: vec3<u32>,
     @builtin(local_invocation_id) local: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
 ) {{
     let column = group.x * {group_columns}u + local.x;
     var row = group.y * {height}u + local.y;
-    if (column >= {columns}) | (row >= {rows}) {{ return; }}
+    {before}if (column < {columns}) & (row < {rows}) {{
     {outer}{body}
+    }}{after}
 }}"
     )
 }

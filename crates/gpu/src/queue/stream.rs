@@ -1,25 +1,26 @@
 //! The work that a device has submitted, and what became of it.
 
-use bayplan_queue::ErrorKind;
+use std::sync::Arc;
+
 use bayplan_queue::device::{MAX_AXES, Ticket};
 use wgpu::BufferUsages;
 
 use super::arguments::UNIFORM_BYTES;
 use super::binding::Binding;
-use super::kind_of;
+use super::download::{Download, Downloads};
 use crate::readback::Readback;
 use crate::{Gpu, GpuError};
 
-/// After so many submissions, or bytes on their way up, the device waits for them.
+/// After so many submissions, or pieces on their way up, the device waits for them.
 const MOST_SUBMISSIONS: usize = 512;
-const MOST_UPLOADED_BYTES: usize = 64 << 20;
+pub(super) const UPLOADED_PIECES: usize = 4;
 
 /// Each launch has so many words in the status buffer: a lock that the first fault takes, that
 /// fault's code, and the index of the range at which it came.
 pub(super) const REPORT_WORDS: usize = 2 + MAX_AXES;
 /// A loop was cut short. Any other code but 0 is one more than the position of an access.
 pub(super) const LOOP_FAULT: u32 = u32::MAX;
-const STATUS_BYTES: usize = MOST_SUBMISSIONS * REPORT_WORDS * 4;
+pub(super) const STATUS_BYTES: usize = MOST_SUBMISSIONS * REPORT_WORDS * 4;
 
 #[derive(Debug)]
 pub(super) struct Stream {
@@ -29,7 +30,9 @@ pub(super) struct Stream {
     status: wgpu::Buffer,
     /// Holds a box without gaps, on its way to or from the host.
     staging: wgpu::Buffer,
-    readback: Readback,
+    downloads: Arc<Downloads>,
+    download_count: u64,
+    piece_bytes: usize,
     /// These three count from the last wait.
     tickets: Vec<Ticket>,
     submissions: usize,
@@ -37,7 +40,7 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(gpu: &Gpu) -> Result<Self, GpuError> {
+    pub fn new(gpu: &Gpu, piece_bytes: usize) -> Result<Self, GpuError> {
         // A lost device still hands out buffers, but it takes no work.
         gpu.submit(|_| ())?;
         Ok(Self {
@@ -45,7 +48,9 @@ impl Stream {
             uniforms: gpu.buffer(UNIFORM_BYTES, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?,
             status: gpu.storage(STATUS_BYTES)?,
             staging: gpu.storage(0)?,
-            readback: Readback::new(gpu, STATUS_BYTES)?,
+            downloads: Arc::default(),
+            download_count: 0,
+            piece_bytes,
             tickets: Vec::new(),
             submissions: 0,
             uploaded_bytes: 0,
@@ -111,59 +116,49 @@ impl Stream {
 
     /// Waits for all that has been submitted, and fails the tasks that went wrong.
     pub fn finish(&mut self) -> Result<(), GpuError> {
-        if self.submissions == 0 { Ok(()) } else { self.read_staged(0, |_| ()) }
-    }
-
-    /// The same, and lends the first `bytes` of the staging buffer to `read`.
-    pub fn read_staged(&mut self, bytes: usize, read: impl FnOnce(&[u8])) -> Result<(), GpuError> {
-        let tickets = std::mem::take(&mut self.tickets);
-        (self.submissions, self.uploaded_bytes) = (0, 0);
-        let outcome = self.read_back(bytes, |status, staged| {
-            let reports = status.chunks_exact(REPORT_WORDS * 4);
-            tickets.iter().zip(reports).for_each(|(ticket, report)| settle(ticket, report));
-            read(staged);
-        });
-        // Nothing that these launches wrote can be trusted.
-        outcome.inspect_err(|cause| {
-            tickets.iter().for_each(|it| it.fail(kind_of(cause), &format!("failed: {cause}")));
-        })
-    }
-
-    fn read_back(&mut self, bytes: usize, read: impl FnOnce(&[u8], &[u8])) -> Result<(), GpuError> {
-        if self.readback.len() < STATUS_BYTES + bytes {
-            self.readback = Readback::new(&self.gpu, STATUS_BYTES + bytes.next_power_of_two())?;
+        if self.submissions > 0 {
+            return self.download(0).wait(|_| ());
         }
+        self.downloads.await_count(self.download_count);
+        Ok(())
+    }
+
+    /// Begins to fetch the first `bytes` of the staging buffer, and the reports of all launches so far.
+    pub fn download(&mut self, bytes: usize) -> Download {
+        (self.submissions, self.uploaded_bytes) = (0, 0);
+        self.download_count += 1;
+        Download {
+            submitted: Some(self.submit_download(bytes)),
+            gpu: self.gpu.clone(),
+            shared: self.downloads.clone(),
+            number: self.download_count - 1,
+            tickets: std::mem::take(&mut self.tickets),
+            bytes,
+        }
+    }
+
+    fn submit_download(&self, bytes: usize) -> Result<(Readback, wgpu::SubmissionIndex), GpuError> {
+        let idle = self.downloads.idle.lock().pop().filter(|it| it.len() >= STATUS_BYTES + bytes);
+        let readback = idle.map_or_else(
+            || Readback::new(&self.gpu, STATUS_BYTES + bytes.next_power_of_two()),
+            Ok,
+        )?;
         let submission = self.gpu.submit(|encoder| {
-            let (target, status_bytes) = (self.readback.buffer(), STATUS_BYTES as u64);
+            let (target, status_bytes) = (readback.buffer(), STATUS_BYTES as u64);
             encoder.copy_buffer_to_buffer(&self.status, 0, target, 0, status_bytes);
             encoder.clear_buffer(&self.status, 0, None);
             if bytes > 0 {
                 encoder.copy_buffer_to_buffer(&self.staging, 0, target, status_bytes, bytes as u64);
             }
         })?;
-        self.readback.read(&self.gpu, submission, |all| {
-            read(&all[..STATUS_BYTES], &all[STATUS_BYTES..][..bytes]);
-        })
+        Ok((readback, submission))
     }
 
     /// One that failed counts too, since it may have left a ticket.
     fn count_submission(&mut self) -> Result<(), GpuError> {
         self.submissions += 1;
-        let is_full =
-            self.submissions >= MOST_SUBMISSIONS || self.uploaded_bytes >= MOST_UPLOADED_BYTES;
+        let is_full = self.submissions >= MOST_SUBMISSIONS
+            || self.uploaded_bytes >= UPLOADED_PIECES * self.piece_bytes;
         if is_full { self.finish() } else { Ok(()) }
-    }
-}
-
-fn settle(ticket: &Ticket, report: &[u8]) {
-    let [_, code, index @ ..]: [u32; REPORT_WORDS] = bytemuck::pod_read_unaligned(report);
-    match code {
-        0 => {}
-        LOOP_FAULT => ticket.fail(
-            ErrorKind::Device,
-            "loops more often for one index than this software adapter allows, which is about \
-             65,535 times\nhelp: spread the work over more indices or tasks, or use a real GPU",
-        ),
-        _ => ticket.fail_outside(code as usize - 1, index),
     }
 }

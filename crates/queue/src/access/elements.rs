@@ -78,8 +78,9 @@ impl<T: Data, const K: usize, const N: usize> Accesses<K> for ReadAccess<T, K, N
         declarations.accesses.push(Access { slot, mode: Mode::Read, mapper: self.1.0 });
     }
 
+    #[inline(always)]
     fn bind<'a>((): &'a (), call: &mut Call<'a>) -> View<'a, T, N> {
-        View::new(call.next_grant())
+        View::new(call.next_grant(), call.has_only_boxes)
     }
 }
 
@@ -92,7 +93,8 @@ impl<T: Data, const K: usize, const N: usize> Accesses<K> for WriteAccess<T, K, 
         declarations.accesses.push(Access { slot, mode: self.2, mapper: self.1.0 });
     }
 
+    #[inline(always)]
     fn bind<'a>((): &'a (), call: &mut Call<'a>) -> ViewMut<'a, T, N> {
-        ViewMut::new(call.next_grant())
+        ViewMut::new(call.next_grant(), call.has_only_boxes)
     }
 }

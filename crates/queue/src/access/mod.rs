@@ -77,33 +77,45 @@ impl Declarations {
 pub struct Call<'a> {
     pub(crate) task: &'a Task,
     pub(crate) chunk: &'a Cuboid,
-    regions: &'a [Region],
-    placed: &'a [Option<Placed>],
-    next_access: usize,
+    /// Those of the accesses that have no view yet.
+    grants: &'a [Grant<'a>],
+    /// Whether no region has more than one box.
+    has_only_boxes: bool,
     partial_results: &'a mut [Vec<u8>],
 }
 
 impl<'a> Call<'a> {
-    /// `regions` and `placed` have an entry for each access, and `partial_results` for each reduction.
-    pub(crate) fn new(
-        task: &'a Task,
-        chunk: &'a Cuboid,
-        regions: &'a [Region],
-        placed: &'a [Option<Placed>],
-        partial_results: &'a mut [Vec<u8>],
-    ) -> Self {
-        Self { task, chunk, regions, placed, next_access: 0, partial_results }
+    /// Calls the task's closure. `regions` and `placed` have an entry for each access, and
+    /// `partial_results` for each reduction.
+    pub(crate) fn make(
+        task: &Task,
+        chunk: &Cuboid,
+        regions: &[Region],
+        placed: &[Option<Placed>],
+        partial_results: &mut [Vec<u8>],
+    ) -> crate::Result<()> {
+        let grants =
+            task.accesses.iter().zip(regions).zip(placed).map(|((access, region), placed)| Grant {
+                task: &task.name,
+                buffer: &task.buffers[access.slot].info,
+                region,
+                placed: placed.as_ref(),
+            });
+        let has_only_boxes = regions.iter().all(|region| region.boxes().len() <= 1);
+        task.call(Call {
+            task,
+            chunk,
+            grants: &Vec::from_iter(grants),
+            has_only_boxes,
+            partial_results,
+        })
     }
 
-    fn next_grant(&mut self) -> Grant<'a> {
-        let position = self.next_access;
-        self.next_access += 1;
-        Grant {
-            task: &self.task.name,
-            buffer: &self.task.buffers[self.task.accesses[position].slot].info,
-            region: &self.regions[position],
-            placed: self.placed[position].as_ref(),
-        }
+    #[inline(always)]
+    fn next_grant(&mut self) -> &'a Grant<'a> {
+        let (first, rest) = self.grants.split_first().expect("there is one for each access");
+        self.grants = rest;
+        first
     }
 }
 
@@ -139,6 +151,7 @@ macro_rules! tuple_of_accesses {
                 ($(self.$position.declare(declarations),)+)
             }
 
+            #[inline(always)]
             fn bind<'a>(kept: &'a Self::Kept, call: &mut Call<'a>) -> Self::Views<'a> {
                 ($($access::bind(&kept.$position, call),)+)
             }

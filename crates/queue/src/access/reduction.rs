@@ -61,6 +61,7 @@ where
         kept
     }
 
+    #[inline(always)]
     fn bind<'a>(operation: &'a Arc<F>, call: &mut Call<'a>) -> Reducer<'a, T, F> {
         let result = call.partial_results.split_off_first_mut().expect("there is one for each");
         Reducer { total: pod_read_unaligned(result), operation, result }

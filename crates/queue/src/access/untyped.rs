@@ -65,7 +65,7 @@ impl Accesses<1> for UntypedAccess {
     }
 
     fn bind<'a>(writes: &'a bool, call: &mut Call<'a>) -> UntypedView<'a> {
-        UntypedView(call.next_grant(), if *writes { Mode::Discard } else { Mode::Read })
+        UntypedView(*call.next_grant(), if *writes { Mode::Discard } else { Mode::Read })
     }
 }
 

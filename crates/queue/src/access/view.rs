@@ -19,8 +19,8 @@ use crate::{Error, ErrorKind};
 /// The elements of a buffer that a chunk may read, at the buffer's own indices.
 ///
 /// Touching any other element ends the task with an error of the kind
-/// [`OutsideRegion`](ErrorKind::OutsideRegion). [`row`](Self::row) checks once for a whole slice,
-/// so that loops over it vectorise.
+/// [`OutsideRegion`](ErrorKind::OutsideRegion). Where each of a chunk's regions is one box, a loop
+/// along the last axis vectorises with those checks. [`row`](Self::row) checks once for a whole slice.
 pub struct View<'a, T, const N: usize>(RawView<'a, T, N>);
 
 /// The elements of a buffer that a chunk may read and write. It is used like a [`View`].
@@ -30,9 +30,17 @@ struct RawView<'a, T, const N: usize> {
     /// Where the index of all zeros would be, which may be outside the allocation.
     origin: *mut T,
     strides: [usize; N],
-    /// The region's largest box, which settles most checks.
-    core: Option<Bounds<N>>,
-    grant: Grant<'a>,
+    /// The start and the shape of the region's largest box, which settles most checks.
+    start: [usize; N],
+    shape: [usize; N],
+    /// Whether that is all of the region, and the same holds for the chunk's other views.
+    ///
+    /// An index outside it is then certain to fail, and a check that can only leave a loop does not
+    /// keep it from being vectorised. Since all views test one value, the compiler can make a copy
+    /// of the loop for that case. With a value for each view, it finds that too costly.
+    is_one_box: bool,
+    /// Behind a reference, so that no check takes the address of the view.
+    grant: &'a Grant<'a>,
 }
 
 /// What one access of one chunk is given.
@@ -52,44 +60,75 @@ unsafe impl<T: Data, const N: usize> Send for RawView<'_, T, N> {}
 unsafe impl<T: Data, const N: usize> Sync for RawView<'_, T, N> {}
 
 impl<'a, T, const N: usize> RawView<'a, T, N> {
-    fn new(grant: Grant<'a>) -> Self {
-        let Some(placed) = grant.placed else {
+    #[inline(always)]
+    fn new(grant: &'a Grant<'a>, is_one_box: bool) -> Self {
+        Self { is_one_box, ..Self::locate(grant) }
+    }
+
+    fn locate(grant: &'a Grant<'a>) -> Self {
+        let (origin, zeros, is_one_box) = (ptr::dangling_mut(), [0; N], false);
+        let Some((placed, core)) =
+            grant.placed.zip(grant.region.boxes().iter().max_by_key(|it| it.volume()))
+        else {
             assert!(grant.region.is_empty());
-            return Self { origin: ptr::dangling_mut(), strides: [0; N], core: None, grant };
+            return Self { origin, strides: zeros, start: zeros, shape: zeros, is_one_box, grant };
         };
         let (first, stored) = (placed.host_address().cast::<T>(), &placed.layout().bounds);
         assert!(first.is_aligned() && placed.layout().element_bytes == size_of::<T>());
         assert!(grant.region.boxes().iter().all(|part| stored.contains(part)));
         let strides = array::from_fn(|axis| (axis + 1..N).map(|later| stored.len(later)).product());
         let skipped: usize = (0..N).map(|axis| stored.start[axis] * strides[axis]).sum();
-        let core = grant.region.boxes().iter().max_by_key(|part| part.volume()).map(Bounds::of);
-        Self { origin: first.wrapping_sub(skipped), strides, core, grant }
+        let (origin, core) = (first.wrapping_sub(skipped), Bounds::of(core));
+        Self { origin, strides, start: core.start, shape: core.shape(), is_one_box, grant }
+    }
+
+    /// Below the start the difference wraps, so one comparison tests both ends.
+    #[inline(always)]
+    fn is_in_core(&self, axis: usize, at: usize) -> bool {
+        at.wrapping_sub(self.start[axis]) < self.shape[axis]
+    }
+
+    /// An element within the region.
+    #[inline(always)]
+    fn element(&self, index: [usize; N]) -> *mut T {
+        // The index stays in registers only while its own address is not taken.
+        let copy = || array::from_fn(|axis| index[axis]);
+        if N > 0 && self.is_one_box {
+            for (axis, &at) in index.iter().enumerate() {
+                if !self.is_in_core(axis, at) {
+                    self.grant.refuse_element::<N>(copy());
+                }
+            }
+        } else if N == 0 || !(0..N).all(|axis| self.is_in_core(axis, index[axis])) {
+            self.grant.check_row::<N>(copy(), 1);
+        }
+        self.address(index)
     }
 
     /// `len` elements along the last axis, all of them within the region.
-    #[inline]
+    #[inline(always)]
     fn row(&self, index: [usize; N], len: usize) -> *mut [T] {
         if len == 0 {
             return ptr::slice_from_raw_parts_mut(ptr::dangling_mut(), 0);
         }
-        let is_in = |core: &Bounds<N>| {
-            let fits = |axis: usize| {
-                let len = if axis + 1 == N { len } else { 1 };
-                core.range(axis).contains(&index[axis]) && len <= core.end[axis] - index[axis]
-            };
-            (0..N).all(fits) && (N > 0 || len == 1)
+        let fits = |axis: usize| {
+            let len = if axis + 1 == N { len } else { 1 };
+            self.is_in_core(axis, index[axis])
+                && len <= self.shape[axis] - (index[axis] - self.start[axis])
         };
-        if !self.core.as_ref().is_some_and(is_in) {
-            let row = Bounds { start: index, end: index.map(|at| at.saturating_add(1)) }.cuboid();
-            let last = N.saturating_sub(1);
-            self.grant.check(row.with(last, row.start[last]..row.start[last].saturating_add(len)));
+        if N == 0 || !(0..N).all(fits) {
+            self.grant.check_row(index, len);
         }
         ptr::slice_from_raw_parts_mut(self.address(index), len)
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(&self, index: [usize; N]) -> *mut T {
-        self.origin.wrapping_add((0..N).map(|axis| index[axis] * self.strides[axis]).sum())
+        // That the last stride is 1 must be known when the loop is compiled.
+        let term = |axis: usize| {
+            if axis + 1 == N { index[axis] } else { index[axis] * self.strides[axis] }
+        };
+        self.origin.wrapping_add((0..N).map(term).sum())
     }
 
     /// The region as stretches of memory, box after box.
@@ -118,26 +157,51 @@ impl<'a, T, const N: usize> RawView<'a, T, N> {
     }
 }
 
+fn row_box<const N: usize>(index: [usize; N], len: usize) -> Cuboid {
+    let row = Bounds { start: index, end: index.map(|at| at.saturating_add(1)) }.cuboid();
+    let last = N.saturating_sub(1);
+    row.with(last, row.start[last]..row.start[last].saturating_add(len))
+}
+
 impl Grant<'_> {
-    /// Unwinds with an error, and without the panic hook's message, unless `wanted` was declared.
+    #[cold]
+    #[inline(never)]
+    fn refuse_element<const N: usize>(&self, index: [usize; N]) -> ! {
+        self.refuse(row_box(index, 1))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn check_row<const N: usize>(&self, index: [usize; N], len: usize) {
+        self.check(row_box(index, len));
+    }
+
+    /// Unwinds unless `wanted` was declared.
     #[cold]
     pub(super) fn check(&self, wanted: Cuboid) {
         // It is empty only if an index is the largest number there is.
         if wanted.is_empty() || !self.region.contains_box(&wanted) {
-            let (task, name, rank) = (self.task, &self.buffer.name, self.buffer.rank);
-            let (wanted, declared) = (wanted.describe(rank), self.region.describe(rank));
-            let message = format!(
-                "task `{task}` touched {wanted} of buffer `{name}`, and its mapper declared \
-                 {declared} for that chunk"
-            );
-            std::panic::resume_unwind(Box::new(Error::new(ErrorKind::OutsideRegion, message)));
+            self.refuse(wanted);
         }
+    }
+
+    /// Unwinds with an error, and without the panic hook's message.
+    #[cold]
+    fn refuse(&self, wanted: Cuboid) -> ! {
+        let (task, name, rank) = (self.task, &self.buffer.name, self.buffer.rank);
+        let (wanted, declared) = (wanted.describe(rank), self.region.describe(rank));
+        let message = format!(
+            "task `{task}` touched {wanted} of buffer `{name}`, and its mapper declared \
+             {declared} for that chunk"
+        );
+        std::panic::resume_unwind(Box::new(Error::new(ErrorKind::OutsideRegion, message)))
     }
 }
 
 impl<'a, T: Data, const N: usize> View<'a, T, N> {
-    pub(crate) fn new(grant: Grant<'a>) -> Self {
-        Self(RawView::new(grant))
+    #[inline(always)]
+    pub(crate) fn new(grant: &'a Grant<'a>, is_one_box: bool) -> Self {
+        Self(RawView::new(grant, is_one_box))
     }
 
     /// The smallest box around the elements.
@@ -171,8 +235,9 @@ impl<'a, T: Data, const N: usize> View<'a, T, N> {
 }
 
 impl<'a, T: Data, const N: usize> ViewMut<'a, T, N> {
-    pub(crate) fn new(grant: Grant<'a>) -> Self {
-        Self(RawView::new(grant), PhantomData)
+    #[inline(always)]
+    pub(crate) fn new(grant: &'a Grant<'a>, is_one_box: bool) -> Self {
+        Self(RawView::new(grant, is_one_box), PhantomData)
     }
 
     /// The smallest box around the elements.
@@ -210,25 +275,28 @@ impl<'a, T: Data, const N: usize> ViewMut<'a, T, N> {
 impl<T: Data, const N: usize> Index<[usize; N]> for View<'_, T, N> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: [usize; N]) -> &T {
-        &self.row(index, 1)[0]
+        // SAFETY: as for `row`.
+        unsafe { &*self.0.element(index) }
     }
 }
 
 impl<T: Data, const N: usize> Index<[usize; N]> for ViewMut<'_, T, N> {
     type Output = T;
 
-    #[inline]
+    #[inline(always)]
     fn index(&self, index: [usize; N]) -> &T {
-        &self.row(index, 1)[0]
+        // SAFETY: as for `row`.
+        unsafe { &*self.0.element(index) }
     }
 }
 
 impl<T: Data, const N: usize> IndexMut<[usize; N]> for ViewMut<'_, T, N> {
-    #[inline]
+    #[inline(always)]
     fn index_mut(&mut self, index: [usize; N]) -> &mut T {
-        &mut self.row_mut(index, 1)[0]
+        // SAFETY: as for `row_mut`.
+        unsafe { &mut *self.0.element(index) }
     }
 }
 

@@ -96,7 +96,7 @@ impl Device for CpuDevice {
         let results = self.share_out(&divide(task, chunk, count)?, |part| {
             let mut results =
                 Vec::from_iter(task.reductions.iter().map(|it| it.fold.identity.clone()));
-            task.call(Call::new(task, &part.bounds, &part.regions, accesses, &mut results))?;
+            Call::make(task, &part.bounds, &part.regions, accesses, &mut results)?;
             Ok(results)
         })?;
         let results = results.into_iter().collect::<Result<Vec<_>>>()?;

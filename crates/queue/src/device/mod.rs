@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use cpu::CpuDevice;
 pub(crate) use cpu::{UserData, read_bytes, read_bytes_into, write_bytes};
 pub use parts::Part;
-pub use shader::{Accessor, Interface, Scalar, Shader};
+pub use shader::{Accessor, Interface, Reducer, Scalar, Shader};
 pub use ticket::Ticket;
 
 use crate::executor::Executor;
@@ -40,6 +40,14 @@ impl Memory {
             Self::User => 0,
             Self::Host => 1,
             Self::Device(device) => 2 + device,
+        }
+    }
+
+    pub(crate) fn at(index: usize) -> Self {
+        match index {
+            0 => Self::User,
+            1 => Self::Host,
+            _ => Self::Device(index - 2),
         }
     }
 
@@ -73,8 +81,8 @@ impl<T: AsGpu> AsGpu for &T {
 
 /// Gives each queue a device of its own, so that queues that share a GPU do not share failures.
 pub trait DeviceSource: Send + Sync + fmt::Debug {
-    /// A device that holds nothing yet.
-    fn device(self: Arc<Self>) -> Result<Arc<dyn Device>>;
+    /// A device that holds nothing yet. `budget` is its share of the queue's.
+    fn device(self: Arc<Self>, budget: usize) -> Result<Arc<dyn Device>>;
 }
 
 /// An error of a device. Inside a [`TaskError`] it keeps its kind.
@@ -97,6 +105,11 @@ pub trait Device: Send + Sync + fmt::Debug {
         usize::MAX
     }
 
+    /// The most that it takes beside its allocations, for data on its way.
+    fn staging_bytes(&self) -> usize {
+        0
+    }
+
     /// How many calls may be under way at once.
     fn lanes(&self) -> usize;
 
@@ -109,6 +122,7 @@ pub trait Device: Send + Sync + fmt::Debug {
     }
 
     /// Copies `region`. The target is this device's, or else the source is and the target the host's.
+    /// A GPU makes all copies from its memory.
     fn copy(&self, from: &Placed, to: &Placed, region: &Region) -> Result<(), TaskError>;
 
     /// Runs one chunk of a kernel.
@@ -207,6 +221,17 @@ impl Launch<'_> {
     /// For each access, its elements and, unless there are none, where they are.
     pub fn accesses(&self) -> impl Iterator<Item = (&Region, Option<&Placed>)> {
         self.chunk.regions.iter().zip(self.accesses.iter().map(Option::as_ref))
+    }
+
+    /// For each reduction, where the chunk's result goes.
+    pub fn partial_results(&self) -> &[Placed] {
+        &self.partial_results
+    }
+
+    /// Combines elements, which may be none, as the reduction at this position does.
+    pub fn fold(&self, reduction: usize, elements: &[u8]) -> Vec<u8> {
+        let fold = &self.task.reductions[reduction].fold;
+        fold.over(elements.chunks_exact(fold.identity.len()))
     }
 
     /// The whole of the buffer of an access.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub struct Shader {
     /// What tasks that share a compiled kernel have in common.
     pub interface: Interface,
-    /// The bits of each parameter.
+    /// The words of the parameters, each at its alignment.
     pub values: Vec<u32>,
 }
 
@@ -24,6 +24,27 @@ pub struct Interface {
     pub accessors: Vec<Accessor>,
     /// Their names and types.
     pub parameters: Vec<(String, Scalar)>,
+    /// One for each reduction. The last parameters are their identities.
+    pub reducers: Vec<Reducer>,
+}
+
+impl Interface {
+    /// The words of all parameters, with the gaps between them.
+    pub fn parameter_words(&self) -> usize {
+        let lengths = self.parameters.iter().map(|(_, scalar)| scalar.bytes() / 4);
+        lengths.fold(0, |at, words| at.next_multiple_of(words) + words)
+    }
+}
+
+/// How the source adds to one reduction.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Reducer {
+    /// It is an identifier.
+    pub name: String,
+    /// The buffer's element.
+    pub scalar: Scalar,
+    /// An expression of `a` and `b`.
+    pub operation: String,
 }
 
 /// How the source reaches one access.
@@ -39,20 +60,27 @@ pub struct Accessor {
     pub writes: bool,
 }
 
-/// A type of four bytes that WGSL has. It prints as its name there.
+/// A type that WGSL has. It prints as its name there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Scalar {
     F32,
     I32,
     U32,
+    F64,
 }
 
 impl Scalar {
     pub(crate) fn of<T: 'static>() -> Option<Self> {
-        let ids = [TypeId::of::<f32>(), TypeId::of::<i32>(), TypeId::of::<u32>()];
+        let ids =
+            [TypeId::of::<f32>(), TypeId::of::<i32>(), TypeId::of::<u32>(), TypeId::of::<f64>()];
         let position = ids.iter().position(|&id| id == TypeId::of::<T>());
-        position.map(|position| [Self::F32, Self::I32, Self::U32][position])
+        position.map(|position| [Self::F32, Self::I32, Self::U32, Self::F64][position])
+    }
+
+    /// Those of one element.
+    pub fn bytes(self) -> usize {
+        if self == Self::F64 { 8 } else { 4 }
     }
 }
 
@@ -62,6 +90,7 @@ impl fmt::Display for Scalar {
             Self::F32 => "f32",
             Self::I32 => "i32",
             Self::U32 => "u32",
+            Self::F64 => "f64",
         })
     }
 }

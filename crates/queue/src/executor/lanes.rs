@@ -41,7 +41,13 @@ fn priority(instruction: &Instruction) -> i8 {
 
 impl Executor {
     pub(super) fn dispatch(self: &Arc<Self>, state: &mut State, instruction: Instruction) {
-        let owner = instruction.operation.site().owner();
+        let owner = match &instruction.operation {
+            // On the source's lanes a halo is submitted before the next kernel, and need not wait for it.
+            Operation::Copy { from, .. } if self.has_gpus && from.memory.owner() > 0 => {
+                from.memory.owner()
+            }
+            other => other.site().owner(),
+        };
         let lanes = &mut state.lanes[owner];
         lanes.ready.insert((Reverse(priority(&instruction)), instruction.id), instruction);
         if lanes.ready.len() <= lanes.looking {

@@ -107,7 +107,8 @@ impl Executor {
     pub fn from_options(options: &Options, link: Link, nodes_here: usize) -> Result<Arc<Self>> {
         if let Some(gpus) = &options.gpus {
             check_count("the number of GPUs", gpus.len(), MAX_DEVICES)?;
-            let devices = gpus.iter().map(|gpu| gpu.clone().device());
+            let devices =
+                gpus.iter().map(|gpu| gpu.clone().device(options.memory_budget / gpus.len()));
             return Ok(Self::new(options, link, devices.collect::<Result<_>>()?));
         }
         let (devices, threads) = options.cpu_devices(nodes_here)?;

@@ -17,6 +17,8 @@ use crate::{Error, ErrorKind, Result};
 #[derive(Debug)]
 pub(super) struct Budget {
     limit: usize,
+    /// The part of the limit that GPUs keep for data on its way.
+    staging: usize,
     pub live: usize,
     pub peak: usize,
     by_buffer: BTreeMap<BufferId, (Arc<BufferInfo>, usize)>,
@@ -25,8 +27,15 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, live: 0, peak: 0, by_buffer: BTreeMap::new(), recent_frees: Vec::new() }
+    pub fn new(limit: usize, staging: usize) -> Self {
+        Self {
+            limit,
+            staging,
+            live: 0,
+            peak: 0,
+            by_buffer: BTreeMap::new(),
+            recent_frees: Vec::new(),
+        }
     }
 
     pub fn has_room(&self, bytes: usize) -> bool {
@@ -34,7 +43,35 @@ impl Budget {
     }
 
     pub fn room(&self) -> usize {
-        self.limit - self.live
+        self.limit.saturating_sub(self.staging).saturating_sub(self.live)
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.limit < usize::MAX
+    }
+
+    /// By how much `bytes` more would pass the limit.
+    pub fn shortfall(&self, bytes: usize) -> usize {
+        self.live.saturating_add(bytes).saturating_sub(self.limit.saturating_sub(self.staging))
+    }
+
+    /// Counts memory that is in use already, whether or not there is room for it.
+    pub fn add(&mut self, buffer: &Arc<BufferInfo>, bytes: usize) {
+        self.live += bytes;
+        self.peak = self.peak.max(self.live);
+        self.by_buffer.entry(buffer.id).or_insert_with(|| (buffer.clone(), 0)).1 += bytes;
+    }
+
+    /// Fails if [`add`](Self::add) has passed the limit.
+    pub fn check(&self, task: &str) -> Result<()> {
+        if self.shortfall(0) == 0 {
+            return Ok(());
+        }
+        Err(self.with_live_buffers(format!(
+            "before task `{task}`, the values given to `buffer_from` pass the host's memory budget of {} by {}",
+            size(self.limit),
+            size(self.shortfall(0)),
+        )))
     }
 
     /// Takes `bytes` for `allocation`, and returns the frees that must come first.
@@ -47,12 +84,9 @@ impl Budget {
         if !self.has_room(bytes) {
             return Err(self.refusal(allocation, bytes, task));
         }
-        self.live += bytes;
-        self.peak = self.peak.max(self.live);
-        let buffer = &allocation.buffer;
-        self.by_buffer.entry(buffer.id).or_insert_with(|| (buffer.clone(), 0)).1 += bytes;
+        self.add(&allocation.buffer, bytes);
 
-        let mut room = self.limit - self.live;
+        let mut room = self.room();
         let may_be_overtaken = |(_, bytes): &&(Id, usize)| {
             room.checked_sub(*bytes).inspect(|&rest| room = rest).is_some()
         };
@@ -68,7 +102,7 @@ impl Budget {
                 self.by_buffer.remove(&buffer);
             }
         }
-        if self.limit < usize::MAX {
+        if self.is_limited() {
             self.recent_frees.push((free, bytes));
         }
     }
@@ -79,16 +113,23 @@ impl Budget {
     }
 
     fn refusal(&self, allocation: &Allocation, bytes: usize, task: &str) -> Error {
-        const SHOWN: usize = 20;
-        let size = |bytes: usize| format!("{} ({bytes} bytes)", ByteSize(bytes as u64));
         let mut message = format!(
             "task `{task}` needs {} more for buffer `{}` on {}, and the memory budget of {} has {} left",
             size(bytes),
             allocation.buffer.name,
             allocation.memory,
             size(self.limit),
-            size(self.limit - self.live),
+            size(self.room()),
         );
+        if self.staging > 0 {
+            let _ =
+                write!(message, "\nthe GPUs keep {} of it for data on its way", size(self.staging));
+        }
+        self.with_live_buffers(message)
+    }
+
+    fn with_live_buffers(&self, mut message: String) -> Error {
+        const SHOWN: usize = 20;
         let mut live: Vec<_> = self.by_buffer.values().collect();
         live.sort_by_key(|(_, bytes)| Reverse(*bytes));
         message += if live.is_empty() { "\nno buffer is live" } else { "\nlive buffers:" };
@@ -100,4 +141,8 @@ impl Budget {
         }
         Error::new(ErrorKind::Resources, message)
     }
+}
+
+fn size(bytes: usize) -> String {
+    format!("{} ({bytes} bytes)", ByteSize(bytes as u64))
 }

@@ -62,6 +62,30 @@ impl BufferState {
         self.validity.select(bounds, |it| it.memories.contains(memory.index()))
     }
 
+    /// The part of `bounds` whose newest values are in `memory` and nowhere else.
+    pub fn only_in(&self, memory: Memory, bounds: &Cuboid) -> Region {
+        self.validity.select(bounds, |it| it.memories == IndexSet::of(memory.index()))
+    }
+
+    /// Notes that `memory` no longer holds `region`, of which other memories hold what is valid.
+    pub fn forget_copy(&mut self, memory: Memory, region: &Region) {
+        for (part, old) in self.validity.parts(region, |it| it.memories.contains(memory.index())) {
+            let memories = old.memories.without(memory.index());
+            let other = (0..self.placements.len()).find(|&index| memories.contains(index));
+            let other = Memory::at(other.expect("the only copy is not evicted"));
+            let origin = if old.origin == memory { other } else { old.origin };
+            self.validity.set_box(part, Validity { origin, memories });
+        }
+    }
+
+    /// Counts the values that the buffer was created from in the host's budget.
+    pub fn charge_user_data(&mut self, emitter: &mut Emitter) {
+        for user in &mut self.placements[Memory::User.index()].allocations {
+            user.charged = user.allocation.layout().bytes();
+            emitter.budget(Memory::User).add(&self.info, user.charged);
+        }
+    }
+
     /// Copies to `memory` what it lacks of `region`. The copies are cut by who wrote the values, so
     /// that each waits for one instruction alone.
     pub fn make_coherent(&mut self, memory: Memory, region: &Region, emitter: &mut Emitter) {

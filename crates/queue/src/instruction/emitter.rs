@@ -67,7 +67,7 @@ pub(super) struct Emitter {
 }
 
 impl Emitter {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, staging_bytes: usize) -> Self {
         Self {
             order: Order::new(),
             batch: Vec::new(),
@@ -75,8 +75,8 @@ impl Emitter {
             task_id: 0,
             is_urgent: false,
             counters: Counters::default(),
-            device_budget: Budget::new(options.memory_budget),
-            host_budget: Budget::new(options.host_memory_budget),
+            device_budget: Budget::new(options.memory_budget, staging_bytes),
+            host_budget: Budget::new(options.host_memory_budget, 0),
         }
     }
 
@@ -97,6 +97,10 @@ impl Emitter {
             host_peak_bytes: self.host_budget.peak as u64,
             ..self.counters
         }
+    }
+
+    pub fn has_limits(&self) -> bool {
+        self.device_budget.is_limited() || self.host_budget.is_limited()
     }
 
     pub fn budget(&mut self, memory: Memory) -> &mut Budget {

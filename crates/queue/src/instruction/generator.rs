@@ -23,8 +23,8 @@ use crate::{Counters, Growth, Options, Result};
 pub(crate) struct InstructionGenerator {
     pub(super) node: usize,
     pub(super) emitter: Emitter,
-    placer: Placer,
-    buffers: FxHashMap<BufferId, BufferState>,
+    pub(super) placer: Placer,
+    pub(super) buffers: FxHashMap<BufferId, BufferState>,
 }
 
 impl InstructionGenerator {
@@ -36,8 +36,9 @@ impl InstructionGenerator {
         owners: Vec<Arc<dyn Device>>,
     ) -> Self {
         let (is_strict, warnings) = (options.is_strict, options.warnings.clone());
+        let emitter = Emitter::new(options, owners.iter().map(|owner| owner.staging_bytes()).sum());
         let placer = Placer { growth, is_strict, warnings, owners };
-        Self { node, emitter: Emitter::new(options), placer, buffers: FxHashMap::default() }
+        Self { node, emitter, placer, buffers: FxHashMap::default() }
     }
 
     pub fn counters(&self) -> Counters {
@@ -55,6 +56,12 @@ impl InstructionGenerator {
             buffer.initialise(values, &self.emitter);
         }
         self.buffers.insert(buffer.info.id, buffer);
+    }
+
+    pub fn charge_user_data(&mut self, buffer: BufferId) {
+        if let Some(buffer) = self.buffers.get_mut(&buffer) {
+            buffer.charge_user_data(&mut self.emitter);
+        }
     }
 
     pub fn drop_buffer(&mut self, buffer: BufferId) {
@@ -91,6 +98,12 @@ impl InstructionGenerator {
     }
 
     fn allocate_for(&mut self, command: &Command) -> Result<()> {
+        // An epoch must be compiled whatever happens, or nobody would stop waiting.
+        if self.emitter.has_limits()
+            && !matches!(command.work, Work::Horizon | Work::Epoch | Work::Discard)
+        {
+            self.make_room(command)?;
+        }
         for Requirement { slot, memory, boxes } in requirements(command) {
             let usage = &command.task.buffers[slot];
             let doomed = || match (&command.work, usage.by_node.get(self.node)) {

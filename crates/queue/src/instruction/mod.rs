@@ -4,6 +4,7 @@ mod budget;
 mod coherence;
 mod commitment;
 mod emitter;
+mod eviction;
 mod generator;
 mod growth;
 mod launch;

@@ -39,6 +39,11 @@ pub(super) struct Placer {
 }
 
 impl Placement {
+    fn existing(&self) -> Vec<Existing> {
+        let existing = |it: &Tracked| Existing { bounds: *it.bounds(), has_grown: it.has_grown };
+        self.allocations.iter().map(existing).collect()
+    }
+
     fn holds(&self, bounds: &Cuboid) -> bool {
         self.reservation
             .iter()
@@ -62,6 +67,27 @@ impl Placer {
             }
         }
         is_news
+    }
+
+    /// The fewest bytes with which [`require`](Self::require) can do its work.
+    pub fn bytes_needed(
+        &self,
+        buffer: &mut BufferState,
+        memory: Memory,
+        boxes: &[Cuboid],
+    ) -> usize {
+        self.choose_growth(buffer, memory, boxes);
+        let placement = &buffer.placements[memory.index()];
+        if let Some(committed) = placement
+            .reservation
+            .iter()
+            .chain(&placement.allocations)
+            .find_map(|it| it.committed.as_ref())
+        {
+            return committed.addition(boxes).map_or(0, |addition| addition.bytes);
+        }
+        let new = growth::exact(&placement.existing(), boxes.iter().copied());
+        new.iter().map(|part| buffer.info.layout(*part).bytes()).fold(0, usize::saturating_add)
     }
 
     /// Sees to it that each of `boxes` lies in one allocation. A resize need not keep `doomed`.
@@ -176,9 +202,7 @@ impl Placer {
         emitter: &mut Emitter,
     ) -> (Boxes, bool) {
         let placement = &mut buffer.placements[memory.index()];
-        let existing = placement.allocations.iter();
-        let existing: Vec<_> =
-            existing.map(|it| Existing { bounds: *it.bounds(), has_grown: it.has_grown }).collect();
+        let existing = placement.existing();
         let anticipated = std::mem::take(&mut placement.anticipated);
         let foreseen =
             growth::fused(growth::exact(&existing, required.iter().copied().chain(anticipated)));

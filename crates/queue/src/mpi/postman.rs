@@ -36,10 +36,11 @@ struct Postman {
     pieces: Vec<Vec<u8>>,
 }
 
-/// Ends once every rank is exiting. It drops `reply` if MPI cannot be started.
+/// Ends once every rank is exiting. It starts and ends MPI, unless the program has started it.
 pub(super) fn run(reply: Sender<Place>, orders: &Receiver<Order>) {
-    let Some((universe, _)) = mpi::initialize_with_threading(Threading::Funneled) else { return };
-    let world = universe.world();
+    let _universe = mpi::initialize_with_threading(Threading::Multiple);
+    // It takes any message on its communicator, and so must not share one with the program.
+    let world = SimpleCommunicator::world().duplicate();
     let (rank, ranks) = (world.rank() as usize, world.size() as usize);
     let _ = reply.send(Place { rank, ranks, ranks_here: world.split_shared(0).size() as usize });
 

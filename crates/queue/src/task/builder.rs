@@ -96,13 +96,13 @@ impl<'q, const K: usize> RangeTask<'q, K> {
         self.queue.submit(self.outline, declarations, body).map(drop)
     }
 
-    /// Submits a kernel to a queue whose devices are [GPUs](crate::Options::gpus). The accesses read
-    /// or write buffers of `f32`, `i32` or `u32`.
+    /// Submits a kernel to a queue whose devices are [GPUs](crate::Options::gpus). The accesses read,
+    /// write or reduce into buffers of `f32`, `i32` or `u32`, or of `f64` where the GPUs have it.
     ///
     /// # Errors
     ///
     /// Besides what [`run`](Self::run) refuses: WGSL that does not compile, other element types,
-    /// reductions, host tasks, and CPU devices. The queue is then as it was.
+    /// host tasks, and CPU devices. The queue is then as it was.
     pub fn run_wgsl<A: Accesses<K>>(self, accesses: A, kernel: Wgsl) -> Result<()> {
         self.check_hints()?;
         let mut declarations = Declarations::default();

@@ -1,6 +1,7 @@
 //! Tasks: what the user submits. They are checked and ordered on the submitting thread, so a
 //! refusal comes from the call that caused it and leaves the queue as it was.
 
+mod borders;
 mod builder;
 mod graph;
 mod outline;

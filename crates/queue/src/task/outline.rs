@@ -1,6 +1,6 @@
 //! Cuts a task into chunks, works out what each touches, and refuses what cannot run.
 
-use super::{Body, BufferUse, Footprint, LocalChunk, Task};
+use super::{Body, BufferUse, Footprint, LocalChunk, Task, borders};
 use crate::access::{Declarations, Mode};
 use crate::buffer::Handle;
 use crate::device::Memory;
@@ -69,7 +69,7 @@ impl Outline {
         let node_chunks: Vec<_> = task.split.cut(task.range, topology.nodes).collect();
         task.working_nodes = node_chunks.len().max(1);
         if let Some(&own) = node_chunks.get(topology.node) {
-            task.chunks = local_chunks(&task, own, self.oversubscription, topology.devices)?;
+            task.chunks = local_chunks(&task, own, self.oversubscription, topology)?;
         }
         let local = task.chunks.iter().map(|chunk| &chunk.regions[..]);
         check_writes(&task, local.clone())?;
@@ -143,14 +143,19 @@ fn local_chunks(
     task: &Task,
     own: Cuboid,
     oversubscription: usize,
-    devices: usize,
+    Topology { devices, has_gpus, .. }: Topology,
 ) -> Result<Vec<LocalChunk>> {
     let is_kernel = task.kind == TaskKind::Kernel;
     let mut chunks = Vec::new();
     for (device, share) in task.split.cut(own, if is_kernel { devices } else { 1 }).enumerate() {
         let memory = if is_kernel { Memory::Device(device) } else { Memory::Host };
         for bounds in task.split.cut(share, oversubscription) {
-            chunks.push(LocalChunk { memory, bounds, regions: task.regions(&bounds)? });
+            let chunk = LocalChunk { memory, bounds, regions: task.regions(&bounds)? };
+            let has_borders = has_gpus && is_kernel && oversubscription == 1;
+            match has_borders.then(|| borders::cut(task, &chunk)).flatten() {
+                Some(parts) => chunks.extend(parts),
+                None => chunks.push(chunk),
+            }
         }
     }
     Ok(chunks)

@@ -84,3 +84,92 @@ fn more_than_the_machine_has_is_an_error() {
         );
     }
 }
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn stale_copies_make_room() {
+    for growth in [Growth::Exact, Growth::Geometric, Growth::InPlace] {
+        let mut queue = Queue::new(&options(growth, Lookahead::Auto).memory_budget(MIB)).unwrap();
+        let old = fill(&mut queue, "old", MIB);
+        queue
+            .once("overwrite", old.discard_write(Mapper::all()), |mut it| {
+                it.fill(2);
+                Ok(())
+            })
+            .unwrap();
+        let new = fill(&mut queue, "new", MIB);
+        assert_eq!(queue.fence(&old).unwrap().wait().unwrap(), [2; MIB]);
+        assert_eq!(queue.fence(&new).unwrap().wait().unwrap(), [1; MIB]);
+        assert_eq!(queue.counters().peak_bytes, MIB as u64);
+    }
+}
+
+#[test]
+fn the_copy_that_a_fence_leaves_makes_room() {
+    for growth in [Growth::Exact, Growth::InPlace] {
+        let mut queue =
+            Queue::new(&options(growth, Lookahead::Auto).host_memory_budget(MIB)).unwrap();
+        let buffers = ["a", "b", "c"].map(|name| fill(&mut queue, name, MIB));
+        for buffer in buffers.iter().chain(&buffers) {
+            assert_eq!(queue.fence(buffer).unwrap().wait().unwrap(), [1; MIB]);
+        }
+    }
+}
+
+/// Each buffer is given to the queue or written on the host, so no device has the only copy of any
+/// but the one that is being changed.
+#[test]
+fn eviction_loses_no_value() {
+    const LEN: usize = 1 << 14;
+    for seed in 0..30 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let growth = [Growth::Exact, Growth::Geometric, Growth::InPlace][seed as usize % 3];
+        let budget = 7 * LEN * size_of::<u32>();
+        let options = options(growth, Lookahead::Auto).devices(2).memory_budget(budget);
+        let mut queue = Queue::new(&options).unwrap();
+        let mut expected = Vec::from_iter((0..8).map(|at| vec![at; LEN]));
+        let buffers =
+            expected.iter().map(|it| queue.buffer_from("line", [LEN], it.clone()).unwrap());
+        let buffers = Vec::from_iter(buffers);
+        for _ in 0..40 {
+            let (from, start) = (rng.usize(..8), rng.usize(..LEN));
+            let (to, range) = ((from + rng.usize(1..8)) % 8, start..rng.usize(start + 1..=LEN));
+            let accesses = (
+                buffers[from].read(Mapper::neighborhood([1])),
+                buffers[to].read_write(Mapper::one_to_one()),
+            );
+            let step = |own: u32, before: u32| own.wrapping_mul(3).wrapping_add(before);
+            let task = queue.kernel("mix", range.clone());
+            task.run(accesses, move |chunk, (from, mut to)| {
+                chunk
+                    .range(0)
+                    .for_each(|at| to[[at]] = step(to[[at]], from[[at.saturating_sub(1)]]));
+            })
+            .unwrap();
+            for at in range {
+                expected[to][at] = step(expected[to][at], expected[from][at.saturating_sub(1)]);
+            }
+            assert!(
+                queue.fence(&buffers[to]).unwrap().wait().unwrap() == expected[to],
+                "seed {seed}"
+            );
+        }
+        assert!(queue.counters().peak_bytes <= budget as u64);
+    }
+}
+
+#[test]
+fn the_values_given_to_a_buffer_count_until_they_are_outdated() {
+    let mut queue = Queue::new(&exact(Lookahead::Auto).host_memory_budget(1500)).unwrap();
+    let first = queue.buffer_from("first", [1000], [0_u8; 1000]).unwrap();
+    touch(&mut queue, first.read_write(Mapper::all()));
+    let second = queue.buffer_from("second", [1000], [0_u8; 1000]).unwrap();
+    touch(&mut queue, second.read(Mapper::all()));
+    queue.wait().unwrap();
+    assert_eq!(queue.counters().host_peak_bytes, 1000);
+
+    let third = queue.buffer_from("third", [1000], [0_u8; 1000]).unwrap();
+    touch(&mut queue, third.read(Mapper::all()));
+    assert_fails(queue.wait(), ErrorKind::Resources, &["`buffer_from`", "`second`", "`third`"]);
+}

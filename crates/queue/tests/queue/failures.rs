@@ -121,3 +121,25 @@ fn a_warning_handler_that_panics_does_not_hang_the_queue() {
     drop(decode(&mut queue, 20, false).unwrap());
     assert_fails(queue.wait(), ErrorKind::Task, &["`cache` has been allocated"]);
 }
+
+#[test]
+fn an_index_fails_just_where_its_region_has_no_element() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut range = || {
+            let start = rng.usize(..4);
+            start..rng.usize(start..=5)
+        };
+        let boxes = Vec::from_iter((0..=seed % 3).map(|_| [range(), range()]));
+        let [y, x] = [(); 2].map(|()| rng.choice([0, 1, 2, 3, 4, 5, usize::MAX]).unwrap());
+        let is_declared =
+            boxes.iter().any(|[rows, columns]| rows.contains(&y) && columns.contains(&x));
+        let mut queue = Queue::new(&defaults().threads(1)).unwrap();
+        let grid = queue.buffer_from("grid", [5, 5], Vec::from_iter(0..25_usize)).unwrap();
+        let access = grid.read(Mapper::custom_boxes(move |_: Chunk<1>| boxes.clone()));
+        let task = queue.kernel("look", [1]);
+        task.run(access, move |_, grid| assert_eq!(grid[[y, x]], 5 * y + x)).unwrap();
+        let expected = if is_declared { Ok(()) } else { Err(ErrorKind::OutsideRegion) };
+        assert_eq!(queue.wait().map_err(|it| it.kind()), expected, "seed {seed}");
+    }
+}

@@ -87,6 +87,10 @@ fn unit(geometry: &Geometry, slide: usize, ends: Ends<'_>) -> usize {
         axes[slide].map_or((0, 1), |axis| (axis, shape[axis]))
     };
     let window = geometry.slides[slide].window;
+    // One window is never cut, so the padding before it cannot shift the chunks against the tiles.
+    if geometry.slides[slide].count == 1 {
+        return window;
+    }
     let steps = (0..geometry.outputs.len()).map(|output| along(output).1).fold(window, gcd);
     window / steps * ends.least_grain(|output| (along(output).0, along(output).1 / steps))
 }

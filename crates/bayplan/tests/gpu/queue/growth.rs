@@ -34,10 +34,10 @@ fn append_rows(options: &Options, buffers: usize, rows: usize) -> Result<Counter
 #[ignore = "needs a GPU adapter"]
 fn buffers_grow_to_most_of_the_budget_in_few_resizes() {
     let budget = 200 * WIDTH * 4;
-    for (devices, buffers, rows) in [(1, 1, 120), (1, 1, 200), (2, 1, 120), (2, 2, 60)] {
+    for (devices, buffers, rows) in [(1, 1, 120), (1, 1, 188), (2, 1, 120), (2, 2, 60)] {
         let counters = append_rows(&on_gpus(devices).memory_budget(budget), buffers, rows).unwrap();
         assert!(counters.peak_bytes <= budget as u64);
-        let most = if rows == 200 { 30 } else { 10 * devices * buffers };
+        let most = if rows == 188 { 30 } else { 10 * devices * buffers };
         assert!(counters.resizes <= most as u64, "{counters:?}");
     }
 }
@@ -45,8 +45,10 @@ fn buffers_grow_to_most_of_the_budget_in_few_resizes() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn growing_past_the_budget_is_an_error() {
-    let outcome = append_rows(&on_gpus(1).memory_budget(10 * WIDTH * 4), 1, 11);
-    assert_fails(outcome, ErrorKind::Resources, &["`append`", "`cache 0`", "memory budget"]);
+    // The rows would just fit, but for the staging.
+    let outcome = append_rows(&on_gpus(1).memory_budget(10 * WIDTH * 4), 1, 10);
+    let words = ["`append`", "`cache 0`", "memory budget", "for data on its way"];
+    assert_fails(outcome, ErrorKind::Resources, &words);
 }
 
 #[test]

@@ -37,7 +37,10 @@ fn a_refusal_says_why_and_leaves_the_queue_as_it_was() {
     refused(queue.host_task("t", [3]).run_wgsl((), nameless()), &["host task"]);
     refused(queue.kernel("t", [1 << 32]).run_wgsl((), nameless()), &["range", "32 bits"]);
     let sum = total.discard_reduce(0, |a, b| a + b);
-    refused(queue.kernel("t", [3]).run_wgsl(sum, nameless()), &["reduction", "host task"]);
+    refused(
+        queue.kernel("t", [3]).run_wgsl(sum, nameless()),
+        &["1 reductions", "`Wgsl::reduction`"],
+    );
     let effect = queue.host_object(0).side_effect();
     refused(queue.kernel("t", [3]).run_wgsl(effect, nameless()), &["side effects"]);
     let access = bytes.discard_write(Mapper::one_to_one());
