@@ -1,4 +1,4 @@
-"""A U-Net that takes only multiples of 8, and what ONNX Runtime gives on an image that is padded."""
+"""A U-Net that takes only multiples of 8, and what ONNX Runtime gives on a padded image."""
 
 import numpy as np
 

@@ -66,7 +66,9 @@ def test_two_ranks_write_the_same_as_one(tmp_path, name, flags):
         command = [*tile_command(model, tmp_path / "in.tif", target), "--memory-limit", "4MiB"]
         assert tile_count(mpirun(ranks, [*command, *flags])) > 2
         is_tiff = name == "tif"
-        results.append(np.moveaxis(tifffile.imread(target), -1, 0) if is_tiff else zarr.open(target)[:])
+        results.append(
+            np.moveaxis(tifffile.imread(target), -1, 0) if is_tiff else zarr.open(target)[:]
+        )
     np.testing.assert_array_equal(*results)
     if not flags:
         assert_near(results[1], run_padded(model, image / 255))

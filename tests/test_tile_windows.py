@@ -1,4 +1,4 @@
-"""Blended windows, against a plain loop over ONNX Runtime. `bench/windows.py` compares with MONAI."""
+"""Blended windows, against a plain loop over ONNX Runtime. `bench/windows.py` has MONAI."""
 
 import functools
 import itertools

@@ -95,8 +95,8 @@ def tile(
     """Streams files or arrays through the model, in tiles that fit its memory limit.
 
     A model's only input or output needs no name. An output that you leave out must still be such
-    that it can be cut, unless `compile(outputs=...)` left it out too. No output may be an input or a
-    file of the model. No file is left half written, though an array may be.
+    that it can be cut, unless `compile(outputs=...)` left it out too. No output may be an input or
+    a file of the model. No file is left half written, though an array may be.
 
     Args:
         inputs: Paths of TIFF, Zarr, `.npy`, PNG or JPEG files, or arrays that can be sliced.
@@ -120,11 +120,11 @@ def tile(
         raise ArgumentError("`overlap` and `blend` need a `window`")
     if window is not None and pad_to != 1:
         raise ArgumentError("windows need no `pad_to`")
+    if bands is not None:
+        bands = [count("a band", it) for it in listed("`bands`", bands)]
     is_normalised = mean is not None or std is not None
     settings = {
-        "bands": None
-        if bands is None
-        else [count("a band", it) for it in listed("`bands`", bands)],
+        "bands": bands,
         "max_level": None if max_level is None else _numbers("`max_level`", max_level, 1)[0],
         "statistics": (_numbers("`mean`", mean, 0), _numbers("`std`", std, 1))
         if is_normalised
@@ -155,8 +155,8 @@ def tile(
 
 
 def _progress(fields: dict[str, Any]) -> TileProgress:
-    lists = {key: tuple(value) for key, value in fields.items() if isinstance(value, list)}
-    return TileProgress(**fields | lists)
+    fields.update({key: tuple(it) for key, it in fields.items() if isinstance(it, list)})
+    return TileProgress(**fields)
 
 
 def _numbers(what: str, value: Numbers | None, default: float) -> list[float]:

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use bayplan_queue::device::{Cuboid, Interface, Scalar};
+use bayplan_queue::device::{Cuboid, Interface};
 use parking_lot::Mutex;
 use wgpu::{BufferBindingType, ComputePipeline};
 
@@ -94,17 +94,12 @@ impl Pipelines {
     fn check_counts(&self, interface: &Interface) -> Result<(), GpuError> {
         let (accesses, parameters) =
             (interface.accessors.len() + interface.reducers.len(), interface.parameters.len());
-        let mut scalars = interface
-            .accessors
-            .iter()
-            .map(|it| it.scalar)
-            .chain(interface.parameters.iter().map(|it| it.1));
         let name = &self.gpu.adapter().name;
         // The status buffer takes one.
         let most = self.gpu.abilities().storage_bindings.saturating_sub(1);
         Err(GpuError::Refused(if accesses > most {
             format!("has {accesses} accesses, and the GPU `{name}` allows {most}")
-        } else if !self.gpu.abilities().has_f64 && scalars.any(|it| it == Scalar::F64) {
+        } else if !self.gpu.abilities().has_f64 && interface.uses_f64() {
             format!("uses `f64`, which the GPU `{name}` lacks")
         } else if !arguments::have_room(interface.parameter_words(), accesses) {
             format!(

@@ -47,8 +47,9 @@ impl Variant {
 pub(super) fn source(interface: &Interface, variant: &Variant, are_loops_limited: bool) -> String {
     let accessors = interface.accessors.iter().zip(&variant.reaches).enumerate();
     let accessors = accessors.map(|(access, (it, reach))| accessor(access, it, *reach));
+    let extension = if interface.uses_f64() { "enable wgpu_f64; " } else { "" };
     let reducers = reduction::declarations(interface, 2 + variant.bindings(interface).len());
-    [interface.source.to_string(), declarations(interface, variant), reducers]
+    [format!("{extension}{}", interface.source), declarations(interface, variant), reducers]
         .into_iter()
         .chain(accessors)
         .chain([call(interface.rank, are_loops_limited), entry(interface, variant.group)])

@@ -29,6 +29,16 @@ pub struct Interface {
 }
 
 impl Interface {
+    /// Whether it names the type `f64`, in its source or for an element or a parameter.
+    pub fn uses_f64(&self) -> bool {
+        let parameters = self.parameters.iter().map(|&(_, scalar)| scalar);
+        let code = self.source.lines().filter_map(|line| line.split("//").next());
+        self.accessors.iter().map(|it| it.scalar).chain(parameters).any(|it| it == Scalar::F64)
+            || code
+                .flat_map(|it| it.split(|it: char| !it.is_alphanumeric() && it != '_'))
+                .any(|word| word == "f64")
+    }
+
     /// The words of all parameters, with the gaps between them.
     pub fn parameter_words(&self) -> usize {
         let lengths = self.parameters.iter().map(|(_, scalar)| scalar.bytes() / 4);

@@ -3,48 +3,70 @@
 use super::coherence::BufferState;
 use super::emitter::Emitter;
 use super::generator::InstructionGenerator;
-use super::requirements::{Requirement, requirements};
+use super::requirements::Requirement;
 use crate::Result;
 use crate::access::Mode;
 use crate::command::{Command, Work};
 use crate::device::Memory;
 use crate::geometry::{Cuboid, Region};
-use crate::task::LocalChunk;
+use crate::task::{LocalChunk, Task};
 
 impl InstructionGenerator {
-    /// Evicts until what `command` needs fits the budgets, or nothing is left to evict.
-    pub(super) fn make_room(&mut self, command: &Command) -> Result<()> {
-        let (task, required) = (&command.task, requirements(command));
-        // On the host, and on the devices.
-        let mut needs = [0_usize; 2];
-        let mut add = |memory: Memory, bytes| {
-            let need = &mut needs[memory.owner().min(1)];
-            *need = need.saturating_add(bytes);
+    /// Makes room for one of the `required` boxes of `task`, as far as that can be done.
+    pub(super) fn make_room(&mut self, task: &Task, required: &[Requirement], own: &Requirement) {
+        loop {
+            let buffer = self.buffers.get_mut(&task.buffers[own.slot].info.id);
+            let bytes = buffer.map_or(0, |it| self.placer.bytes_needed(it, own.memory, &own.boxes));
+            // Evicting may take pages that those boxes share, so the need is worked out again.
+            if !self.evict_for(task, required, own.memory, bytes) {
+                return;
+            }
+        }
+    }
+
+    /// Makes room for what is allocated while `command` is translated, and for given values.
+    pub(super) fn make_scratch_room(
+        &mut self,
+        command: &Command,
+        required: &[Requirement],
+    ) -> Result<()> {
+        let task = &command.task;
+        let chunks = task.chunks.iter().filter(|_| matches!(command.work, Work::Execute));
+        let bytes = chunks.map(|chunk| scratch_bytes(task, chunk)).fold(0, usize::saturating_add);
+        if let Some(chunk) = task.chunks.first() {
+            self.evict_for(task, required, chunk.memory, bytes);
+        }
+        self.evict_for(task, required, Memory::Host, 0);
+        self.emitter.budget(Memory::Host).check(&task.name)
+    }
+
+    /// Evicts until the budget of `memory` has room for `bytes`. Returns whether any came free.
+    fn evict_for(
+        &mut self,
+        task: &Task,
+        required: &[Requirement],
+        memory: Memory,
+        bytes: usize,
+    ) -> bool {
+        let shortfall = self.emitter.budget(memory).shortfall(bytes);
+        if shortfall == 0 {
+            return false;
+        }
+        let memories = match memory {
+            Memory::Device(_) => {
+                Vec::from_iter((0..self.placer.owners.len() - 1).map(Memory::Device))
+            }
+            _ => vec![Memory::Host],
         };
-        for Requirement { slot, memory, boxes } in &required {
-            let buffer = self.buffers.get_mut(&task.buffers[*slot].info.id);
-            add(*memory, buffer.map_or(0, |it| self.placer.bytes_needed(it, *memory, boxes)));
-        }
-        if matches!(command.work, Work::Execute) {
-            task.chunks.iter().for_each(|chunk| add(chunk.memory, scratch_bytes(command, chunk)));
-        }
-        let indices = Memory::Host.index()..Memory::Device(self.placer.owners.len() - 1).index();
-        let is_short = |emitter: &mut Emitter, memory: Memory| {
-            emitter.budget(memory).shortfall(needs[memory.owner().min(1)]) > 0
-        };
-        if ![Memory::Host, Memory::Device(0)].into_iter().any(|it| is_short(&mut self.emitter, it))
-        {
-            return Ok(());
-        }
         // The oldest buffers go first, and on every run the same.
         let mut buffers: Vec<_> = self.buffers.values_mut().collect();
         buffers.sort_by_key(|buffer| buffer.info.id);
         for is_only_stale in [true, false] {
-            for (buffer, memory) in (0..buffers.len())
-                .flat_map(|at| indices.clone().map(move |it| (at, Memory::at(it))))
-            {
-                if is_short(&mut self.emitter, memory) {
-                    let buffer = &mut *buffers[buffer];
+            for buffer in &mut buffers {
+                for &memory in &memories {
+                    if self.emitter.budget(memory).shortfall(bytes) == 0 {
+                        return true;
+                    }
                     let is_own = |it: &&Requirement| {
                         it.memory == memory && task.buffers[it.slot].info.id == buffer.info.id
                     };
@@ -58,12 +80,12 @@ impl InstructionGenerator {
                 }
             }
         }
-        self.emitter.budget(Memory::Host).check(&task.name)
+        self.emitter.budget(memory).shortfall(bytes) < shortfall
     }
 }
 
 /// For the snapshots of a chunk, and its results of reductions.
-fn scratch_bytes(Command { task, .. }: &Command, chunk: &LocalChunk) -> usize {
+fn scratch_bytes(task: &Task, chunk: &LocalChunk) -> usize {
     let snapshots = task.accesses.iter().zip(&chunk.regions).filter_map(|(access, region)| {
         let usage = &task.buffers[access.slot];
         let hull = region

@@ -99,12 +99,13 @@ impl InstructionGenerator {
 
     fn allocate_for(&mut self, command: &Command) -> Result<()> {
         // An epoch must be compiled whatever happens, or nobody would stop waiting.
-        if self.emitter.has_limits()
-            && !matches!(command.work, Work::Horizon | Work::Epoch | Work::Discard)
-        {
-            self.make_room(command)?;
-        }
-        for Requirement { slot, memory, boxes } in requirements(command) {
+        let is_budgeted = self.emitter.has_limits()
+            && !matches!(command.work, Work::Horizon | Work::Epoch | Work::Discard);
+        let required = requirements(command);
+        for requirement @ &Requirement { slot, memory, ref boxes } in &required {
+            if is_budgeted {
+                self.make_room(&command.task, &required, requirement);
+            }
             let usage = &command.task.buffers[slot];
             let doomed = || match (&command.work, usage.by_node.get(self.node)) {
                 (Work::Execute, Some(own)) => own.writes.clone().without(&own.reads),
@@ -112,9 +113,9 @@ impl InstructionGenerator {
                 _ => Region::default(),
             };
             let buffer = find(&mut self.buffers, &usage.info);
-            self.placer.require(buffer, memory, &boxes, doomed, &mut self.emitter)?;
+            self.placer.require(buffer, memory, boxes, doomed, &mut self.emitter)?;
         }
-        Ok(())
+        if is_budgeted { self.make_scratch_room(command, &required) } else { Ok(()) }
     }
 
     fn translate(&mut self, Command { task, work, .. }: &Command) -> Result<()> {
