@@ -140,8 +140,8 @@ pub(crate) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(whole: &'a Whole, staging: &'a dyn Fn(&[Range<usize>]) -> usize) -> Self {
-        Self { whole, staging, room: Room::of(&whole.function), arenas: HashMap::new() }
+    pub fn new(whole: &'a Whole, staging: &'a dyn Fn(&[Range<usize>]) -> usize) -> Result<Self> {
+        Ok(Self { whole, staging, room: Room::of(&whole.function)?, arenas: HashMap::new() })
     }
 
     /// Cuts `grid` into tiles for `workers` that each have the function's memory limit.

@@ -38,7 +38,7 @@ impl Function {
         input_shapes: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<[usize]>)>,
         axis: usize,
     ) -> Result<Split> {
-        let whole = Whole::new(self, self.0.shapes_for(input_shapes)?)?;
+        let whole = Whole::new(self, self.first()?.shapes_for(input_shapes)?)?;
         let cut = &whole.cuts[whole.cut_along(axis)?];
         let ruler = whole.leading_ruler(cut);
         Ok(Split { alignment: ruler.step, halo: cut.halo(ruler) })
@@ -61,16 +61,21 @@ pub(crate) struct Whole {
 }
 
 impl Whole {
-    pub fn check_stateless(function: &Function) -> Result<()> {
-        match function.carried_inputs().len() {
-            0 => Ok(()),
-            _ => Err(Error::argument("a function that carries state cannot run in parts")),
+    /// Refuses a function that no shapes would let run in parts.
+    pub fn check_function(function: &Function) -> Result<()> {
+        let compiled = function.first()?;
+        if !compiled.has_only_tensors() {
+            return Err(Error::argument("only a function of tensors of numbers can run in parts"));
         }
+        if !compiled.carried.is_empty() {
+            return Err(Error::argument("a function that carries state cannot run in parts"));
+        }
+        Ok(())
     }
 
     pub fn new(function: &Function, inputs: Vec<Dims>) -> Result<Self> {
-        Self::check_stateless(function)?;
-        let compiled = &function.0;
+        Self::check_function(function)?;
+        let compiled = function.first()?;
         let (signature, sizes) = (&compiled.signature, compiled.sizes_for(&inputs)?);
         let outputs = (0..signature.outputs.len()).map(|at| compiled.output_shape(at, &sizes));
         let leader = largest_input(&inputs)?;

@@ -20,11 +20,11 @@ pub(crate) struct Room {
 }
 
 impl Room {
-    pub fn of(function: &Function) -> Self {
-        let budget = function.0.budget;
+    pub fn of(function: &Function) -> Result<Self> {
+        let budget = &function.first()?.budget;
         let (is_limit, weight_bytes) = (budget.byte_limit < usize::MAX, budget.bytes_held);
         let bytes = if is_limit { budget.byte_limit - weight_bytes } else { DEFAULT_BYTES };
-        Self { bytes, weight_bytes, is_limit }
+        Ok(Self { bytes, weight_bytes, is_limit })
     }
 
     /// The error for a tile that takes `bytes`.
@@ -36,7 +36,7 @@ impl Room {
 
 /// The working memory of a run on inputs of these shapes.
 pub(crate) fn arena_bytes(function: &Function, shapes: &[Dims]) -> Result<usize> {
-    let compiled = &function.0;
+    let compiled = function.first()?;
     let report = compiled.backend.get().plan(&compiled.sizes_for(shapes)?);
     Ok(report.map_err(Error::run)?.map_or(0, |report| {
         report.arena_bytes.saturating_mul(if report.is_complete { 1 } else { LOOP_FACTOR })
@@ -44,10 +44,10 @@ pub(crate) fn arena_bytes(function: &Function, shapes: &[Dims]) -> Result<usize>
 }
 
 /// A context that leaves `bytes` of the limit to its caller.
-pub(crate) fn context_without(function: &Function, bytes: usize) -> Context {
-    let mut context = function.context();
-    if Room::of(function).is_limit {
+pub(crate) fn context_without(function: &Function, bytes: usize) -> Result<Context> {
+    let mut context = function.context_for_parts();
+    if Room::of(function)?.is_limit {
         context.set_aside(bytes);
     }
-    context
+    Ok(context)
 }

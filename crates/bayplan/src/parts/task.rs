@@ -112,7 +112,7 @@ impl FunctionTask {
     ///
     /// A buffer does not fit the function, the axis cannot be split, or the queue refuses the task.
     pub fn submit(self, queue: &mut Queue) -> Result<()> {
-        let compiled = &self.function.0;
+        let compiled = self.function.first()?;
         let inputs = Bound::arrange(self.inputs, &compiled.inputs)?;
         compiled.inputs.require_all(&inputs)?;
         let shapes = inputs.iter().flatten().map(|bound| bound.shape).collect();
@@ -141,7 +141,7 @@ impl FunctionTask {
         Ok(task.try_run(accesses, move |chunk, (reads, mut writes)| {
             let (steps, grains) = (shares.steps(chunk.range(0)), vec![1; shares.whole.cuts.len()]);
             let grid =
-                Planner::new(&shares.whole, &|_| 0).plan(Grid::undivided(steps, grains), 1)?;
+                Planner::new(&shares.whole, &|_| 0)?.plan(Grid::undivided(steps, grains), 1)?;
             let mut workspace = Workspace::new(&shares.whole, &grid, 0)?;
             for tile in 0..grid.len() {
                 workspace.run(

@@ -38,7 +38,7 @@ impl<'a> Workspace<'a> {
     pub fn new(whole: &'a Whole, grid: &Grid, staging_bytes: usize) -> Result<Self> {
         let ports = Block::new(port_bytes(whole, &grid.largest(whole)))
             .map_err(|cause| Error::new(ErrorKind::Resources, cause))?;
-        let context = context_without(&whole.function, ports.len() + staging_bytes);
+        let context = context_without(&whole.function, ports.len() + staging_bytes)?;
         Ok(Self { whole, context, ports })
     }
 

@@ -27,7 +27,7 @@ impl ExactTiles {
                 |at| shape_of(&whole.computed(at, tile)),
             )
         };
-        let mut planner = Planner::new(&whole, &staging);
+        let mut planner = Planner::new(&whole, &staging)?;
         let is_chunked = ends.targets().any(|(_, target)| target.is_chunked());
         // The chunks follow the tiles, and must not depend on the number of nodes.
         let workers = if is_chunked { 1 } else { nodes };

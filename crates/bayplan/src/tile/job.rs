@@ -34,6 +34,7 @@ pub(super) struct Job {
 
 impl Job {
     pub fn plan(run: &TiledRun, nodes: usize) -> Result<Self> {
+        Whole::check_function(&run.function)?;
         let (function, (inputs, outputs)) = (&run.function, run.locations()?);
         let most_axes = function.inputs().iter().map(|info| info.shape().len()).max();
         let mut sources = Vec::new();
@@ -43,7 +44,7 @@ impl Job {
                     || info.element_type() == ElementType::U8
                     || function.inputs().len() == 1);
             let pixels = if is_image { &run.pixels } else { &PixelOptions::new() };
-            let mut source = Source::open(location, &function.0.inputs, position, pixels)?;
+            let mut source = Source::open(location, &function.first()?.inputs, position, pixels)?;
             source.padding = run.padding;
             sources.push(source);
         }
@@ -59,9 +60,8 @@ impl Job {
             };
             outputs.iter().enumerate().map(target).collect::<Result<Vec<_>>>()
         };
-        let (room, mut padded) = (Room::of(function), None);
+        let (room, mut padded) = (Room::of(function)?, None);
         let (targets, tiling): (_, Box<dyn Tiling>) = if let Some(windows) = &run.windows {
-            Whole::check_stateless(function)?;
             let geometry = Geometry::new(function, windows, &mut sources, leader)?;
             let targets = targets(&sources, &geometry.extents)?;
             let tiling =
@@ -182,7 +182,7 @@ fn with_hints(error: Error, sources: &[Source], room: Room, is_rigid: bool) -> E
 impl TiledRun {
     /// Those of the inputs, and of the outputs that have one. No output replaces what is in use.
     fn locations(&self) -> Result<(Vec<&Location>, Vec<Option<&Location>>)> {
-        let (compiled, mut inputs, mut outputs) = (&self.function.0, Vec::new(), Vec::new());
+        let (compiled, mut inputs, mut outputs) = (self.function.first()?, Vec::new(), Vec::new());
         compiled.inputs.arrange(self.inputs.iter().map(|(name, it)| (name, it)), &mut inputs)?;
         compiled.inputs.require_all(&inputs)?;
         compiled.outputs.arrange(self.outputs.iter().map(|(name, it)| (name, it)), &mut outputs)?;
@@ -223,7 +223,13 @@ impl TiledRun {
             Location::File(path) => Some(location.format().ok()??.storage(path)),
             Location::Array(..) => None,
         });
-        let files = self.function.0.sources.paths().map(Path::to_owned).chain(inputs);
+        let files = self
+            .function
+            .first()
+            .into_iter()
+            .flat_map(|it| it.sources.paths())
+            .map(Path::to_owned)
+            .chain(inputs);
         files.fold(self.settings(), |mut text, path| {
             let _ = write!(text, " {:?} {:?}", destination(&path), stamp(&path));
             text

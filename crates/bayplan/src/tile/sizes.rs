@@ -42,7 +42,7 @@ impl Sizes<'_> {
 
     /// Absent if the model refuses those lengths.
     fn outputs(&self, lengths: &[(usize, usize)]) -> Option<Vec<Dims>> {
-        let compiled = &self.function.0;
+        let compiled = self.function.first().ok()?;
         let sizes = compiled.sizes_for(&self.with(lengths)).ok()?;
         (0..self.function.outputs().len())
             .map(|at| compiled.output_shape(at, &sizes).ok())

@@ -39,7 +39,7 @@ impl<'a> Blender<'a> {
         };
         Ok(Self {
             blocks,
-            context: crate::parts::context_without(function, bytes),
+            context: crate::parts::context_without(function, bytes)?,
             inputs: allocate(inputs, function.inputs())?,
             outputs: allocate(outputs, function.outputs())?,
             sums: outputs.iter().map(sums).collect(),

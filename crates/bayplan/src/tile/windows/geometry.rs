@@ -55,7 +55,8 @@ impl Geometry {
             }
             inputs.push(port);
         }
-        let (compiled, shapes) = (&function.0, Vec::from_iter(inputs.iter().map(|it| it.shape)));
+        let (compiled, shapes) =
+            (function.first()?, Vec::from_iter(inputs.iter().map(|it| it.shape)));
         let sizes = compiled.sizes_for(&shapes).map_err(|error| {
             Error::new(
                 error.kind(),

@@ -39,7 +39,7 @@ impl BlendedWindows {
     pub fn plan(geometry: Geometry, ends: Ends<'_>) -> Result<Self> {
         let shapes: Vec<_> = geometry.inputs.iter().map(|port| port.shape).collect();
         let (arena, room) =
-            (arena_bytes(&geometry.function, &shapes)?, Room::of(&geometry.function));
+            (arena_bytes(&geometry.function, &shapes)?, Room::of(&geometry.function)?);
         let units: Vec<_> =
             (0..geometry.slides.len()).map(|slide| unit(&geometry, slide, ends)).collect();
         let widest = geometry.slides.iter().zip(&units).enumerate().map(|(at, (slide, &unit))| {
