@@ -5,10 +5,11 @@ import re
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from PIL import Image
 
 from cases import PROGRAM
-from image_nets import call
+from image_nets import call, least_limit, tile_count
 from rasters import (
     assert_near,
     conv,
@@ -19,6 +20,7 @@ from rasters import (
     run_padded,
     run_peer,
     tile,
+    tile_command,
     u_net,
 )
 
@@ -148,3 +150,15 @@ def test_repeated_work_is_reported_with_a_limit_that_ends_it(tmp_path):
     ratio, limit = re.search(r"take ([\d.]+)x the work: `--memory-limit (\w+)`", said).groups()
     assert float(ratio) > 1.5 and "the work" not in tile(*arguments, "--memory-limit", limit)
     assert_near(np.load(tmp_path / "out.npy"), run_peer(model, volume[None, None] / 255))
+
+
+@pytest.mark.parametrize("flags", [[], ["--type", "class"]])
+def test_free_channels_are_cut_unless_a_result_needs_them_all(tmp_path, flags):
+    image, bands = levels(200, 3, 4), np.random.default_rng(0).permutation(200)
+    flags = [*flags, "--bands", ",".join(map(str, bands))]
+    model = one_layer(lambda net, x: net.Neg(x), "n", "c", "h", "w")
+    zarr.create_array(tmp_path / "in.zarr", data=image, dimension_names=list("cyx"))
+    command = tile_command(model, tmp_path / "in.zarr", tmp_path / "out.npy")
+    assert tile_count(call(command, *flags, "--memory-limit", least_limit([*command, *flags]))) > 9
+    expected = image[bands].argmin(0) if "class" in flags else image[bands] / -255
+    assert_near(np.load(tmp_path / "out.npy")[0], expected)

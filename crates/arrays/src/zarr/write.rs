@@ -185,6 +185,8 @@ pub(crate) fn write_chunk(
         Compression::Deflate => gzip(&chunk)?,
         other => compress(other, chunk)?,
     };
+    // A run that has failed on node 0 removes the folder, and no other node may make it again.
+    folder.metadata()?;
     write_file(&chunk_path(folder, layout, index), &encoded)
 }
 

@@ -104,6 +104,13 @@ impl Whole {
         Ok(Self { function, inputs, outputs, leader, is_fortran: false, cuts, refusals })
     }
 
+    /// Gives up the cuts that `is_unwanted` picks.
+    pub fn keep_whole(&mut self, cause: &str, is_unwanted: impl Fn(&Cut) -> bool) {
+        for cut in Vec::from_iter(self.cuts.extract_if(.., |cut| is_unwanted(cut))) {
+            self.refusals.push((self.leading_ruler(&cut).axis, cause.to_owned()));
+        }
+    }
+
     pub fn all_steps(&self) -> Ranges {
         self.cuts.iter().map(|cut| 0..cut.steps).collect()
     }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use bayplan_arrays::Format;
 use bayplan_arrays::boxes::Ranges;
+use bayplan_graph::cutting::Ruler;
 use bayplan_tensor::files::destination;
 use bayplan_tensor::shape::{self, Dims};
 
@@ -68,7 +69,7 @@ impl Job {
                 BlendedWindows::plan(geometry, Ends { sources: &sources, targets: &targets });
             (targets, Box::new(tiling.map_err(|error| with_hints(error, &sources, room, false))?))
         } else {
-            let (whole, extents) = pad(run, &sources, leader)?;
+            let (mut whole, extents) = pad(run, &sources, leader)?;
             padded = Some(whole.inputs[leader]).filter(|it| *it != sources[leader].shape);
             let is_rigid = sources[leader]
                 .arrangement
@@ -76,6 +77,12 @@ impl Job {
                 .into_iter()
                 .any(|axis| whole.cut_along(axis).is_err());
             let targets = targets(&sources, &extents)?;
+            whole.keep_whole("a result needs all of the channels at once", |cut| {
+                let is_needed = |(target, ruler): (&Option<Target>, &Ruler)| {
+                    target.as_ref().and_then(Target::whole_axis) == Some(ruler.axis)
+                };
+                targets.iter().zip(&cut.outputs).any(is_needed)
+            });
             let tiling =
                 ExactTiles::plan(whole, Ends { sources: &sources, targets: &targets }, nodes);
             (

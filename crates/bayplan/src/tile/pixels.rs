@@ -14,8 +14,7 @@ const GREY_WEIGHTS: [f64; 3] = [0.299, 0.587, 0.114];
 
 #[derive(Debug)]
 pub(super) struct Pixels {
-    /// For each of the model's channels, the bands that make it up, with their weights.
-    channels: Vec<Vec<(usize, f64)>>,
+    mix: Mix,
     alpha: Option<usize>,
     /// Absent where elements keep their values exactly.
     levels: Option<Levels>,
@@ -23,20 +22,32 @@ pub(super) struct Pixels {
     pub no_data: Option<f64>,
 }
 
+/// Which bands make up the model's channels.
+#[derive(Debug)]
+enum Mix {
+    /// The first so many, in their order.
+    First(usize),
+    Chosen(Vec<usize>),
+    /// Red, green and blue make one.
+    Grey,
+}
+
 #[derive(Debug)]
 struct Levels {
     max: f64,
-    /// For each channel.
+    /// One number, or one for each channel.
     mean: Vec<f64>,
     deviation: Vec<f64>,
 }
 
-/// A box of a file in memory, with the model's axes. It begins at the first band that is read.
+/// A box of a file in memory, with the model's axes.
 #[derive(Clone, Copy)]
 pub(super) struct Samples<'a> {
     pub values: TensorView<'a>,
     pub layout: Strided,
     pub channel: Option<usize>,
+    /// The model's channels that it is for. It holds their [`bands`](Pixels::bands).
+    pub channels: &'a Range<usize>,
 }
 
 impl Pixels {
@@ -50,15 +61,11 @@ impl Pixels {
         let is_transparent = metadata.colour == Colour::Transparent && wanted != Some(count);
         let alpha = (is_transparent && options.bands.is_none()).then(|| count - 1);
         let is_image = metadata.axes.iter().any(|axis| axis.name == "y");
-        let alone = |band| vec![(band, 1.0)];
-        let channels: Vec<_> = match (&options.bands, count - usize::from(alpha.is_some()), wanted)
-        {
-            (Some(bands), ..) => bands.iter().copied().map(alone).collect(),
-            (_, 3, Some(1)) if metadata.colour != Colour::Bands => {
-                vec![(0..).zip(GREY_WEIGHTS).collect()]
-            }
-            (_, 1, Some(3)) if is_image => vec![alone(0); 3],
-            (_, count, _) => (0..count).map(alone).collect(),
+        let mix = match (&options.bands, count - usize::from(alpha.is_some()), wanted) {
+            (Some(bands), ..) => Mix::Chosen(bands.clone()),
+            (_, 3, Some(1)) if metadata.colour != Colour::Bands => Mix::Grey,
+            (_, 1, Some(3)) if is_image => Mix::Chosen(vec![0; 3]),
+            (_, count, _) => Mix::First(count),
         };
         if let Some(bands) = &options.bands
             && (bands.is_empty() || bands.iter().any(|&band| band >= count))
@@ -72,7 +79,7 @@ impl Pixels {
         let no_data = no_data.map(|it| samples::as_stored(from, it));
 
         let is_scaled = options.max_level.is_some() || options.normalization.is_some();
-        let is_mixed = alpha.is_some() || channels.iter().any(|terms| terms.len() > 1);
+        let is_mixed = alpha.is_some() || matches!(mix, Mix::Grey);
         let max = options.max_level.or(samples::max_level(from)).unwrap_or(1.0);
         let is_narrowed = is_image && (from, to) == (ElementType::U16, ElementType::U8);
         let statistics = match &options.normalization {
@@ -93,33 +100,58 @@ impl Pixels {
             }
             None => None,
         };
-        let levels = statistics.map(|both| Levels::new(max, both, channels.len())).transpose()?;
-        Ok(Self { channels, alpha, levels, no_data })
+        let pixels = Self { mix, alpha, levels: None, no_data };
+        let levels =
+            statistics.map(|both| Levels::new(max, both, pixels.channels())).transpose()?;
+        Ok(Self { levels, ..pixels })
     }
 
     pub fn channels(&self) -> usize {
-        self.channels.len()
+        match &self.mix {
+            Mix::First(count) => *count,
+            Mix::Chosen(bands) => bands.len(),
+            Mix::Grey => 1,
+        }
     }
 
-    /// From the first band that is used to the last.
-    pub fn bands(&self) -> Range<usize> {
-        let used = || self.used_bands().chain(self.alpha);
-        used().min().unwrap_or(0)..used().max().map_or(0, |last| last + 1)
+    /// From the first band that `channels` use to the last.
+    pub fn bands(&self, channels: &Range<usize>) -> Range<usize> {
+        let used = match &self.mix {
+            Mix::First(_) => channels.clone(),
+            _ => {
+                let used = || self.used_bands(channels);
+                used().min().unwrap_or(0)..used().max().map_or(0, |last| last + 1)
+            }
+        };
+        used.start..self.alpha.map_or(used.end, |last| last + 1)
     }
 
-    /// Whether the channels are the bands, with their values.
+    /// Whether the channels are bands that follow each other, with their values.
     pub fn is_identity(&self) -> bool {
-        self.levels.is_none() && self.used_bands().eq(self.bands())
+        let is_in_order = match &self.mix {
+            Mix::Chosen(bands) => bands.windows(2).all(|pair| pair[0] + 1 == pair[1]),
+            _ => true,
+        };
+        self.levels.is_none() && is_in_order
     }
 
-    fn used_bands(&self) -> impl Iterator<Item = usize> {
-        self.channels.iter().flatten().map(|&(band, _)| band)
+    /// The bands of a channel, with their weights.
+    fn terms(&self, channel: usize) -> impl Iterator<Item = (usize, f64)> + use<> {
+        let (first, weights): (_, &[f64]) = match &self.mix {
+            Mix::First(_) => (channel, &[1.0]),
+            Mix::Chosen(bands) => (bands[channel], &[1.0]),
+            Mix::Grey => (0, &GREY_WEIGHTS),
+        };
+        (first..).zip(weights.iter().copied())
+    }
+
+    fn used_bands(&self, channels: &Range<usize>) -> impl Iterator<Item = usize> {
+        channels.clone().flat_map(|channel| self.terms(channel)).map(|(band, _)| band)
     }
 
     fn band(&self, samples: Samples<'_>, band: usize) -> Strided {
-        samples
-            .channel
-            .map_or(samples.layout, |axis| samples.layout.shifted(axis, band - self.bands().start))
+        let skipped = band - self.bands(samples.channels).start;
+        samples.channel.map_or(samples.layout, |axis| samples.layout.shifted(axis, skipped))
     }
 
     /// Fills the channels of `to` in `target`. `shape` is that of one channel.
@@ -130,9 +162,12 @@ impl Pixels {
         target: &mut TensorViewMut<'_>,
         to: Strided,
     ) -> Result<()> {
-        let channel = |at| samples.channel.map_or(to, |axis| to.shifted(axis, at));
+        let channel =
+            |at| samples.channel.map_or(to, |axis| to.shifted(axis, at - samples.channels.start));
         if let Some(levels) = &self.levels {
-            (0..self.channels())
+            samples
+                .channels
+                .clone()
                 .for_each(|at| self.scale(levels, at, shape, samples, target, channel(at)));
             return Ok(());
         }
@@ -141,7 +176,7 @@ impl Pixels {
             .then(|| files::convert(samples.values, element));
         let converted = converted.transpose()?;
         let bytes = converted.as_ref().map_or(samples.values, |it| it.view()).as_bytes();
-        for (at, band) in self.used_bands().enumerate() {
+        for (at, band) in samples.channels.clone().zip(self.used_bands(samples.channels)) {
             let (source, target) =
                 ((bytes, self.band(samples, band)), (target.as_mut_bytes(), channel(at)));
             boxes::copy_strided(shape, element_bytes(element), source, target);
@@ -159,13 +194,14 @@ impl Pixels {
         to: Strided,
     ) {
         let (from, bytes) = (samples.values.element_type(), samples.values.as_bytes());
-        let (mean, deviation) = (levels.mean[channel], levels.deviation[channel]);
+        let own = |numbers: &[f64]| numbers[channel % numbers.len()];
+        let (mean, deviation) = (own(&levels.mean), own(&levels.deviation));
         // A level that stands for no data is harmless, but NaN or -9999 would spoil its neighbours.
         let no_data = self.no_data.filter(|_| samples::max_level(from).is_none());
         let is_rounded = !target.element_type().is_float();
         let first = |band| self.band(samples, band).first;
         let terms: Vec<_> =
-            self.channels[channel].iter().map(|&(band, weight)| (first(band), weight)).collect();
+            self.terms(channel).map(|(band, weight)| (first(band), weight)).collect();
         let alpha = self.alpha.map(first);
         let (mut values, mut term) = (Vec::new(), Vec::new());
         let origin = Strided { first: 0, ..samples.layout };
@@ -211,7 +247,7 @@ impl Pixels {
         let Some(no_data) = self.no_data else { return };
         let (from, bytes, mut values) =
             (samples.values.element_type(), samples.values.as_bytes(), Vec::new());
-        for (position, band) in self.used_bands().enumerate() {
+        for (position, band) in self.used_bands(samples.channels).enumerate() {
             boxes::for_each_row(shape, [self.band(samples, band), to], |[row, to], len| {
                 samples::load(from, bytes, row, len, &mut values);
                 for (at, &value) in values.iter().enumerate() {
@@ -240,7 +276,7 @@ impl Levels {
             )));
         }
         let [mean, deviation] = both.map(|numbers| match numbers[..] {
-            [one] => Ok(vec![one; channels]),
+            [_] => Ok(numbers),
             _ if numbers.len() == channels => Ok(numbers),
             _ => Err(Error::argument(format!(
                 "{} means or deviations are given for {channels} channels: expected one, or one for each",

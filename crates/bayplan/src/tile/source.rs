@@ -173,7 +173,7 @@ impl Source {
         ))
     }
 
-    /// `part` has all the channels, and may reach into the padding.
+    /// `part` may reach into the padding.
     pub fn read(&self, part: &[Range<usize>], cache: &mut ChunkCache) -> Result<Piece> {
         let inside = |(&before, &len): (&usize, &usize)| before..before + len;
         let inside: Ranges = self.before.iter().zip(&self.shape).map(inside).collect();
@@ -210,7 +210,12 @@ impl Source {
         let mut raw = Tensor::zeros(self.array.element_type(), &shape_of(&stored))?;
         cache.read(&*self.array, &stored, raw.view_mut().as_mut_bytes()).map_err(Error::io)?;
         let layout = Strided::within(&stored, &stored).arranged(&self.arrangement.axes);
-        let samples = Samples { values: raw.view(), layout, channel: self.arrangement.channel };
+        let samples = Samples {
+            values: raw.view(),
+            layout,
+            channel: self.arrangement.channel,
+            channels: &self.channels(filled),
+        };
         let plane = self.one_channel(filled);
         (self.pixels.convert(
             &shape_of(&plane),
@@ -304,8 +309,12 @@ impl Source {
         self.arrangement
             .own_channel()
             .into_iter()
-            .for_each(|axis| stored[axis] = self.pixels.bands());
+            .for_each(|axis| stored[axis] = self.pixels.bands(&self.channels(part)));
         stored
+    }
+
+    fn channels(&self, part: &[Range<usize>]) -> Range<usize> {
+        self.arrangement.channel.map_or(0..1, |axis| part[axis].clone())
     }
 
     pub fn one_channel(&self, part: &[Range<usize>]) -> Ranges {

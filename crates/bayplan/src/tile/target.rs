@@ -110,6 +110,11 @@ impl Target {
         !matches!(self.format, None | Some(Format::Npy))
     }
 
+    /// The model's axis of channels, if a tile must have all of them.
+    pub fn whole_axis(&self) -> Option<usize> {
+        self.channel.filter(|_| self.is_chunked() || self.encoder.is_classes())
+    }
+
     fn is_tiff_side(&self, file_axis: usize) -> bool {
         let plane = self.layout.plane_axis().filter(|_| self.format == Some(Format::Tiff));
         plane.is_some_and(|plane| (plane..plane + 2).contains(&file_axis))
