@@ -11,10 +11,14 @@ from statistics import median
 import numpy as np
 import onnxruntime
 import torch
-from monai.inferers import sliding_window_inference
-from monai.networks.nets import DynUNet
 
 import engines
+
+# MONAI uses this decorator when it is imported, and PyTorch has dropped it.
+vars(torch.jit).setdefault("interface", lambda interface: interface)
+
+from monai.inferers import sliding_window_inference  # noqa: E402
+from monai.networks.nets import DynUNet  # noqa: E402
 
 
 def export(path: Path, window: int) -> None:

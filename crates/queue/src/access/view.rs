@@ -99,8 +99,8 @@ impl<'a, T, const N: usize> RawView<'a, T, N> {
                     self.grant.refuse_element::<N>(copy());
                 }
             }
-        } else if N == 0 || !(0..N).all(|axis| self.is_in_core(axis, index[axis])) {
-            self.grant.check_row::<N>(copy(), 1);
+        } else {
+            self.grant.check_element::<N>(copy());
         }
         self.address(index)
     }
@@ -164,6 +164,17 @@ fn row_box<const N: usize>(index: [usize; N], len: usize) -> Cuboid {
 }
 
 impl Grant<'_> {
+    /// It is a call, since any more code in a loop would keep the compiler from copying that.
+    #[inline(never)]
+    fn check_element<const N: usize>(&self, index: [usize; N]) {
+        let holds = |part: &Cuboid| {
+            (0..N).all(|axis| (part.start[axis]..part.end[axis]).contains(&index[axis]))
+        };
+        if !self.region.boxes().iter().any(holds) {
+            self.refuse_element(index);
+        }
+    }
+
     #[cold]
     #[inline(never)]
     fn refuse_element<const N: usize>(&self, index: [usize; N]) -> ! {

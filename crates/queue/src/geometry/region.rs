@@ -17,6 +17,7 @@ pub(crate) fn push_fused(boxes: &mut SmallVec<[Cuboid; 1]>, mut new: Cuboid) {
 }
 
 impl Region {
+    #[inline]
     pub fn boxes(&self) -> &[Cuboid] {
         &self.0
     }
