@@ -14,6 +14,7 @@ mod output_files;
 mod profile;
 mod summary;
 mod text_flags;
+mod tile_flags;
 mod trace_flag;
 
 use std::ffi::OsString;

@@ -18,7 +18,7 @@ from ._errors import (
     FormatError,
     ResourceError,
 )
-from ._function import Context, Function, TileProgress, compile
+from ._function import Context, Function, compile
 from ._generator import Chat, Completion, Generator
 from ._io_binding import IOBinding
 from ._native import VERSION as _VERSION
@@ -43,6 +43,7 @@ from ._session_options import (
     set_default_logger_verbosity,
 )
 from ._tcu import LayerAccuracy, TcuProgram
+from ._tiles import Split, TileProgress
 
 __all__ = [
     "Adapter",
@@ -72,6 +73,7 @@ __all__ = [
     "ResourceError",
     "RunOptions",
     "SessionOptions",
+    "Split",
     "StrategyPlan",
     "TcuProgram",
     "TensorInfo",

@@ -11,6 +11,7 @@ mod resident;
 mod settings;
 mod stop;
 mod text;
+mod tile;
 mod trace;
 mod values;
 
@@ -59,5 +60,7 @@ fn native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(adapters, module)?)?;
     module.add_function(wrap_pyfunction!(files::download, module)?)?;
     module.add_function(wrap_pyfunction!(files::write_output, module)?)?;
+    module.add_function(wrap_pyfunction!(tile::split, module)?)?;
+    module.add_function(wrap_pyfunction!(tile::tile, module)?)?;
     module.add_function(wrap_pyfunction!(main, module)?)
 }

@@ -23,8 +23,8 @@ use crate::{Counters, Growth, Options, Result};
 pub(crate) struct InstructionGenerator {
     pub(super) node: usize,
     pub(super) emitter: Emitter,
-    placer: Placer,
-    buffers: FxHashMap<BufferId, BufferState>,
+    pub(super) placer: Placer,
+    pub(super) buffers: FxHashMap<BufferId, BufferState>,
 }
 
 impl InstructionGenerator {
@@ -36,8 +36,9 @@ impl InstructionGenerator {
         owners: Vec<Arc<dyn Device>>,
     ) -> Self {
         let (is_strict, warnings) = (options.is_strict, options.warnings.clone());
+        let emitter = Emitter::new(options, owners.iter().map(|owner| owner.staging_bytes()).sum());
         let placer = Placer { growth, is_strict, warnings, owners };
-        Self { node, emitter: Emitter::new(options), placer, buffers: FxHashMap::default() }
+        Self { node, emitter, placer, buffers: FxHashMap::default() }
     }
 
     pub fn counters(&self) -> Counters {
@@ -55,6 +56,12 @@ impl InstructionGenerator {
             buffer.initialise(values, &self.emitter);
         }
         self.buffers.insert(buffer.info.id, buffer);
+    }
+
+    pub fn charge_user_data(&mut self, buffer: BufferId) {
+        if let Some(buffer) = self.buffers.get_mut(&buffer) {
+            buffer.charge_user_data(&mut self.emitter);
+        }
     }
 
     pub fn drop_buffer(&mut self, buffer: BufferId) {
@@ -91,7 +98,14 @@ impl InstructionGenerator {
     }
 
     fn allocate_for(&mut self, command: &Command) -> Result<()> {
-        for Requirement { slot, memory, boxes } in requirements(command) {
+        // An epoch must be compiled whatever happens, or nobody would stop waiting.
+        let is_budgeted = self.emitter.has_limits()
+            && !matches!(command.work, Work::Horizon | Work::Epoch | Work::Discard);
+        let required = requirements(command);
+        for requirement @ &Requirement { slot, memory, ref boxes } in &required {
+            if is_budgeted {
+                self.make_room(&command.task, &required, requirement);
+            }
             let usage = &command.task.buffers[slot];
             let doomed = || match (&command.work, usage.by_node.get(self.node)) {
                 (Work::Execute, Some(own)) => own.writes.clone().without(&own.reads),
@@ -99,9 +113,9 @@ impl InstructionGenerator {
                 _ => Region::default(),
             };
             let buffer = find(&mut self.buffers, &usage.info);
-            self.placer.require(buffer, memory, &boxes, doomed, &mut self.emitter)?;
+            self.placer.require(buffer, memory, boxes, doomed, &mut self.emitter)?;
         }
-        Ok(())
+        if is_budgeted { self.make_scratch_room(command, &required) } else { Ok(()) }
     }
 
     fn translate(&mut self, Command { task, work, .. }: &Command) -> Result<()> {
