@@ -34,6 +34,11 @@ impl<T> Outputs<T> {
         self.0.iter().map(|(name, tensor)| (&**name, tensor))
     }
 
+    /// The outputs without their names.
+    pub fn into_values(self) -> impl ExactSizeIterator<Item = T> {
+        self.0.into_iter().map(|(_, tensor)| tensor)
+    }
+
     /// Takes the outputs apart.
     pub fn into_vec(self) -> Vec<(String, T)> {
         self.0.into_iter().map(|(name, tensor)| (name.to_string(), tensor)).collect()
