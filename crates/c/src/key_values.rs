@@ -1,6 +1,5 @@
 //! `OrtKeyValuePairs`, which also holds the entries of options.
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char};
 use std::ptr::null;
 
@@ -8,7 +7,8 @@ use crate::boundary::{New, Object, Out};
 
 #[derive(Default)]
 pub struct KeyValues {
-    pairs: BTreeMap<CString, CString>,
+    /// In the order in which the keys came.
+    pairs: Vec<[CString; 2]>,
     /// The addresses of the keys and of the values, which C reads as two arrays.
     addresses: [Vec<usize>; 2],
 }
@@ -19,18 +19,21 @@ impl Object for KeyValues {
 
 impl KeyValues {
     pub fn get(&self, key: &CStr) -> Option<&CStr> {
-        self.pairs.get(key).map(CString::as_c_str)
+        self.pairs.iter().find(|[own, _]| **own == *key).map(|[_, value]| &**value)
     }
 
     pub fn insert(&mut self, key: &CStr, value: &CStr) {
-        self.pairs.insert(key.into(), value.into());
+        match self.pairs.iter_mut().find(|[own, _]| **own == *key) {
+            Some([_, own]) => *own = value.into(),
+            None => self.pairs.push([key.into(), value.into()]),
+        }
         self.list_addresses();
     }
 
     fn list_addresses(&mut self) {
-        let address = |text: &CString| text.as_ptr().expose_provenance();
-        self.addresses =
-            [self.pairs.keys().map(address).collect(), self.pairs.values().map(address).collect()];
+        self.addresses = [0, 1].map(|side| {
+            self.pairs.iter().map(|pair| pair[side].as_ptr().expose_provenance()).collect()
+        });
     }
 }
 
@@ -70,6 +73,9 @@ pub fn list(
 }
 
 pub fn remove(pairs: &mut KeyValues, key: &CStr) {
-    pairs.pairs.remove(key);
+    // `key` may be the one that is freed, so it is not read afterwards.
+    if let Some(position) = pairs.pairs.iter().position(|[own, _]| **own == *key) {
+        pairs.pairs.remove(position);
+    }
     pairs.list_addresses();
 }

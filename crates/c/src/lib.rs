@@ -13,6 +13,7 @@ mod environment;
 mod exports;
 mod key_values;
 mod memory_info;
+mod ort_format;
 mod run_options;
 mod session;
 mod session_options;

@@ -28,9 +28,14 @@ impl Scalar {
     /// The value, rounded towards zero.
     #[inline(always)]
     pub fn to_int(self) -> i128 {
+        // Inlined, it is also called on an integer's padding, which Valgrind reports.
+        #[inline(never)]
+        fn truncate(value: f64) -> i128 {
+            value as i128
+        }
         match self {
             Self::Int(value) => value,
-            Self::Float(value) => value as i128,
+            Self::Float(value) => truncate(value),
         }
     }
 

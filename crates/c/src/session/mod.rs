@@ -4,17 +4,16 @@ pub mod asynchronous;
 pub mod binding;
 mod contexts;
 pub mod metadata;
+mod model_file;
 pub mod ports;
 pub mod profile;
 pub mod run;
 
 use std::collections::HashMap;
 use std::ffi::CStr;
-use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
 
-use bayplan::{Dim, ErrorKind, Function, Model, Options, ValueType};
+use bayplan::{Dim, Function, Model, Options, ValueType};
 
 use self::asynchronous::Workers;
 use self::contexts::Contexts;
@@ -74,7 +73,7 @@ impl Session {
         let function = profile.record(|| model.compile(&settings))?;
         check_cancelled()?;
         if let Some(file) = &options.saved_model {
-            save(&model, file)
+            model_file::save(&model, file)
                 .map_err(|cause| Status::fail(format!("`{}`: {cause}", file.display())))?;
         }
 
@@ -111,29 +110,13 @@ fn compile_options(environment: &Environment, options: &SessionOptions, model: &
     settings
 }
 
-/// A program that asks for the optimised model will load that file next time, so it gets the model
-/// as it is. The file is replaced whole, since it may be one that is mapped.
-fn save(model: &Model, file: &Path) -> std::io::Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-    let mut copy = tempfile::Builder::new()
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(file.parent().unwrap_or(file))?;
-    copy.write_all(model.as_bytes())?;
-    Ok(copy.persist(file).map(drop)?)
-}
-
 pub fn from_file(
     environment: &Environment,
     file: &CStr,
     options: Option<&SessionOptions>,
     out: New<Session>,
 ) -> Result {
-    out.give(Session::new(environment, options, || {
-        Model::load(path(file)).map_err(|error| match error.kind() {
-            ErrorKind::Io if !path(file).exists() => Status::new(Code::NoSuchFile, error),
-            _ => error.into(),
-        })
-    })?)
+    out.give(Session::new(environment, options, || model_file::load(path(file)))?)
 }
 
 pub fn from_bytes(
@@ -143,7 +126,7 @@ pub fn from_bytes(
     options: Option<&SessionOptions>,
     out: New<Session>,
 ) -> Result {
-    out.give(Session::new(environment, options, || Ok(Model::from_bytes(bytes.of(len)?)?))?)
+    out.give(Session::new(environment, options, || model_file::read(bytes.of(len)?))?)
 }
 
 pub fn from_file_with_weights(
