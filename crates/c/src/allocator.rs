@@ -58,7 +58,8 @@ extern "C" fn default_info(_: *const Functions) -> *const Tagged<MemoryInfo> {
     CPU.lend()
 }
 
-/// An allocator with `alloc` and `free`. The caller keeps it alive while any of its memory is.
+/// The caller keeps it alive while any of its memory is. It needs only `alloc`: that is all that
+/// onnxruntime-genai's allocator for names has.
 #[derive(Clone, Copy)]
 pub struct Allocator(NonNull<Functions>);
 
@@ -69,8 +70,7 @@ impl Argument for Allocator {
         let allocator = NonNull::new(raw).ok_or_else(|| Status::argument("is null"))?;
         // SAFETY: The caller promises an allocator. Any other object of ours begins with a tag,
         // which is no small number.
-        let is_whole =
-            unsafe { (*raw).version <= 0xffff && (*raw).alloc.is_some() && (*raw).free.is_some() };
+        let is_whole = unsafe { (*raw).version <= 0xffff && (*raw).alloc.is_some() };
         if is_whole { Ok(Self(allocator)) } else { Err(Status::argument("is no OrtAllocator")) }
     }
 }

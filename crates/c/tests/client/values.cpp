@@ -75,6 +75,14 @@ CASE(the_callers_allocator_is_used_and_repaid) {
   SHOW(counting.live);
 }
 
+CASE(an_allocator_for_names_needs_only_to_allocate) {
+  static char room[16];
+  OrtAllocator allocator{ORT_API_VERSION, [](OrtAllocator*, size_t) -> void* { return room; }};
+  char* name;
+  C(SessionGetOutputName(load("affine"), 1, &allocator, &name));
+  SHOW(room);
+}
+
 CASE(tensors_lie_in_the_callers_memory) {
   std::vector<float> items{0, 1, 2, 3, 4, 5}, none;
   auto value = tensor_over({2, 3}, items);
