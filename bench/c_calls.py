@@ -38,7 +38,9 @@ def main() -> None:
             installed = Path(folder, "libonnxruntime.so.1")
             subprocess.check_call(["strip", "-o", installed, library])
             variables = os.environ | {"LD_LIBRARY_PATH": folder}
-            new, given = map(float, subprocess.check_output([program, model], env=variables).split())
+            new, given = map(
+                float, subprocess.check_output([program, model], env=variables).split()
+            )
             print(f"| {name} | {new:.2f} | {given:.2f} | {installed.stat().st_size / 1e6:.1f} |")
 
 

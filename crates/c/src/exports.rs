@@ -28,7 +28,7 @@ extern "C" fn get_version_string() -> *const c_char {
     RELEASE.as_ptr()
 }
 
-#[cfg_attr(not(symbol_versions), unsafe(export_name = "OrtGetApiBase"))]
+#[cfg_attr(any(test, not(symbol_versions)), unsafe(export_name = "OrtGetApiBase"))]
 extern "C" fn get_api_base() -> &'static ApiBase {
     &API_BASE
 }
@@ -37,7 +37,7 @@ extern "C" fn get_api_base() -> &'static ApiBase {
 ///
 /// `options` is null, or an object of this library that no other thread is using.
 #[cfg_attr(
-    not(symbol_versions),
+    any(test, not(symbol_versions)),
     unsafe(export_name = "OrtSessionOptionsAppendExecutionProvider_CPU")
 )]
 unsafe extern "C" fn append_cpu_provider(
@@ -50,7 +50,7 @@ unsafe extern "C" fn append_cpu_provider(
     })
 }
 
-#[cfg(symbol_versions)]
+#[cfg(all(symbol_versions, not(test)))]
 std::arch::global_asm!(
     include_str!(concat!(env!("OUT_DIR"), "/exports.s")),
     sym get_api_base,

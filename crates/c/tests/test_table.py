@@ -186,7 +186,9 @@ def test_a_damaged_ort_model_is_refused_without_a_panic(api, model_folder):
     codes = set()
     for model in cut + changed:
         out = byref(session := c_void_p())
-        codes.add(api.outcome("CreateSessionFromArray", environment, model, len(model), None, out)[0])
+        codes.add(
+            api.outcome("CreateSessionFromArray", environment, model, len(model), None, out)[0]
+        )
         api.call("ReleaseSession", session)
     assert INVALID_PROTOBUF in codes
     assert RUNTIME_EXCEPTION not in codes

@@ -145,3 +145,31 @@ entry_of_arity!(1 a A, 2 b B, 3 c C, 4 d D, 5 e E, 6 g G);
 entry_of_arity!(1 a A, 2 b B, 3 c C, 4 d D, 5 e E, 6 g G, 7 h H);
 entry_of_arity!(1 a A, 2 b B, 3 c C, 4 d D, 5 e E, 6 g G, 7 h H, 8 i I);
 entry_of_arity!(1 a A, 2 b B, 3 c C, 4 d D, 5 e E, 6 g G, 7 h H, 8 i I, 9 j J, 10 k K);
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+    use crate::status;
+
+    #[test]
+    fn a_panic_comes_back_as_a_status() {
+        struct Name;
+        impl Named for Name {
+            const NAME: &str = "Faulty";
+        }
+        fn faulty(index: usize) -> Result {
+            panic!("no item {index}")
+        }
+        let Slot(address) = slot::<Name, _, _>(&faulty);
+
+        // SAFETY: That is the C form of `faulty`. The status is ours, and outlives its message.
+        let (code, message) = unsafe {
+            let call: extern "C" fn(usize) -> *mut Tagged<Status> = std::mem::transmute(address);
+            let error = Box::from_raw(call(3));
+            (status::code(Some(&error)), CStr::from_ptr(status::message(Some(&error))).to_owned())
+        };
+        assert_eq!((code, &*message), (6, c"Faulty: a fault in bayplan: no item 3"));
+    }
+}

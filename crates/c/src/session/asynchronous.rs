@@ -4,7 +4,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
@@ -18,6 +18,9 @@ use crate::value::Value;
 
 /// That of a main thread on Linux. A run may compile a variant, and calls the caller's code.
 const STACK_BYTES: usize = 8 << 20;
+
+static MAX_THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -34,9 +37,8 @@ struct Queue {
 
 impl Workers {
     fn submit(&self, job: Job) -> Result {
-        let most = thread::available_parallelism().map_or(1, usize::from);
         let mut queue = self.0.lock();
-        if queue.working < most {
+        if queue.working < *MAX_THREADS {
             let shared = self.0.clone();
             let builder = thread::Builder::new().name("bayplan-run".into()).stack_size(STACK_BYTES);
             let thread = builder.spawn(move || work(&shared)).map_err(Status::fail)?;

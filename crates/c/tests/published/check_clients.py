@@ -25,7 +25,11 @@ def on_both(library, model_folder):
             variables |= {"NODE_PATH": str(INSTALLED / "node_modules"), "LD_DEBUG": "bindings"}
             variables["LD_DEBUG_OUTPUT"] = str(model_folder / "bindings")
             done = subprocess.run(
-                command, cwd=model_folder, env=os.environ | variables, capture_output=True, text=True
+                command,
+                cwd=model_folder,
+                env=os.environ | variables,
+                capture_output=True,
+                text=True,
             )
             assert done.returncode == 0, done.stderr
             logs = [*model_folder.glob("bindings.*")]
