@@ -45,7 +45,8 @@ class Api:
         return code, message
 
     def make(self, name, *arguments):
-        assert self.outcome(name, *arguments, byref(made := c_void_p())) == (0, "")
+        made = c_void_p()
+        assert self.outcome(name, *arguments, byref(made)) == (0, "")
         return made
 
     def tensor(self, shape, element):

@@ -95,7 +95,7 @@ fn checked_shape(lengths: &[i64]) -> Result<Vec<usize>> {
     let refusal = |fault| Status::argument(format!("the shape {lengths:?} {fault}"));
     let shape: Result<Vec<_>, _> = lengths.iter().map(|&len| usize::try_from(len)).collect();
     let shape = shape.map_err(|_| refusal("has a negative length"))?;
-    let widest = size_of::<u64>() * 8;
+    let widest = u64::BITS as usize;
     let fits = shape.iter().try_fold(widest, |bits, &len| bits.checked_mul(len.max(1))).is_some();
     if fits { Ok(shape) } else { Err(refusal("is too large")) }
 }

@@ -46,7 +46,9 @@ CASE(bad_runs_are_refused) {
   CODE(run(session, {"x"}, &x, {""}));
   FAILS(run(session, {"x"}, &x, {}));
   FAILS(run(session, {}, &x, {"y"}));
-  for (auto bad : {&wide, &flat, &whole, &text, &null}) CODE(run(session, {"x"}, bad, {"y", "best"}));
+  for (auto bad : {&wide, &flat, &whole, &text, &null}) {
+    CODE(run(session, {"x"}, bad, {"y", "best"}));
+  }
   SHOW(run(session, {"x"}, &x, {"y", "best"}));
 }
 
@@ -86,7 +88,8 @@ CASE(every_element_type_passes_through) {
   for (int type : {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20}) {
     auto session = load("identity_" + std::to_string(type));
     alignas(8) uint8_t bytes[32] = {1, 0, 1, 1, 9, 8, 7, 60, 5, 4, 3, 62};
-    auto x = Ort::Value::CreateTensor(cpu(), bytes, 32, shape.data(), 2, ONNXTensorElementDataType(type));
+    auto x = Ort::Value::CreateTensor(cpu(), bytes, 32, shape.data(), 2,
+                                      ONNXTensorElementDataType(type));
     SHOW(run(session, {"x"}, &x, {"y"}));
   }
   auto session = load("nibbles");
@@ -182,7 +185,9 @@ CASE(asynchronous_runs_call_back) {
   for (int at = 0; at < 19; at++) inputs.push_back(tensor<float>({2}, {float(at), 0}));
   inputs.push_back(tensor<int64_t>({1}, {0}));
   outputs[3] = tensor<float>({2}, {});
-  for (int at = 0; at < 20; at++) counts.push_back(start(session, options, inputs[at], outputs[at]));
+  for (int at = 0; at < 20; at++) {
+    counts.push_back(start(session, options, inputs[at], outputs[at]));
+  }
   for (auto& count : counts) SHOW(count.get());
   SHOW(outputs.back() == nullptr);
   outputs.pop_back();

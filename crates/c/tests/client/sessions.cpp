@@ -91,7 +91,9 @@ CASE(external_data_comes_from_beside_the_model_or_from_memory) {
 }
 
 CASE(models_in_the_ort_format_load) {
-  auto open = [](const char* path) { return Ort::Session(environment(), path, Ort::SessionOptions{}); };
+  auto open = [](const char* path) {
+    return Ort::Session(environment(), path, Ort::SessionOptions{});
+  };
   auto described = open("described.ort"), maps = open("maps.ort"), branch = open("branch.ort");
   describe(described);
   Ort::AllocatorWithDefaultOptions allocator;

@@ -28,9 +28,9 @@ struct Counting : OrtAllocator {
 
 template <typename Info>
 static void describe(const Info& info) {
-  std::cout << info.GetAllocatorName() << " " << info.GetAllocatorType() << " " << info.GetDeviceId()
-            << " " << info.GetMemoryType() << " " << info.GetDeviceType() << " "
-            << info.GetDeviceMemoryType() << " " << info.GetVendorId() << "\n";
+  std::cout << info.GetAllocatorName() << " " << info.GetAllocatorType() << " "
+            << info.GetDeviceId() << " " << info.GetMemoryType() << " " << info.GetDeviceType()
+            << " " << info.GetDeviceMemoryType() << " " << info.GetVendorId() << "\n";
 }
 
 CASE(memory_is_described) {
@@ -111,8 +111,10 @@ CASE(tensors_lie_in_the_callers_memory) {
 CASE(each_element_type_has_its_size) {
   Ort::AllocatorWithDefaultOptions allocator;
   Shape shape{3, 3};
-  for (int type : {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20, 21, 22, 24, 25, 26}) {
-    auto value = Ort::Value::CreateTensor(allocator, shape.data(), 2, ONNXTensorElementDataType(type));
+  for (int type :
+       {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16, 17, 18, 19, 20, 21, 22, 24, 25, 26}) {
+    auto value =
+        Ort::Value::CreateTensor(allocator, shape.data(), 2, ONNXTensorElementDataType(type));
     SHOW(value.GetTensorTypeAndShapeInfo().GetElementType());
     SHOW(value.GetTensorSizeInBytes());
   }

@@ -6,7 +6,7 @@ const { InferenceSession, Tensor } = require("onnxruntime-node");
 const show = (value) => console.dir(value, { depth: null });
 
 async function main() {
-  const options = { intraOpNumThreads: 2, graphOptimizationLevel: "all", executionProviders: ["cpu"] };
+  const options = { intraOpNumThreads: 2, executionProviders: ["cpu"] };
   const affine = await InferenceSession.create("affine.onnx", options);
   show([affine.inputMetadata, affine.outputMetadata]);
   const x = new Tensor("float32", [1, 2, 3, -4, 5, 6], [2, 3]);
@@ -22,7 +22,8 @@ async function main() {
   show(await words.run({ x: new Tensor(["naïve", ""]), suffix: new Tensor(["!"]) }));
 
   const externalData = [{ path: "weights", data: fs.readFileSync("apart/weights") }];
-  const apart = await InferenceSession.create(fs.readFileSync("apart/model.onnx"), { externalData });
+  const model = fs.readFileSync("apart/model.onnx");
+  const apart = await InferenceSession.create(model, { externalData });
   show(await apart.run({ x: new Tensor(new Float32Array(300).fill(0.5), [1, 300]) }));
 }
 
