@@ -9,7 +9,7 @@
 
 template <typename Work>
 double microseconds(Work work) {
-  constexpr int ROUNDS = 201, CALLS = 1000;
+  constexpr int ROUNDS = 4001, CALLS = 50;
   std::vector<double> times;
   for (int round = 0; round < ROUNDS; round++) {
     auto start = std::chrono::steady_clock::now();
