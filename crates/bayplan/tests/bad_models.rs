@@ -50,7 +50,7 @@ fn other_files_are_named_for_what_they_are() {
 
 #[test]
 fn every_obstacle_is_listed_at_once() {
-    let model = (Onnx::new().input("x", F32, "1 1 4").input("text", 8, "1"))
+    let model = (Onnx::new().input("x", F32, "1 1 4").input("z", 14, "1"))
         .node("a Frob x")
         .node("b Frob a")
         .node("c Relu b")
@@ -65,7 +65,7 @@ fn every_obstacle_is_listed_at_once() {
     assert_eq!(
         refusal(&model),
         "the model cannot be compiled:
-  input `text`: tensors of strings are not supported
+  input `z`: tensors of complex numbers are not supported
   Frob `a` and 1 more: the operator Frob is not supported
   Relu `c`: the attribute `leak` of Relu is not supported
   Add `e`: f32[1, 1, 4] and f32[1, 1, 3]: the lengths of a broadcast axis must be equal or 1, but are 4 and 3
@@ -78,9 +78,9 @@ fn every_obstacle_is_listed_at_once() {
 fn unknown_opsets_and_cycles_are_refused() {
     let model = Onnx::new().input("x", F32, "1").node("a Add x b").node("b Neg a").output("b");
     assert!(refusal(&model).ends_with("the nodes form a cycle"));
-    for opset in [6, 30] {
+    for opset in [0, 30] {
         let message = refusal(&Onnx { opset, ..model.clone() });
-        assert!(message.contains(&format!("uses opset {opset}, and opsets 7 to 29 are supported")));
+        assert!(message.contains(&format!("uses opset {opset}, and opsets 1 to 29 are supported")));
     }
 }
 

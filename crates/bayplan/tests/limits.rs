@@ -31,6 +31,9 @@ fn the_memory_limit_names_the_need_and_that_much_is_enough() {
     }
 }
 
+/// Room for what packing notes of a matrix, on processors that pair products.
+const SURVEY_BYTES: usize = 16 << 10;
+
 #[test]
 fn half_weights_count_at_their_own_size() {
     const F16: i32 = 10;
@@ -40,7 +43,7 @@ fn half_weights_count_at_their_own_size() {
     let model = model.node("y MatMul x w").output("y");
     let error = model.compile(&Options::new().memory_limit(1 << 20)).unwrap_err();
     assert!(error.to_string().contains("at least 2.0 MiB"), "{error}");
-    model.compile(&Options::new().memory_limit(2 << 20)).unwrap();
+    model.compile(&Options::new().memory_limit((2 << 20) + SURVEY_BYTES)).unwrap();
 }
 
 #[test]
@@ -50,7 +53,7 @@ fn the_memory_limit_covers_what_folding_and_packing_make() {
         let model = nodes.iter().fold(model, |model, node| model.node(node));
         Model::from_bytes(model.node("y MatMul x v").output("y").to_bytes()).unwrap()
     };
-    let within = |mebibytes: usize| Options::new().memory_limit(mebibytes << 20);
+    let within = |mebibytes: usize| Options::new().memory_limit((mebibytes << 20) + SURVEY_BYTES);
     // A softmax is computed when it is folded. `check` packs nothing, so only the estimate can refuse.
     let error = model(&["v Softmax w"]).check(&within(7)).unwrap_err();
     assert!(error.to_string().contains("at least 8.0 MiB"), "{error}");

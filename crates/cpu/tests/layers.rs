@@ -48,7 +48,7 @@ fn integer_convolutions() {
         let x = case.builder.input("x", left, &fixed).unwrap();
 
         let kernel = [vec![filters, depth], vec![case.pick(&[1, 3]); axes]].concat();
-        let (each, requantises) = ([case.pick(&[1, filters])], case.rng.bool());
+        let (each, requantises) = ([case.pick(&[1, filters])], is_depthwise || case.rng.bool());
         let zeros = if right == I8 && case.rng.bool() { [0, 0] } else { codes(right, 256) };
         let mut operands = vec![
             x,

@@ -41,7 +41,7 @@ fn extremes_of_piece<S: Simd>(simd: S, values: &[f32]) -> [f32; 2] {
 #[derive(Clone, Copy, Debug)]
 pub struct Grid {
     pub scale: f32,
-    /// A whole number, within the range of the codes.
+    /// A whole number. It need not be a code.
     pub zero: f32,
     /// Whether the codes are `i8`.
     pub is_signed: bool,
@@ -92,12 +92,14 @@ struct Rounder<S: Simd> {
 
 /// Adding this rounds a small number to a whole one, which is then in the sum's low bits.
 const ROUNDING: f32 = (3 << 22) as f32;
+/// With a zero point up to this, every quotient that gives a code is small enough for that.
+const FARTHEST_ZERO: f32 = ((1 << 22) - 256) as f32;
 
 impl<S: Simd> Rounder<S> {
     #[inline(always)]
     fn new(simd: S, Grid { scale, zero, is_signed }: Grid) -> Self {
         let (low, offset) = if is_signed { (-128.0, 0) } else { (0.0, 128) };
-        let zero = if zero.is_nan() { 0.0 } else { zero.clamp(low, low + 255.0) };
+        let zero = if zero.is_nan() { 0.0 } else { zero.clamp(-FARTHEST_ZERO, FARTHEST_ZERO) };
         let (least, origin) = (low - zero, ROUNDING.to_bits().cast_signed() - zero as i32 + offset);
         Self {
             scale: splat(simd, scale),

@@ -125,7 +125,8 @@ trait Operator {
 
     /// The definition that every faster kernel is tested against.
     ///
-    /// It sets all of `output`, which is not empty, and does not allocate unless it fails.
+    /// It sets all of `output`, which is not empty, and does not allocate unless it fails or works on
+    /// text or image files.
     fn reference(
         &self,
         inputs: &[TensorView<'_>],

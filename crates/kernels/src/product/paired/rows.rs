@@ -15,6 +15,8 @@ const MEAN_SQUARES: std::ops::Range<f32> = 1e-24..1e24;
 /// share of what typical weights would give. Otherwise its large elements hardly count in the
 /// results, and would bury the digits of those that do.
 const LEAST_WEIGHED_SHARE: f32 = 1.0 / 256.0;
+/// A row with a smaller share of numbers that are not zero picks weights, and must get them exactly.
+const LEAST_FILLED_SHARE: f32 = 1.0 / 32.0;
 
 #[derive(Clone, Copy)]
 pub(super) struct Header {
@@ -53,11 +55,12 @@ pub(super) fn prepare_row<'a>(
 
 #[inline(always)]
 fn scale<S: Simd>(simd: S, survey: &Surveyed<'_>, depth: usize, values: &mut [f32]) -> Header {
-    let [mut squares, mut weighed, mut neighbours] = [splat(simd, 0.0); 3];
+    let [mut squares, mut weighed, mut neighbours, mut filled] = [splat(simd, 0.0); 4];
     let whole = depth - depth % WIDE;
     for at in (0..whole).step_by(WIDE) {
         let x: Wide<S> = load(simd, values, at);
         squares = x.mul_add(x, squares);
+        filled += (x * x * f32::MAX).min(1.0);
         weighed = (x * x).mul_add(load::<S, Wide<S>>(simd, survey.floors, at), weighed);
         neighbours = x.mul_add(load::<S, Wide<S>>(simd, values, at + 1), neighbours);
     }
@@ -70,7 +73,9 @@ fn scale<S: Simd>(simd: S, survey: &Surveyed<'_>, depth: usize, values: &mut [f3
     let correction = fours
         .fold((neighbours * signs).reduce_sum(), |total, [a, b, c, d]| total + (a * b - c * d));
     let mean_square = squares / depth as f32;
-    if !MEAN_SQUARES.contains(&mean_square) || weighed < LEAST_WEIGHED_SHARE * squares {
+    let is_sparse = filled.reduce_sum() < LEAST_FILLED_SHARE * depth as f32;
+    if is_sparse || !MEAN_SQUARES.contains(&mean_square) || weighed < LEAST_WEIGHED_SHARE * squares
+    {
         return Header { factor: 0.0, correction: 0.0 };
     }
     // The nearest power of two, by which scaling is exact.
