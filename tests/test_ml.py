@@ -59,6 +59,8 @@ def test_tree_regressors(net):
     base, scored = net.pick(
         (floats(net, targets), lambda: range(targets)), (None, lambda: [net.pick(*range(targets))])
     )
+    if targets == 1:
+        scored = net.pick(scored, lambda: [0, 0, 0])
     return [
         net.TreeEnsembleRegressor(
             table(net, net.pick(np.float32, np.float64), gaps=0.1),
@@ -149,6 +151,14 @@ def test_support_vector_machines(net):
         **shared,
     )
     return [*classified, regressed]
+
+
+@recipe(2)
+def test_an_infinite_feature_is_far_from_every_support_vector(net):
+    x = net.input("n", 2, make=lambda shape, _: net.rng.choice([1, np.inf, -np.inf], shape))
+    vectors = {"n_supports": 3, "support_vectors": floats(net, 6), "coefficients": floats(net, 3)}
+    kernel = {"kernel_type": "RBF", "kernel_params": [0.5, 0.0, 0.0]}
+    return [net.SVMRegressor(x, rho=[0.25], **vectors, **kernel, **ML)]
 
 
 @recipe(12)

@@ -62,6 +62,7 @@ def test_values_agree_with_onnx_runtime(name):
     for session in (own, pickle.loads(pickle.dumps(own))):
         for feed in feeds:
             np.testing.assert_equal(session.run(None, feed), peer.run(None, feed))
+            assert repr(session.run(None, feed)) == repr(peer.run(None, feed))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Strings and the operators on text, against ONNX Runtime."""
 
 import numpy as np
+from onnx import TensorProto
 
 from nets import recipe
 
@@ -28,6 +29,17 @@ def test_moving_strings(net):
         net.Tile(net.Slice(joined, [1], [4], [1], [2]), [2, 1]),
         net.RegexFullMatch(joined, pattern=net.pick(r".*cat.*", r"\w+", r"([Tt]he ?)*")),
     ]
+
+
+@recipe(8)
+def test_scanning_strings(net):
+    net.opset = 20
+    types = [(TensorProto.FLOAT, [1]), (TensorProto.STRING, None)]
+    body = net.body(types, lambda total, row: [net.Neg(total), row, net.StringConcat(row, row)])
+    how = {"scan_input_axes": [net.pick(0, 1)], "scan_output_directions": net.picks(2, 0, 1)}
+    return net.Scan(
+        net.input(1), sentences(net, "n", 2), body=body, num_scan_inputs=1, **how, outputs=3
+    )
 
 
 @recipe(12)

@@ -4,8 +4,8 @@ import importlib.util
 import os
 from pathlib import Path
 
-import models
 import pytest
+from client_models import write_all
 
 TARGET = Path(__file__).resolve().parents[3] / "target"
 
@@ -30,5 +30,5 @@ def headers() -> Path:
 @pytest.fixture(scope="session")
 def model_folder(tmp_path_factory) -> Path:
     folder = tmp_path_factory.mktemp("models")
-    models.write_all(folder)
+    write_all(folder)
     return folder

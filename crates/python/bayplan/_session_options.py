@@ -79,6 +79,9 @@ class SessionOptions(_Options):
         """Fixes the inputs' axes of that name."""
         self._axes[name] = length
 
+    def add_free_dimension_override_by_denotation(self, denotation: str, length: int) -> None:
+        """The axes stay free, which gives the same results."""
+
     def register_custom_ops_library(self, path: str) -> NoReturn:
         raise Error("bayplan lacks custom operators")
 

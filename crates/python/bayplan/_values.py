@@ -64,5 +64,7 @@ def one_map(keys: Array, values: Array) -> dict[Any, Any]:
 
 
 def maps(keys: Array, rows: Array) -> list[dict[Any, Any]]:
-    own = keys.tolist()
-    return [dict(zip(own, row)) for row in rows.tolist()]  # noqa: B905
+    """As in ONNX Runtime, the keys are in order."""
+    order = keys.argsort(kind="stable")
+    own = keys[order].tolist()
+    return [dict(zip(own, row)) for row in rows[:, order].tolist()]  # noqa: B905

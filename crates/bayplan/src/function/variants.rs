@@ -36,6 +36,8 @@ pub(super) struct Variants {
     has_changed: AtomicBool,
     /// The most recent is last.
     compiled: Mutex<Vec<Arc<Compiled>>>,
+    /// Threads that meet a new rank together compile it once, and other runs do not wait for them.
+    compiling: Mutex<()>,
 }
 
 impl Variants {
@@ -58,6 +60,7 @@ impl Variants {
             _kept: source.filter(|_| is_needed).cloned(),
             has_changed: AtomicBool::default(),
             compiled: Mutex::default(),
+            compiling: Mutex::default(),
         }
     }
 
@@ -127,19 +130,26 @@ impl Family {
         if let Some(first) = self.first.iter().find(fits) {
             return Ok(first.clone());
         }
-        // It stays locked, so that threads which meet a new rank together compile it once.
-        let mut all = self.variants.compiled.lock();
-        let found = match all.iter().rposition(|it| fits(&it)) {
-            Some(position) => all.remove(position),
-            None => {
-                let evidence = Evidence { shapes: Some(shapes()), ..evidence.clone() };
-                Arc::new(trace::phase("compile", || self.variants.compile(key, evidence))?)
-            }
+        let find = || {
+            let mut all = self.variants.compiled.lock();
+            let position = all.iter().rposition(|it| fits(&it))?;
+            all[position..].rotate_left(1);
+            all.last().cloned()
         };
+        if let Some(found) = find() {
+            return Ok(found);
+        }
+        let _turn = self.variants.compiling.lock();
+        if let Some(found) = find() {
+            return Ok(found);
+        }
+        let evidence = Evidence { shapes: Some(shapes()), ..evidence.clone() };
+        let new = Arc::new(trace::phase("compile", || self.variants.compile(key, evidence))?);
+        let mut all = self.variants.compiled.lock();
         if all.len() == MAX_VARIANTS {
             all.remove(0);
         }
-        all.push(found.clone());
-        Ok(found)
+        all.push(new.clone());
+        Ok(new)
     }
 }

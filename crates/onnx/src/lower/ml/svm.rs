@@ -55,6 +55,8 @@ fn squared_distances(b: &mut Builder, x: ValueId, y: ValueId) -> Lowered {
     let ([_, _], [count, _], element) =
         (shape_of(b, x, "A")?, shape_of(b, y, "B")?, b.ty(x).element);
     let (x, y) = (b.cast(x, ElementType::F64)?, b.cast(y, ElementType::F64)?);
+    // An infinite feature is infinitely far away, and must not leave a difference of infinities.
+    let x = b.unary(Unary::Clip { low: -1e150, high: 1e150 }, x)?;
     let [own, other] = [x, y].map(|rows| {
         let squares = b.binary(Binary::Mul, rows, rows)?;
         reduce(b, Reduction::Sum, squares, [1])

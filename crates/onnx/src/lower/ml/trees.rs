@@ -222,7 +222,13 @@ fn target_count(node: &Node<'_>) -> Lowered<usize> {
 fn regress(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let (targets, [mean, sum, least, greatest]) = (target_count(node)?, AGGREGATES);
     let how = node.choice("aggregate_function", &[sum, mean, least, greatest])?;
-    let totals = combine(b, node, numbered_trees(node, "target", targets)?, targets, how)?;
+    let mut trees = numbered_trees(node, "target", targets)?;
+    if targets == 1 {
+        // skl2onnx repeats a leaf's number for each class, and ONNX Runtime counts only the first.
+        trees.scores.sort_by_key(|score| score.0);
+        trees.scores.dedup_by_key(|score| score.0);
+    }
+    let totals = combine(b, node, trees, targets, how)?;
     let scores = add_base(b, totals, &numbers(node, "base_values")?)?;
     let scores = Transform::of(node)?.apply(b, scores)?;
     b.cast(scores, ElementType::F32)
