@@ -86,11 +86,12 @@ def test_an_output_that_would_destroy_a_file_is_refused_before_any_work(folder, 
 def test_python_refuses_the_same(folder):
     function, on_tcu = bayplan.compile("m.onnx"), bayplan.compile("m.onnx", target="a.tarch")
     (folder / "stem.tprog").symlink_to("w.npy")
+    (folder / "model.npy").symlink_to("m.onnx")
     before = contents(folder)
     os.chdir(folder.parent)
     for kind, write in [
         (bayplan.ArgumentError, lambda: function.tile(folder / "x.npy", folder / "link.npy")),
-        (bayplan.ArgumentError, lambda: function.tile(folder / "x.npy", folder / "m.onnx")),
+        (bayplan.ArgumentError, lambda: function.tile(folder / "x.npy", folder / "model.npy")),
         (bayplan.FileError, lambda: function.tile(folder / "x.npy", folder / "kept.npy")),
         (bayplan.ArgumentError, lambda: function.plan().save_html(folder / "w.npy")),
         (bayplan.FileError, lambda: function.plan().save_html(folder / "kept.npy")),

@@ -25,6 +25,8 @@ __all__ = [
     "adapters",
     "download",
     "main",
+    "split",
+    "tile",
     "write_output",
 ]
 
