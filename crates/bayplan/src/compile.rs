@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use bayplan_cpu::{CpuBackend, Isa};
+use bayplan_cpu::{CpuBackend, Isa, Reuse};
 use bayplan_graph::cutting::Skeleton;
 use bayplan_graph::{Graph, InputAxis, passes};
 use bayplan_onnx::{Declared, Evidence, Form, Imported, Refusal, Request};
@@ -12,6 +12,7 @@ use bayplan_tensor::files::FilesInUse;
 use bayplan_tensor::shape::MAX_RANK;
 
 use crate::backends::TargetBackend;
+use crate::cache::ModelCache;
 use crate::function::{Carried, Compiled, Interface, Key};
 #[cfg(feature = "tcu")]
 use crate::tcu::{Architecture, Compiler, Emulated};
@@ -118,6 +119,8 @@ impl Model {
         options: &Options,
     ) -> Result<Compiled> {
         let Imported { graph, outputs, guesses, .. } = imported;
+        let cache = options.open_cache()?.filter(|_| matches!(options.target, Target::Cpu));
+        let cache = cache.map(|cache| ModelCache::open(cache, &self.onnx));
         let skeleton = Skeleton::of(&graph);
         let (graph, carried) = Carried::all(keep_last_token(graph, options)?, options, prepare)?;
         let (threads, signature) = (options.thread_count()?, Signature::of(&graph));
@@ -132,7 +135,9 @@ impl Model {
                     }),
                     false => graph,
                 };
-                let backend = CpuBackend::sharing(graph, isa, threads, self.source.packed.clone());
+                let store = cache.clone().map(|it| it as _);
+                let reuse = Reuse { shared: self.source.packed.clone(), store };
+                let backend = CpuBackend::reusing(graph, isa, threads, reuse);
                 TargetBackend::host(backend.with_banding(options.strategy.for_cpu()?))
             }
             Target::Reference => TargetBackend::host(ReferenceBackend::new(graph)),
@@ -146,7 +151,9 @@ impl Model {
         };
         let forms = outputs.into_iter().map(|(_, form)| form).collect();
         let interface = Interface { key, forms, guesses, signature, skeleton, carried };
-        Compiled::new(interface, backend, self.sources(options), options)
+        let compiled = Compiled::new(interface, backend, self.sources(options), options)?;
+        cache.inspect(|cache| cache.keep_facts());
+        Ok(compiled)
     }
 
     /// The files from which a function is compiled, and which its outputs must not replace.

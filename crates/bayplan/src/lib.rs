@@ -42,6 +42,7 @@
 
 mod backends;
 mod binding;
+mod cache;
 mod compile;
 mod error;
 pub mod files;

@@ -74,9 +74,10 @@ impl Model {
     }
 
     /// Takes checksums of the files, for a program that cannot promise to leave them alone. A
-    /// variant can then be compiled after they are moved or deleted.
-    pub fn remember_contents(&self) {
-        self.source.note(&self.onnx, true);
+    /// variant can then be compiled after they are moved or deleted. A cache among the `options`
+    /// may know the checksums already.
+    pub fn remember_contents(&self, options: &Options) {
+        self.source.note(&self.onnx, options, true);
     }
 
     /// Fails if the files differ from what was [remembered](Self::remember_contents).

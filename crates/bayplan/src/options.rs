@@ -1,13 +1,18 @@
 //! How a model is compiled.
 
+use std::env;
 use std::num::NonZeroUsize;
+use std::path::{self, PathBuf};
 
+use bayplan_cache::Cache;
 use bayplan_plan::Budget;
 use bayplan_threads::{MAX_THREADS, physical_cores};
+use bytesize::ByteSize;
 
 use crate::{Error, Precision, Result, Strategy};
 
 const DEFAULT_ITERATION_LIMIT: u64 = 100_000_000;
+const DEFAULT_CACHE_LIMIT: ByteSize = ByteSize::gib(16);
 
 /// What runs a compiled function.
 #[derive(Clone, Debug, Default)]
@@ -52,6 +57,8 @@ pub struct Options {
     threads: usize,
     memory_limit: Option<usize>,
     iteration_limit: Option<u64>,
+    cache: Option<PathBuf>,
+    cache_limit: Option<u64>,
 }
 
 impl Options {
@@ -171,6 +178,41 @@ impl Options {
     pub fn iteration_limit(mut self, iterations: u64) -> Self {
         self.iteration_limit = Some(iterations);
         self
+    }
+
+    /// Keeps packed weights in `folder`. A later compilation maps them from there, and processes
+    /// share their memory. The default is the variable `BAYPLAN_CACHE`, and without that no cache.
+    /// An empty path means none too.
+    ///
+    /// The folder can be deleted at any time. If it cannot be used, compiling only takes longer.
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        // A variant may be compiled after the working directory has changed.
+        self.cache = Some(path::absolute(folder.into()).unwrap_or_default());
+        self
+    }
+
+    /// Limits the bytes in the [cache](Self::cache), which drops what was used longest ago. The
+    /// default is the variable `BAYPLAN_CACHE_LIMIT`, and without that 16 GiB.
+    pub fn cache_limit(mut self, bytes: u64) -> Self {
+        self.cache_limit = Some(bytes);
+        self
+    }
+
+    /// The cache that is asked for, if any.
+    pub(crate) fn open_cache(&self) -> Result<Option<Cache>> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        let folder = self.cache.clone().or_else(|| variable("BAYPLAN_CACHE").map(PathBuf::from));
+        let Some(folder) = folder.filter(|it| !it.as_os_str().is_empty()) else { return Ok(None) };
+        let limit = match (self.cache_limit, variable("BAYPLAN_CACHE_LIMIT")) {
+            (Some(bytes), _) => ByteSize(bytes),
+            (None, None) => DEFAULT_CACHE_LIMIT,
+            (None, Some(text)) => text.to_string_lossy().trim().parse().map_err(|_| {
+                Error::argument(format!(
+                    "BAYPLAN_CACHE_LIMIT is {text:?}: expected bytes, or a size such as 4GiB"
+                ))
+            })?,
+        };
+        Ok(Some(Cache::new(folder, limit.0, env!("BAYPLAN_BUILD"))))
     }
 
     #[cfg(feature = "text")]

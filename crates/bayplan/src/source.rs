@@ -10,11 +10,13 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use bayplan_cache::Cache;
 use bayplan_cpu::SharedConstants;
-use bayplan_onnx::Files;
-use bytes::Bytes;
+use bayplan_onnx::{Files, ModelFile};
+use bayplan_tensor::Digest;
+use bayplan_tensor::files::Stamp;
 
-use crate::{Error, ErrorKind, Model, Result};
+use crate::{Error, ErrorKind, Model, Options, Result, cache};
 
 pub(crate) struct Source {
     files: Arc<Files>,
@@ -25,33 +27,16 @@ pub(crate) struct Source {
 
 struct Mapped {
     path: PathBuf,
-    bytes: Bytes,
+    file: ModelFile,
     stamp: Option<Stamp>,
-    checksum: OnceLock<Option<u32>>,
+    checksum: OnceLock<Option<Checksum>>,
 }
 
-/// What changes when a file is written or replaced.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Stamp {
-    len: u64,
-    modified: Option<std::time::SystemTime>,
-    /// The device, the inode, and when that last changed.
-    #[cfg(unix)]
-    identity: (u64, u64, i64, i64),
-}
-
-impl Stamp {
-    pub fn of(path: &Path) -> Option<Self> {
-        #[cfg(unix)]
-        use std::os::unix::fs::MetadataExt;
-        let file = path.metadata().ok()?;
-        Some(Self {
-            len: file.len(),
-            modified: file.modified().ok(),
-            #[cfg(unix)]
-            identity: (file.dev(), file.ino(), file.ctime(), file.ctime_nsec()),
-        })
-    }
+/// What a file held.
+enum Checksum {
+    Crc(u32),
+    /// A cache knows this without reading the file, for as long as its stamp stays.
+    Cached(Cache, Digest),
 }
 
 impl Source {
@@ -62,31 +47,23 @@ impl Source {
 
     /// Notes the state of `model`'s files, unless that is done. One that cannot be read is left for
     /// compiling to report, with all other faults.
-    pub fn note(&self, model: &bayplan_onnx::Model, with_checksums: bool) {
+    pub fn note(&self, model: &bayplan_onnx::Model, options: &Options, with_checksums: bool) {
         let mapped = self.mapped.get_or_init(|| {
-            let files = self.path.iter().flat_map(|path| model.mapped_files(path));
-            let mapped = files.map(|(path, bytes)| Mapped {
-                stamp: Stamp::of(&path),
-                path,
-                bytes,
-                checksum: OnceLock::new(),
+            let mapped = model.all_files().into_iter().filter_map(|file| {
+                let path = file.path()?.to_owned();
+                Some(Mapped { stamp: Stamp::at(&path), path, file, checksum: OnceLock::new() })
             });
             mapped.collect()
         });
         for file in mapped.iter().filter(|_| with_checksums) {
-            file.checksum.get_or_init(|| {
-                // Through the mapping the whole file would be in memory at once.
-                let is_there = file.stamp.is_some() && Stamp::of(&file.path) == file.stamp;
-                let read = is_there.then(|| checksum(&file.path).ok()).flatten();
-                read.or_else(|| file.checksum_in_place())
-            });
+            file.checksum.get_or_init(|| file.take_checksum(options.open_cache().ok().flatten()));
         }
     }
 
     pub fn check_unchanged(&self) -> Result<()> {
         let is_changed = |file: &&Mapped| match file.checksum.get() {
-            Some(&known) => known.is_none() || known != file.checksum_in_place(),
-            None => file.stamp.is_none() || Stamp::of(&file.path) != file.stamp,
+            Some(known) => !known.as_ref().is_some_and(|known| file.has_checksum(known)),
+            None => !file.has_its_stamp(),
         };
         let changed = self.mapped.get().into_iter().flatten().find(is_changed);
         self.files.evict();
@@ -108,8 +85,31 @@ impl Source {
 }
 
 impl Mapped {
-    fn checksum_in_place(&self) -> Option<u32> {
-        (!is_cut_short(&self.bytes).ok()?).then(|| crc32fast::hash(&self.bytes))
+    fn has_its_stamp(&self) -> bool {
+        self.stamp.is_some() && Stamp::at(&self.path) == self.stamp
+    }
+
+    fn take_checksum(&self, cache: Option<Cache>) -> Option<Checksum> {
+        self.is_whole().then(|| match cache {
+            Some(cache) => Checksum::Cached(cache.clone(), cache::digest(&cache, &self.file)),
+            None => {
+                // Through the mapping the whole file would be in memory at once.
+                let read = self.has_its_stamp().then(|| checksum(&self.path).ok()).flatten();
+                Checksum::Crc(read.unwrap_or_else(|| crc32fast::hash(&self.file.bytes)))
+            }
+        })
+    }
+
+    fn has_checksum(&self, known: &Checksum) -> bool {
+        self.is_whole()
+            && match known {
+                Checksum::Crc(known) => *known == crc32fast::hash(&self.file.bytes),
+                Checksum::Cached(cache, known) => *known == cache::digest(cache, &self.file),
+            }
+    }
+
+    fn is_whole(&self) -> bool {
+        is_cut_short(&self.file.bytes).is_ok_and(|is_cut| !is_cut)
     }
 }
 

@@ -76,6 +76,14 @@ pub struct CompileArguments {
     /// Refuse a run whose loops take more iterations than this [default: 100000000]
     #[arg(long, value_name = "N")]
     iteration_limit: Option<u64>,
+
+    /// Keep packed weights in this folder, for later runs to map and share [default: $BAYPLAN_CACHE]
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
+
+    /// Drop what was used longest ago to keep the cache within this [default: 16GiB]
+    #[arg(long, value_name = "SIZE")]
+    cache_limit: Option<ByteSize>,
 }
 
 #[derive(Clone)]
@@ -162,6 +170,8 @@ impl CompileArguments {
         if let Some(size) = self.memory_limit {
             options = options.memory_limit(size.as_u64().try_into().unwrap_or(usize::MAX));
         }
+        options = self.cache.iter().fold(options, Options::cache);
+        options = self.cache_limit.iter().fold(options, |it, size| it.cache_limit(size.as_u64()));
         Ok(self.iteration_limit.into_iter().fold(options, Options::iteration_limit))
     }
 }

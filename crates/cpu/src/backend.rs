@@ -1,7 +1,6 @@
 //! The back end that runs every step on the CPU.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use bayplan_graph::Graph;
 use bayplan_graph::size::SizeValues;
@@ -10,23 +9,18 @@ use bayplan_plan::backend::{Backend, Runner};
 use bayplan_plan::report::MemoryReport;
 use bayplan_plan::{Banding, NoDevice, Planned, RunError};
 
-use crate::{CpuHost, SharedConstants};
+use crate::{CpuHost, Reuse};
 
 #[derive(Debug)]
 pub struct CpuBackend(Planned<NoDevice>);
 
 impl CpuBackend {
     pub fn compile(graph: Graph, isa: Isa, threads: NonZeroUsize) -> Self {
-        Self::sharing(graph, isa, threads, Arc::default())
+        Self::reusing(graph, isa, threads, Reuse::default())
     }
 
-    pub fn sharing(
-        graph: Graph,
-        isa: Isa,
-        threads: NonZeroUsize,
-        shared: Arc<SharedConstants>,
-    ) -> Self {
-        Self(Planned::compile(&graph, Box::new(CpuHost::new(isa, threads).sharing(shared)), None))
+    pub fn reusing(graph: Graph, isa: Isa, threads: NonZeroUsize, reuse: Reuse) -> Self {
+        Self(Planned::compile(&graph, Box::new(CpuHost::new(isa, threads).reusing(reuse)), None))
     }
 
     pub fn with_banding(self, banding: Banding) -> Self {

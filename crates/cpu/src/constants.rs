@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use bayplan_graph::{Constant, Invalid, invalid};
 use bayplan_kernels::{Cpu, Isa};
 use bayplan_memory::{ALIGNMENT, Block, trim_heap};
+use bayplan_tensor::Digest;
 
 use crate::packing::{PIECE_BYTES, Packing};
 
@@ -26,6 +27,21 @@ type Places = HashMap<(Constant, Packing), Range<usize>>;
 #[derive(Default)]
 pub struct SharedConstants(Mutex<Vec<Packed>>);
 
+/// Keeps one model's packed constants beyond this process.
+pub trait BlockStore: Send + Sync {
+    fn find(&self, key: Digest) -> Option<Block>;
+
+    /// Returns the kept copy, which other processes read too.
+    fn keep(&self, key: Digest, block: &Block) -> Option<Block>;
+}
+
+/// Where a graph's constants may have been packed already.
+#[derive(Clone, Default)]
+pub struct Reuse {
+    pub shared: Arc<SharedConstants>,
+    pub store: Option<Arc<dyn BlockStore>>,
+}
+
 #[derive(Clone)]
 struct Packed {
     isa: &'static str,
@@ -38,18 +54,18 @@ pub(crate) struct Constants {
     /// Equal constants that several kernels or bodies want in the same form are stored once.
     places: Places,
     total_bytes: usize,
-    shared: Arc<SharedConstants>,
+    reuse: Reuse,
     /// The blocks of other graphs, and the parts of them that this one reads.
     others: Vec<(Arc<Block>, Arc<Places>)>,
     borrowed: HashSet<(usize, Range<usize>)>,
 }
 
 impl Constants {
-    pub fn sharing(shared: Arc<SharedConstants>, isa: Isa) -> Self {
-        let all = shared.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    pub fn reusing(reuse: Reuse, isa: Isa) -> Self {
+        let all = reuse.shared.0.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let others = all.into_iter().filter(|it| it.isa == isa.name());
         let others = others.filter_map(|it| Some((it.block.upgrade()?, it.places))).collect();
-        Self { shared, others, ..Self::default() }
+        Self { reuse, others, ..Self::default() }
     }
 
     /// The block that will hold `constant` in this form, and its bytes there. The own block is 0.
@@ -95,18 +111,17 @@ impl Constants {
         let mut remembered = self.places.clone();
         remembered
             .retain(|(constant, _), bytes| constant.own_bytes() * REMEMBERED_SHARE < bytes.len());
-        let mut block = Block::new(self.total_bytes).map_err(|cause| invalid!("{cause}"))?;
-        let mut entries: Vec<_> = self.places.into_iter().collect();
-        entries.sort_unstable_by_key(|(key, bytes)| packing_order(key, bytes));
-        let mut is_to_trim = self.total_bytes >= LARGE_BYTES;
-        for ((constant, packing), bytes) in entries {
-            if packing.working_bytes(&constant) == 0 && std::mem::take(&mut is_to_trim) {
-                trim_heap();
+        let store = self.reuse.store.filter(|_| self.total_bytes > 0);
+        let store = store.map(|store| (store, identity(&self.places, cpu.isa)));
+        let block = match store.as_ref().and_then(|(store, key)| store.find(*key)) {
+            Some(found) => found,
+            None => {
+                let block = fill(cpu, self.places, self.total_bytes)?;
+                store.and_then(|(store, key)| store.keep(key, &block)).unwrap_or(block)
             }
-            packing.pack_constant(cpu, &constant, &mut block[bytes])?;
-        }
+        };
         let block = Arc::new(block);
-        let mut all = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = self.reuse.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
         all.retain(|it| it.block.strong_count() > 0);
         all.push(Packed {
             isa: cpu.isa.name(),
@@ -118,6 +133,30 @@ impl Constants {
             (1..).zip(self.others).map(|(at, it)| if is_read(at) { it.0 } else { Arc::default() });
         Ok([block].into_iter().chain(others).collect())
     }
+}
+
+/// Stands for all that decides a block's bytes. An option that changes them changes this.
+#[expect(clippy::mutable_key_type, reason = "what a constant remembers is not hashed")]
+fn identity(places: &Places, isa: Isa) -> Digest {
+    let all = places.iter().map(|((it, packing), bytes)| (bytes.start, it.identity(), packing));
+    let mut all: Vec<_> = all.map(|place| Digest::of(&place)).collect();
+    all.sort_unstable();
+    Digest::of(&(isa.name(), all))
+}
+
+#[expect(clippy::mutable_key_type, reason = "what a constant remembers is not hashed")]
+fn fill(cpu: &Cpu, places: Places, total_bytes: usize) -> Result<Block, Invalid> {
+    let mut block = Block::new(total_bytes).map_err(|cause| invalid!("{cause}"))?;
+    let mut entries: Vec<_> = places.into_iter().collect();
+    entries.sort_unstable_by_key(|(key, bytes)| packing_order(key, bytes));
+    let mut is_to_trim = total_bytes >= LARGE_BYTES;
+    for ((constant, packing), bytes) in entries {
+        if packing.working_bytes(&constant) == 0 && std::mem::take(&mut is_to_trim) {
+            trim_heap();
+        }
+        packing.pack_constant(cpu, &constant, &mut block[bytes])?;
+    }
+    Ok(block)
 }
 
 /// The constants that take the most memory to pack go first, while there is little else. The others
@@ -133,5 +172,11 @@ fn packing_order(
 impl fmt::Debug for SharedConstants {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("SharedConstants")
+    }
+}
+
+impl fmt::Debug for Reuse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Reuse")
     }
 }

@@ -14,7 +14,7 @@ use bayplan_plan::trace::{self, HelperTime};
 use bayplan_plan::{Grain, Host, KernelId, RunError, Shapes};
 use bayplan_tensor::{ElementType, TensorViewMut};
 
-use crate::constants::{Constants, SharedConstants};
+use crate::constants::{Constants, Reuse};
 use crate::kernel::{self, Inputs, Kernel, packed_table};
 use crate::packing::Packing;
 
@@ -38,8 +38,8 @@ impl CpuHost {
     }
 
     /// Reads what other graphs of the model have packed, and offers them the rest.
-    pub fn sharing(self, shared: Arc<SharedConstants>) -> Self {
-        Self { unpacked: Constants::sharing(shared, self.isa), ..self }
+    pub fn reusing(self, reuse: Reuse) -> Self {
+        Self { unpacked: Constants::reusing(reuse, self.isa), ..self }
     }
 
     fn cpu(&self) -> &Cpu {

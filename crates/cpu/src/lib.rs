@@ -11,5 +11,5 @@ mod packing;
 
 pub use backend::CpuBackend;
 pub use bayplan_kernels::Isa;
-pub use constants::SharedConstants;
+pub use constants::{BlockStore, Reuse, SharedConstants};
 pub use host::CpuHost;

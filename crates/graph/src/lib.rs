@@ -24,7 +24,9 @@ mod types;
 mod verifier;
 
 pub use builder::{Builder, InputAxis};
-pub use constant::{Constant, Encoded, Encoding, PerBlock, Storage, WeightFormat, ZeroPoints};
+pub use constant::{
+    Constant, Encoded, Encoding, Facts, PerBlock, Place, Storage, WeightFormat, ZeroPoints,
+};
 pub use control_flow::Iteration;
 pub use error::Invalid;
 pub use graph::{Definition, Graph, Node, Origin, ValueId};

@@ -12,11 +12,12 @@ pub struct OutOfMemory {
     pub(crate) cause: std::io::Error,
 }
 
-/// Zeroed bytes, mapped straight from the system so that dropping them gives them back.
+/// Bytes that are mapped straight from the system so that dropping them gives them back.
 #[derive(Debug, Default)]
 pub struct Block(Option<MmapMut>);
 
 impl Block {
+    /// It is zeroed.
     pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
         if bytes == 0 {
             return Ok(Self(None));
@@ -36,6 +37,12 @@ impl Block {
             *self = grown;
         }
         Ok(())
+    }
+}
+
+impl From<MmapMut> for Block {
+    fn from(map: MmapMut) -> Self {
+        Self(Some(map))
     }
 }
 

@@ -30,6 +30,7 @@ pub use error::{LoadError, Obstacle};
 pub use guesses::{Evidence, Site};
 pub use import::{Imported, Refusal, Request};
 pub use lower::supported_operators;
+pub use mapping::ModelFile;
 pub use metadata::Metadata;
 pub use model::{Files, Model};
 pub use types::Declared;

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bayplan_graph::{Graph, Invalid};
+use bayplan_graph::{Facts, Graph, Invalid};
 use bayplan_tensor::files::Companions;
 use bytes::Bytes;
 
 use crate::decode::decode;
 use crate::external::ExternalFiles;
-use crate::mapping::FileBytes;
+use crate::mapping::ModelFile;
 use crate::proto::{GraphProto, ModelProto, NodeProto, OperatorSetIdProto};
 use crate::tensors::{TensorReader, external_location};
 use crate::types::declared;
@@ -27,7 +27,7 @@ pub struct Model {
 /// All that a model can be decoded from again.
 #[derive(Debug)]
 pub struct Files {
-    own: FileBytes,
+    own: ModelFile,
     external: ExternalFiles,
 }
 
@@ -35,21 +35,27 @@ impl Files {
     /// Lets the pages of those that are mapped leave memory.
     pub fn evict(&self) {
         let all = self.external.opened().into_iter().chain([self.own.clone()]);
-        all.for_each(|file| file.storage(file.bytes.clone()).evict());
+        all.for_each(|file| file.evict(0..file.bytes.len()));
+    }
+
+    /// What compiling has learned of the weights.
+    pub fn facts(&self) -> &Facts {
+        &self.own.facts
     }
 }
 
 impl Model {
     /// Maps the file, which must not change while the model or a graph imported from it lives.
     pub fn open(path: &Path) -> Result<Self, LoadError> {
-        Self::new(FileBytes::map(path)?, ExternalFiles::new(Companions::of(path)?))
+        Self::new(ModelFile::map(path)?, Some(Companions::of(path)?))
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, LoadError> {
-        Self::new(FileBytes::from_heap(bytes), ExternalFiles::default())
+        Self::new(ModelFile::from_heap(bytes), None)
     }
 
-    fn new(own: FileBytes, external: ExternalFiles) -> Result<Self, LoadError> {
+    fn new(own: ModelFile, companions: Option<Companions>) -> Result<Self, LoadError> {
+        let external = ExternalFiles::new(&own, companions);
         Self::of(Arc::new(Files { own, external }))
     }
 
@@ -151,13 +157,11 @@ impl Model {
         self.external_files().into_iter().map(read).collect()
     }
 
-    /// The path and the contents of each file that is mapped, given that of the model's own.
-    pub fn mapped_files(&self, own: &Path) -> Vec<(PathBuf, Bytes)> {
+    /// The model's own file, and those of its external data that can be read.
+    pub fn all_files(&self) -> Vec<ModelFile> {
         let external = self.external_files().into_iter();
-        let external = external
-            .filter_map(|it| self.files.external.path(it).zip(self.files.external.get(it).ok()));
-        let all = [(own.to_owned(), self.files.own.clone())].into_iter().chain(external);
-        all.filter(|(_, file)| file.is_mapped()).map(|(path, file)| (path, file.bytes)).collect()
+        let external = external.filter_map(|location| self.files.external.get(location).ok());
+        [self.files.own.clone()].into_iter().chain(external).collect()
     }
 
     /// Takes `bytes` in place of that file.

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use crate::external::ExternalFiles;
 use crate::literal::Literal;
-use crate::mapping::FileBytes;
+use crate::mapping::ModelFile;
 use crate::nibbles::{Nibbles, unpack};
 use crate::proto::{SparseTensorProto, TensorProto};
 use crate::types::tensor_type;
@@ -37,12 +37,12 @@ fn entry<'a>(proto: &'a TensorProto, key: &str) -> Option<&'a str> {
 }
 
 pub(crate) struct TensorReader<'a> {
-    model: &'a FileBytes,
+    model: &'a ModelFile,
     external: &'a ExternalFiles,
 }
 
 impl<'a> TensorReader<'a> {
-    pub fn new(model: &'a FileBytes, external: &'a ExternalFiles) -> Self {
+    pub fn new(model: &'a ModelFile, external: &'a ExternalFiles) -> Self {
         Self { model, external }
     }
 

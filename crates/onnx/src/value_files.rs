@@ -5,7 +5,7 @@ use bayplan_tensor::{Tensor, Value, ValueType};
 use prost::Message;
 
 use crate::external::ExternalFiles;
-use crate::mapping::FileBytes;
+use crate::mapping::ModelFile;
 use crate::proto::{ContainerProto, TensorProto};
 use crate::tensors::TensorReader;
 
@@ -19,7 +19,8 @@ pub fn read_tensor(bytes: Vec<u8>) -> Result<Tensor, Invalid> {
 
 /// The bytes do not say whether they are a tensor, a sequence or an optional, so `ty` must.
 pub fn read_value(bytes: Vec<u8>, ty: &ValueType) -> Result<Value, Invalid> {
-    let (file, external) = (FileBytes::from_heap(bytes), ExternalFiles::default());
+    let (file, external) =
+        (ModelFile::from_heap(bytes), ExternalFiles::new(&ModelFile::default(), None));
     let (tensors, bytes) = (TensorReader::new(&file, &external), file.bytes.clone());
     let damaged = |cause| invalid!("not a valid ONNX tensor: {cause}");
     match ty {

@@ -35,6 +35,8 @@ def compile(
     allow_clipping: bool = False,
     memory_limit: int | str | None = None,
     iteration_limit: int | None = None,
+    cache: PathLike | None = None,
+    cache_limit: int | str | None = None,
 ) -> "Function":
     """Compiles a model for every length of its free axes.
 
@@ -52,6 +54,9 @@ def compile(
         allow_clipping: Lets a `.tarch` target clip what is beyond the range of its numbers.
         memory_limit: For the weights and one run, in bytes or as in `"256MiB"`.
         iteration_limit: For all loops in one run.
+        cache: A folder for packed weights, which later compilations map and share. The default is
+            the variable `BAYPLAN_CACHE`.
+        cache_limit: For that folder, in bytes or as in `"4GiB"`.
     """
     fixed = {} if input_shapes is None else by_name("`input_shapes`", input_shapes)
     lengths = {name: listed(f"the shape of `{name}`", it) for name, it in fixed.items()}
@@ -68,7 +73,7 @@ def compile(
         "memory_limit": memory_limit,
         "iteration_limit": iteration_limit,
     }
-    source = Source(model)
+    source = Source(model, cache=cache, cache_limit=cache_limit)
     shapeless = {name for name, _, shape, _ in source.model.inputs() if shape is None}
     if ranks := {name: len(it) for name, it in lengths.items() if name in shapeless}:
         settings["input_ranks"] = ranks
@@ -122,7 +127,7 @@ class Function(_Callable):
 
     def __init__(self, source: Source, settings: dict[str, object]) -> None:
         self._source, self._settings = source, settings
-        self._native = source.model.compile(settings)
+        self._native = source.model.compile(settings | source.cache)
         self._input_names = [info.name for info in self.inputs]
         self._run = _refuse_stateless_run if self.carried_inputs else self._native.run
 

@@ -65,12 +65,18 @@ class Generator:
         model: An `.onnx` file, a folder, or `"hf:OWNER/REPO[/PATH]"`.
         threads: How many work on one run. The default is one for each core.
         memory_limit: For the weights, the cache and one run, in bytes or as in `"256MiB"`.
+        cache: A folder for packed weights, as in `compile`.
     """
 
     def __init__(
-        self, model: PathLike, *, threads: int | None = None, memory_limit: int | str | None = None
+        self,
+        model: PathLike,
+        *,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
+        cache: PathLike | None = None,
     ) -> None:
-        options = {"threads": threads, "memory_limit": memory_limit}
+        options = {"threads": threads, "memory_limit": memory_limit, "cache": cache}
         self._native = _native.Generator(path("the model", model), options)
 
     @property

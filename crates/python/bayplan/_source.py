@@ -19,15 +19,17 @@ ModelLike = PathLike | bytes | bytearray | memoryview | ModelProto
 class Source:
     """Files stay mapped, which costs neither memory nor a file descriptor."""
 
-    def __init__(self, model: ModelLike | _native.Model) -> None:
+    def __init__(self, model: ModelLike | _native.Model, **cache: object) -> None:
         self.title = "model"
+        # These settings belong to this machine, so they stay out of a pickle.
+        self.cache = cache
         if isinstance(model, _native.Model):
             self.model = model
         elif isinstance(model, str) and model.startswith("hf:"):
-            self.model = _native.Model.load(_native.download(model.removeprefix("hf:")))
+            self.model = _native.Model.load(_native.download(model.removeprefix("hf:")), cache)
             self.title = model
         elif isinstance(model, str | os.PathLike):
-            self.model, self.title = _native.Model.load(Path(model)), Path(model).name
+            self.model, self.title = _native.Model.load(Path(model), cache), Path(model).name
         elif isinstance(model, bytes | bytearray | memoryview):
             self.model = _native.Model.from_bytes(bytes(model), {})
         elif isinstance(model, ModelProto):

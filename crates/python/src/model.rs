@@ -38,10 +38,11 @@ impl Model {
 #[pymethods]
 impl Model {
     #[staticmethod]
-    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+    fn load(py: Python<'_>, path: PathBuf, cache: &Bound<'_, PyDict>) -> PyResult<Self> {
+        let options = settings::options(cache)?;
         py.detach(|| {
             let model = bayplan::Model::load(path).map_err(raise)?;
-            model.remember_contents();
+            model.remember_contents(&options);
             Ok(Self { model })
         })
     }

@@ -1,6 +1,7 @@
 //! The keywords of `bayplan.compile` as options.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use bayplan::gpu::{Adapter, Gpu};
 use bayplan::tcu::Architecture;
@@ -47,12 +48,9 @@ fn apply(
         "allow_clipping" => options.allow_clipping(value.extract()?),
         "cpu_fallback" => options.cpu_fallback(value.extract()?),
         "iteration_limit" => options.iteration_limit(value.extract()?),
-        "memory_limit" => {
-            let size = value.str()?.to_cow()?.parse::<ByteSize>();
-            let bytes =
-                size.map_err(|_| bad_argument("expected bytes, or a size such as 256MiB"))?.0;
-            options.memory_limit(bytes.try_into().unwrap_or(usize::MAX))
-        }
+        "memory_limit" => options.memory_limit(bytes(value)?.try_into().unwrap_or(usize::MAX)),
+        "cache" => options.cache(value.extract::<PathBuf>()?),
+        "cache_limit" => options.cache_limit(bytes(value)?),
         "input_shapes" => {
             for (name, shape) in value.extract::<BTreeMap<String, Vec<Option<usize>>>>()? {
                 for (axis, len) in shape.into_iter().enumerate() {
@@ -70,6 +68,11 @@ fn apply(
         "carry_cache" => options.carry_cache(value.extract()?),
         _ => return Err(bad_argument("only a later release of bayplan has that setting")),
     }))
+}
+
+fn bytes(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    let size = value.str()?.to_cow()?.parse::<ByteSize>();
+    Ok(size.map_err(|_| bad_argument("expected bytes, or a size such as 256MiB"))?.0)
 }
 
 fn target(name: &str) -> PyResult<bayplan::Result<Target>> {

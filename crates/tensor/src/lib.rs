@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to bayplan. Only what the `bayplan` crate re-exports is stable.
 
+mod digest;
 mod element;
 mod error;
 pub mod files;
@@ -14,6 +15,7 @@ mod tensor;
 mod value;
 mod view;
 
+pub use digest::Digest;
 pub use element::{Element, ElementType, Number};
 pub use error::TensorError;
 pub use small::SmallType;

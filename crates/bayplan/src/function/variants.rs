@@ -49,7 +49,7 @@ impl Variants {
         usual: Option<&Arc<Compiled>>,
     ) -> Self {
         let source = Some(&model.source).filter(|_| options.allows_variants());
-        source.inspect(|source| source.note(&model.onnx, usual.is_none()));
+        source.inspect(|source| source.note(&model.onnx, options, usual.is_none()));
         // For a guess that is hardly ever wrong, a mapping is worth keeping, but a copy is not.
         let is_needed =
             usual.is_none_or(|it| !it.guesses.is_empty() && model.source.path.is_some());

@@ -63,13 +63,17 @@ fn is_tied(table: &Constant, weights: &Constant, matrix: &Matrix) -> bool {
     };
     let strides = matrix.strides.map(|stride| stride as usize);
     let is_comparable = table.is_stored() && stored.is_stored();
+    let compared = |is_transpose: fn(&Constant, &Constant, [usize; 2]) -> bool| {
+        let question = ("transposed", strides);
+        Constant::holds(&[table, stored], question, || is_transpose(table, stored, strides))
+    };
     table.element() == stored.element()
         && table.element().is_float()
         && match element_bytes(table.element()) {
             _ if strides == [1, matrix.depth] => table == stored,
             _ if table.untransposed() == Some(stored) => strides == [matrix.columns, 1],
-            2 if is_comparable => is_transpose::<2>(table, stored, strides),
-            4 if is_comparable => is_transpose::<4>(table, stored, strides),
+            2 if is_comparable => compared(is_transpose::<2>),
+            4 if is_comparable => compared(is_transpose::<4>),
             _ => false,
         }
 }

@@ -1,6 +1,6 @@
 //! 3x3 convolutions that gain by Winograd's method.
 
-use bayplan_graph::{Graph, Invalid, TensorType, ValueId, ops};
+use bayplan_graph::{Constant, Graph, Invalid, TensorType, ValueId, ops};
 use bayplan_kernels::winograd::{Conv, Filters, suits_weights};
 use bayplan_kernels::{Cpu, Isa};
 use bayplan_plan::Grain;
@@ -27,8 +27,11 @@ pub(super) fn select(
     let skips_zeros = zeros::are_likely(graph, isa, operands[0], [inputs, outputs]);
     let filters = Filters::choose(inputs, outputs, size, skips_zeros)
         .filter(|_| is_plain && windows_hold_pixels)?;
-    let suits = suits_weights(weights.load().ok()?.bytes().as_chunks().0, inputs);
-    weights.evict();
+    let suits = Constant::holds(&[weights], "suits Winograd", || {
+        let suits = weights.load().is_ok_and(|it| suits_weights(it.bytes().as_chunks().0, inputs));
+        weights.evict();
+        suits
+    });
     Some(Box::new(Winograd {
         filters: suits.then_some(filters)?,
         window: op.window.clone(),

@@ -3,6 +3,8 @@
 //! To the graph they are an ordinary `f32` constant, so no operator or pass knows of formats. A
 //! kernel that can read the codes asks for their [`Encoding`]. Any other loads them as `f32`.
 
+use std::hash::Hash;
+
 use bayplan_tensor::shape::{Dims, Strides, byte_len, strides, unravel};
 use bayplan_tensor::{ElementType, Tensor};
 
@@ -285,6 +287,12 @@ impl Encoded {
 
     pub(super) fn ingredients(&self) -> impl Iterator<Item = &Constant> {
         [&self.codes].into_iter().chain(&self.zero_points).chain(&self.scales)
+    }
+
+    pub(super) fn identity(&self) -> impl Hash {
+        let Self { format, shape, codes, row_len, blocks, zero_points, scales } = self;
+        let per_block = [zero_points, scales].map(|it| it.as_ref().map(Constant::identity));
+        (format, &shape[..], codes.identity(), row_len, &blocks[..], per_block)
     }
 
     pub(super) fn magnitude_bound(&self) -> f64 {

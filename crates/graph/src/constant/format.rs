@@ -131,15 +131,19 @@ pub(super) struct Fits {
 }
 
 impl Fits {
-    /// Of stored `f32`. If `bf16` holds them, `f16` is not tried.
-    pub fn of(storage: &dyn Storage) -> Self {
-        let bf16 = all_floats(storage, |bits| bits & 0xffff == 0);
-        Self { bf16, f16: !bf16 && all_floats(storage, is_half) }
-    }
-
     pub fn both(self, other: Self) -> Self {
         Self { f16: self.f16 && other.f16, bf16: self.bf16 && other.bf16 }
     }
+}
+
+/// Whether `bf16` holds each of these `f32`.
+pub(super) fn are_brain_floats(storage: &dyn Storage) -> bool {
+    all_floats(storage, |bits| bits & 0xffff == 0)
+}
+
+/// Whether `f16` holds each of these `f32`.
+pub(super) fn are_halves(storage: &dyn Storage) -> bool {
+    all_floats(storage, is_half)
 }
 
 fn all_floats(storage: &dyn Storage, test: impl Fn(u32) -> bool) -> bool {

@@ -5,17 +5,19 @@
 //! before it packs it, so compiling never holds all of a model's weights.
 
 mod encoded;
+mod facts;
 mod format;
 mod recipe;
 
 use std::fmt;
-use std::hash::{Hash, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
 use bayplan_tensor::scalar::{self, Scalar};
 use bayplan_tensor::shape::{Dims, check_byte_count, element_bytes};
-use bayplan_tensor::{ElementType, Tensor, TensorError, TensorView};
+use bayplan_tensor::{Digest, ElementType, Tensor, TensorError, TensorView};
 pub use encoded::{Encoded, Encoding, PerBlock, ZeroPoints};
+pub use facts::{Facts, Place};
 use format::Fits;
 pub use format::WeightFormat;
 pub(crate) use recipe::Recipe;
@@ -30,9 +32,9 @@ const SAMPLE_BYTES: usize = 64;
 pub trait Storage: Send + Sync {
     fn bytes(&self) -> &[u8];
 
-    /// Whether the model holds the bytes anyway.
-    fn is_in_model(&self) -> bool {
-        false
+    /// Where the model holds the bytes, if it does.
+    fn place(&self) -> Option<Place<'_>> {
+        None
     }
 
     /// Hints that the bytes will not be read again soon, so their pages can leave memory.
@@ -58,6 +60,7 @@ struct Shared {
     source: Source,
     magnitude_bound: OnceLock<f64>,
     fits: OnceLock<Fits>,
+    identity: OnceLock<Digest>,
     /// The bytes of a source that is not stored, once someone has asked to borrow them.
     kept: OnceLock<Tensor>,
 }
@@ -79,8 +82,8 @@ impl Constant {
     }
 
     fn from_source(element: ElementType, shape: Vec<usize>, source: Source) -> Self {
-        let (magnitude_bound, fits, kept) = Default::default();
-        let shared = Shared { source, magnitude_bound, fits, kept };
+        let (magnitude_bound, fits, identity, kept) = Default::default();
+        let shared = Shared { source, magnitude_bound, fits, identity, kept };
         Self { element, shape, shared: Arc::new(shared) }
     }
 
@@ -131,7 +134,7 @@ impl Constant {
     /// The memory that holding on to it takes, beside its model's.
     pub fn own_bytes(&self) -> usize {
         let is_own = match &self.shared.source {
-            Source::Stored(storage) => !storage.is_in_model(),
+            Source::Stored(storage) => storage.place().is_none(),
             _ => self.shared.kept.get().is_some(),
         };
         let ingredients: usize = self.ingredients().into_iter().map(Self::own_bytes).sum();
@@ -173,7 +176,12 @@ impl Constant {
     /// No element's magnitude is larger. It is infinite if an element may be NaN. It is worked out
     /// once, and from the constant's ingredients where that is quicker.
     pub(crate) fn magnitude_bound(&self) -> f64 {
-        *self.shared.magnitude_bound.get_or_init(|| match &self.shared.source {
+        let recall = || Self::fact(&[self], "bound", || self.find_magnitude_bound().to_bits());
+        *self.shared.magnitude_bound.get_or_init(|| f64::from_bits(recall()))
+    }
+
+    fn find_magnitude_bound(&self) -> f64 {
+        match &self.shared.source {
             Source::Stored(storage) => {
                 let peak = WeightFormat::of(self.element).map_or_else(
                     || {
@@ -190,7 +198,7 @@ impl Constant {
             Source::Encoded(encoded) => encoded.magnitude_bound(),
             Source::Recipe(recipe) => (recipe.magnitude_bound())
                 .unwrap_or_else(|| self.load().map_or(f64::INFINITY, |it| it.magnitude_bound())),
-        })
+        }
     }
 
     /// The narrowest float format that is known to hold every element exactly. Models that were
@@ -207,7 +215,13 @@ impl Constant {
         *self.shared.fits.get_or_init(|| match (&self.shared.source, self.element) {
             (_, ElementType::F16) => Fits { f16: true, bf16: false },
             (_, ElementType::BF16) => Fits { f16: false, bf16: true },
-            (Source::Stored(storage), ElementType::F32) => Fits::of(&**storage),
+            (Source::Stored(storage), ElementType::F32) => {
+                let holds = |format, test: fn(&dyn Storage) -> bool| {
+                    Self::holds(&[self], ("fits", format), || test(&**storage))
+                };
+                let bf16 = holds(WeightFormat::BF16, format::are_brain_floats);
+                Fits { bf16, f16: !bf16 && holds(WeightFormat::F16, format::are_halves) }
+            }
             (Source::Encoded(encoded), _) if encoded.is_bare() => encoded.codes().fits(),
             (Source::Recipe(recipe), ElementType::F32) => {
                 let moved = recipe.moved_operands().map(|moved| moved.map(Self::fits));
@@ -293,6 +307,19 @@ impl Constant {
             + self.ingredients().into_iter().map(Self::steps).sum::<usize>()
     }
 
+    /// Of two that are stored.
+    fn has_bytes_of(&self, other: &Self) -> bool {
+        let compare = || {
+            let is_equal = self.bytes() == other.bytes();
+            [self, other].into_iter().for_each(Self::evict);
+            is_equal
+        };
+        match self.is_in_model_of(other) {
+            true => Self::holds(&[self, other], "equal", compare),
+            false => compare(),
+        }
+    }
+
     /// Whether the two are equal, and have the same shape too.
     fn is_same_tensor(&self, other: &Self) -> bool {
         self.shape == other.shape && self == other
@@ -305,9 +332,8 @@ impl PartialEq for Constant {
             && match (&self.shared.source, &other.shared.source) {
                 _ if Arc::ptr_eq(&self.shared, &other.shared) => true,
                 (Source::Stored(a), Source::Stored(b)) => {
-                    let is_equal = std::ptr::eq(a.bytes(), b.bytes()) || a.bytes() == b.bytes();
-                    [a, b].iter().for_each(|storage| storage.evict());
-                    is_equal
+                    std::ptr::eq(a.bytes(), b.bytes())
+                        || a.bytes().len() == b.bytes().len() && self.has_bytes_of(other)
                 }
                 (Source::Encoded(a), Source::Encoded(b)) => a == b,
                 (Source::Recipe(a), Source::Recipe(b)) => a == b,
@@ -322,9 +348,14 @@ impl Hash for Constant {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.byte_count().hash(state);
         if let Source::Stored(storage) = &self.shared.source {
-            let second_half = &storage.bytes()[storage.bytes().len() / 2..];
-            second_half[..SAMPLE_BYTES.min(second_half.len())].hash(state);
-            storage.evict();
+            let sample = || {
+                let second_half = &storage.bytes()[storage.bytes().len() / 2..];
+                let mut hasher = DefaultHasher::new();
+                second_half[..SAMPLE_BYTES.min(second_half.len())].hash(&mut hasher);
+                storage.evict();
+                hasher.finish()
+            };
+            Self::fact(&[self], "sample", sample).hash(state);
         }
         self.ingredients().hash(state);
     }

@@ -1,5 +1,7 @@
 //! Constants that are an operator's result, and are computed only when they are loaded.
 
+use std::hash::Hash;
+
 use bayplan_tensor::{ElementType, Tensor};
 
 use super::{Constant, Encoded, Source};
@@ -51,6 +53,17 @@ impl Recipe {
 
     pub(super) fn operands(&self) -> &[Constant] {
         &self.operands
+    }
+
+    /// An operator's debugging form has all of its attributes.
+    pub(super) fn identity(&self) -> impl Hash {
+        let Self { op, operands, element, shape } = self;
+        (
+            format!("{op:?}"),
+            operands.iter().map(Constant::identity).collect::<Vec<_>>(),
+            element,
+            shape,
+        )
     }
 
     pub(super) fn transposed_matrix(&self) -> Option<&Constant> {

@@ -10,12 +10,14 @@ pub mod npy;
 pub mod npz;
 pub mod pixels;
 pub mod safetensors;
+mod stamp;
 mod whole;
 
 use std::io;
 
 pub use self::companions::Companions;
 pub use self::in_use::FilesInUse;
+pub use self::stamp::Stamp;
 pub use self::whole::{Staged, destination, partial_beside, write_whole};
 
 fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {

@@ -1,0 +1,68 @@
+//! One model's part of the cache: its packed weights, and the facts that say how to pack them.
+
+use std::sync::Arc;
+
+use bayplan_cache::Cache;
+use bayplan_cpu::BlockStore;
+use bayplan_memory::Block;
+use bayplan_onnx::{Files, ModelFile};
+use bayplan_plan::trace;
+use bayplan_tensor::Digest;
+
+const FACTS: &str = "facts";
+
+pub(crate) struct ModelCache {
+    all: Cache,
+    /// Within the model's contents.
+    own: Cache,
+    files: Vec<(Digest, ModelFile)>,
+    model: Arc<Files>,
+    /// How many the cache has.
+    fact_count: usize,
+}
+
+impl ModelCache {
+    /// Gives `model` the facts that the cache has of it.
+    pub fn open(all: Cache, model: &bayplan_onnx::Model) -> Arc<Self> {
+        trace::phase("open the cache", || {
+            let with_digest = |file| (digest(&all, &file), file);
+            let files: Vec<_> = model.all_files().into_iter().map(with_digest).collect();
+            let contents: Vec<_> = files.iter().map(|(it, file)| (it, &file.location)).collect();
+            let (own, model) = (all.within(&contents), model.files().clone());
+            let fact_count = own.read(&FACTS).map_or(0, |bytes| model.facts().add_bytes(&bytes));
+            Arc::new(Self { all, own, files, model, fact_count })
+        })
+    }
+
+    pub fn keep_facts(&self) {
+        let facts = self.model.facts();
+        if facts.count() > self.fact_count && self.is_unchanged() {
+            self.own.write(&FACTS, &facts.to_bytes());
+        }
+    }
+
+    /// What was made from a file while it was being rewritten must not outlive this process.
+    fn is_unchanged(&self) -> bool {
+        let mut mapped = self.files.iter().filter(|(_, file)| file.path().is_some());
+        mapped.all(|(known, file)| digest(&self.all, file) == *known)
+    }
+}
+
+impl BlockStore for ModelCache {
+    fn find(&self, key: Digest) -> Option<Block> {
+        self.own.map(&key).map(Block::from)
+    }
+
+    fn keep(&self, key: Digest, block: &Block) -> Option<Block> {
+        let share = || self.is_unchanged().then(|| self.own.share(&key, block))?;
+        trace::phase("fill the cache", share).map(Block::from)
+    }
+}
+
+/// Of the file's bytes, which are read only if the cache does not know them.
+pub(crate) fn digest(cache: &Cache, file: &ModelFile) -> Digest {
+    match file.reopen() {
+        Some((opened, stamp)) => cache.digest(&opened, stamp, || file.digest()),
+        None => file.digest(),
+    }
+}
