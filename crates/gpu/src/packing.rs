@@ -10,7 +10,7 @@ use crate::shader::Given;
 
 /// With `half_weights`, the largest weight must be in this range. Below it, the others would lose
 /// their digits.
-const FITS_HALVES: std::ops::Range<f32> = 1e-3..65504.0;
+pub(crate) const FITS_HALVES: std::ops::Range<f32> = 1e-3..65504.0;
 
 /// Rows of columns, which are filled up to whole quads. A word holds one column's codes of as many
 /// rows as fit.
@@ -138,7 +138,7 @@ impl Packing {
         }
     }
 
-    fn format(&self) -> WeightFormat {
+    pub fn format(&self) -> WeightFormat {
         match self.form {
             Form::Floats => WeightFormat::F32,
             Form::Rounded => WeightFormat::F16,
@@ -167,7 +167,7 @@ impl Packing {
     }
 }
 
-fn fits_halves(weights: &Constant) -> bool {
+pub(crate) fn fits_halves(weights: &Constant) -> bool {
     let Ok(loaded) = weights.load() else { return false };
     let magnitudes = loaded.bytes().as_chunks().0.iter().map(|&it| f32::from_le_bytes(it).abs());
     let largest = magnitudes.max_by(f32::total_cmp);

@@ -37,6 +37,8 @@ pub struct StepReport {
     pub site: Site,
     /// What an upload or a download copies.
     pub copied_bytes: usize,
+    /// Two for each multiply-add of a product, a convolution or attention.
+    pub flops: f64,
     pub origin: Origin,
     pub kernel: String,
     /// The result's type, as text.

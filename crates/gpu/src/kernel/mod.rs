@@ -11,11 +11,11 @@ mod gather;
 mod map;
 mod narrow;
 mod pad;
-mod product;
+pub(crate) mod product;
 mod reduce;
 mod resample;
 mod rows;
-mod tiles;
+pub(crate) mod tiles;
 mod update_cache;
 mod window;
 

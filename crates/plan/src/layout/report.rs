@@ -57,6 +57,7 @@ impl<D: Device> Layout<D> {
         let mut report = StepReport {
             site: machine.site(step),
             copied_bytes: 0,
+            flops: step.multiply_adds.flops(sizes),
             origin: step.origin.clone(),
             kernel: machine.describe(step, on_device.and_then(|it| it.launch.as_ref())),
             result: step.result.describe(sizes),

@@ -23,6 +23,7 @@ impl Compiled {
         let steps = layers.map(|(layer, work)| StepReport {
             site: Site::Target,
             copied_bytes: 0,
+            flops: 0.0,
             origin: layer.origin.clone(),
             kernel: format!("{}, {}", describe(work), layer.cycles),
             result: format!("{}{:?}", architecture.data_type, layer.shape),
