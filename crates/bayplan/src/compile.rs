@@ -121,6 +121,8 @@ impl Model {
         let Imported { graph, outputs, guesses, .. } = imported;
         let cache = options.open_cache()?.filter(|_| matches!(options.target, Target::Cpu));
         let cache = cache.map(|cache| ModelCache::open(cache, &self.onnx));
+        #[cfg(feature = "gpu")]
+        let has_half_products = bayplan_gpu::has_half_products(&graph);
         let skeleton = Skeleton::of(&graph);
         let (graph, carried) = Carried::all(keep_last_token(graph, options)?, options, prepare)?;
         let (threads, signature) = (options.thread_count()?, Signature::of(&graph));
@@ -147,7 +149,9 @@ impl Model {
                 TargetBackend::Tcu(Box::new(Emulated::new(compiler, options)?))
             }
             #[cfg(feature = "gpu")]
-            Target::Gpu(gpu) => TargetBackend::Gpu(gpu.compile(graph, options)?),
+            Target::Gpu(gpu) => {
+                TargetBackend::Gpu(gpu.compile(graph, options, has_half_products)?)
+            }
         };
         let forms = outputs.into_iter().map(|(_, form)| form).collect();
         let interface = Interface { key, forms, guesses, signature, skeleton, carried };

@@ -44,6 +44,9 @@ enum Command {
     Tile(commands::tile::Arguments),
     /// List the GPU adapters that `--target gpu` can use
     Devices(commands::devices::Arguments),
+    /// Find the fastest tiles for a model on a GPU, and keep them in the cache
+    #[cfg(feature = "gpu")]
+    Tune(commands::tune::Arguments),
     /// Compile for Tensil's FPGA accelerator, and emulate it, with the flags of `tensil`
     #[command(subcommand)]
     Tcu(commands::tcu::Command),
@@ -67,6 +70,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Test(arguments) => arguments.execute(out),
         Command::Tile(arguments) => arguments.execute(),
         Command::Devices(arguments) => arguments.execute(out),
+        #[cfg(feature = "gpu")]
+        Command::Tune(arguments) => arguments.execute(out),
         Command::Tcu(command) => command.execute(out),
         Command::Completions { shell } => {
             // The generator panics if it cannot write.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use crate::{GpuError, visible_devices};
+use crate::{GpuError, TensorCores, visible_devices};
 
 /// Shaders count elements, and differences between them, in 32 bits.
 const MOST_BOUND_BYTES: u64 = 1 << 31;
@@ -36,6 +36,9 @@ impl fmt::Display for AdapterKind {
 /// What kernels may count on. Tests lower it, to take the paths of smaller GPUs.
 #[derive(Clone, Copy, Debug)]
 pub struct Abilities {
+    pub kind: AdapterKind,
+    /// What the driver offers. [`Gpu::tensor_cores`](crate::Gpu::tensor_cores) checks that it works.
+    pub tensor_cores: Option<TensorCores>,
     pub has_subgroups: bool,
     pub has_f16: bool,
     pub has_f64: bool,
@@ -46,8 +49,29 @@ pub struct Abilities {
     pub buffer_bytes: usize,
     pub storage_bindings: usize,
     pub workgroup_bytes: usize,
+    pub workgroup_threads: usize,
     /// How many loop iterations one invocation may take in all.
     pub iterations: usize,
+}
+
+#[cfg(test)]
+impl Abilities {
+    pub(crate) fn of_a_large_card() -> Self {
+        Self {
+            kind: AdapterKind::Discrete,
+            tensor_cores: Some(TensorCores { side: 16, threads: 32 }),
+            has_subgroups: true,
+            has_f16: true,
+            has_f64: true,
+            is_software: false,
+            binding_bytes: 1 << 31,
+            buffer_bytes: 1 << 31,
+            storage_bindings: 64,
+            workgroup_bytes: 48 << 10,
+            workgroup_threads: 1024,
+            iterations: usize::MAX,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -110,6 +134,13 @@ impl Adapter {
         })
     }
 
+    /// The model of GPU and its driver's version, for the keys of what is kept on disk.
+    pub(crate) fn identity(&self) -> String {
+        let (Self { name, api, driver, vendor_id, .. }, device) =
+            (self, self.raw.get_info().device);
+        format!("{name} ({vendor_id:x}:{device:x}), {api}, {driver}")
+    }
+
     /// A driver's threads and its link to the card stay behind in a fork, and calls would hang.
     pub(crate) fn check_process(&self) -> Result<(), GpuError> {
         if self.process == std::process::id() {
@@ -125,15 +156,17 @@ impl Adapter {
     fn new(raw: wgpu::Adapter) -> Self {
         let (info, limits, features) = (raw.get_info(), raw.limits(), raw.features());
         let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+        let kind = match info.device_type {
+            wgpu::DeviceType::DiscreteGpu => AdapterKind::Discrete,
+            wgpu::DeviceType::IntegratedGpu => AdapterKind::Integrated,
+            wgpu::DeviceType::Cpu => AdapterKind::Software,
+            wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => AdapterKind::Other,
+        };
+        let tensor_cores = TensorCores::of(&raw);
         Self {
             raw,
             vendor_id: info.vendor,
-            kind: match info.device_type {
-                wgpu::DeviceType::DiscreteGpu => AdapterKind::Discrete,
-                wgpu::DeviceType::IntegratedGpu => AdapterKind::Integrated,
-                wgpu::DeviceType::Cpu => AdapterKind::Software,
-                wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => AdapterKind::Other,
-            },
+            kind,
             api: match info.backend {
                 wgpu::Backend::Metal => "Metal",
                 wgpu::Backend::Dx12 => "DirectX 12",
@@ -141,6 +174,8 @@ impl Adapter {
             },
             driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
             abilities: Abilities {
+                kind,
+                tensor_cores,
                 has_subgroups: features.contains(wgpu::Features::SUBGROUP),
                 has_f16: features.contains(wgpu::Features::SHADER_F16),
                 has_f64: features.contains(wgpu::Features::SHADER_F64),
@@ -149,6 +184,9 @@ impl Adapter {
                 buffer_bytes: limits.max_buffer_size.try_into().unwrap_or(usize::MAX),
                 storage_bindings: limits.max_storage_buffers_per_shader_stage as usize,
                 workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+                workgroup_threads: (limits.max_compute_invocations_per_workgroup)
+                    .min(limits.max_compute_workgroup_size_x)
+                    as usize,
                 // Lavapipe leaves its loops after so many, and says nothing.
                 iterations: if info.driver == "llvmpipe" { 65_535 } else { usize::MAX },
             },

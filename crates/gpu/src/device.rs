@@ -4,18 +4,24 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
+use bayplan_cache::Cache;
+use bayplan_plan::Host;
 use wgpu::{BufferUsages, ErrorFilter, Features};
 
 use crate::error::describe_bytes;
 use crate::shader::PipelineCache;
-use crate::{Abilities, Adapter, GpuError};
+use crate::{Abilities, Adapter, GpuError, TensorCores, tensor_cores};
 
 /// No adapter needs a binding's offset to be a multiple of more.
 pub(crate) const BINDING_ALIGNMENT: usize = 256;
 
 /// A device with its own memory and its one queue, which runs submissions in order.
 #[derive(Clone)]
-pub struct Gpu(Arc<Opened>);
+pub struct Gpu {
+    opened: Arc<Opened>,
+    /// Where the pipelines that are built through this handle are kept.
+    cache: Option<Arc<Cache>>,
+}
 
 struct Opened {
     adapter: Adapter,
@@ -24,18 +30,24 @@ struct Opened {
     /// Why the device cannot be trusted any more.
     loss: Arc<OnceLock<String>>,
     pipelines: PipelineCache,
+    /// What the check of the tensor cores found, once they were wanted.
+    tensor_cores: OnceLock<Result<TensorCores, GpuError>>,
 }
 
 impl Gpu {
     pub fn open(adapter: &Adapter) -> Result<Self, GpuError> {
         adapter.check_process()?;
-        let wanted = Features::SUBGROUP
+        let mut wanted = Features::SUBGROUP
             | Features::SHADER_F16
             | Features::SHADER_F64
-            | Features::TIMESTAMP_QUERY;
+            | Features::TIMESTAMP_QUERY
+            | Features::PIPELINE_CACHE;
+        let has_tensor_cores = adapter.abilities.tensor_cores.is_some();
+        wanted.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, has_tensor_cores);
         let request = adapter.raw.request_device(&wgpu::DeviceDescriptor {
             required_features: wanted & adapter.raw.features(),
             required_limits: adapter.raw.limits(),
+            experimental_features: experimental_features(has_tensor_cores),
             ..Default::default()
         });
         let (device, queue) = pollster::block_on(request).map_err(|cause| {
@@ -46,16 +58,39 @@ impl Gpu {
         device.set_device_lost_callback(move |_, cause| drop(lost.set(cause)));
         device.on_uncaptured_error(Arc::new(move |cause| drop(failed.set(cause.to_string()))));
         let (adapter, pipelines) = (adapter.clone(), PipelineCache::default());
-        Ok(Self(Arc::new(Opened { adapter, device, queue, loss, pipelines })))
+        let opened =
+            Opened { adapter, device, queue, loss, pipelines, tensor_cores: OnceLock::new() };
+        Ok(Self { opened: Arc::new(opened), cache: None })
+    }
+
+    /// Another handle to the device, which keeps compiled pipelines in `cache`.
+    pub fn with_cache(&self, cache: Option<Cache>) -> Self {
+        Self { opened: self.opened.clone(), cache: cache.map(Arc::new) }
     }
 
     pub fn adapter(&self) -> &Adapter {
-        &self.0.adapter
+        &self.opened.adapter
+    }
+
+    /// The tensor cores, or why there are none to use. The first call compares their shaders with
+    /// the plain ones on a small case, for which `host` gives the CPU's side.
+    pub fn tensor_cores<H: Host + 'static>(
+        &self,
+        host: impl Fn() -> H,
+    ) -> Result<TensorCores, GpuError> {
+        if let Some(known) = self.opened.tensor_cores.get() {
+            return known.clone();
+        }
+        match tensor_cores::check(self, host) {
+            // A lack of memory may pass, and says nothing about the tensor cores.
+            Err(lack @ GpuError::Resources(_)) => Err(lack),
+            outcome => self.opened.tensor_cores.get_or_init(|| outcome).clone(),
+        }
     }
 
     /// Whether both are handles to one device.
     pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.opened, &other.opened)
     }
 
     /// Waits for all that has been submitted.
@@ -65,23 +100,27 @@ impl Gpu {
 
     /// Loses the device, as a reset of the driver would. It is for tests.
     pub fn lose(&self) {
-        self.0.device.destroy();
+        self.opened.device.destroy();
     }
 
     pub(crate) fn abilities(&self) -> &Abilities {
-        &self.0.adapter.abilities
+        &self.opened.adapter.abilities
     }
 
     pub(crate) fn device(&self) -> &wgpu::Device {
-        &self.0.device
+        &self.opened.device
     }
 
     pub(crate) fn queue(&self) -> &wgpu::Queue {
-        &self.0.queue
+        &self.opened.queue
+    }
+
+    pub(crate) fn cache(&self) -> Option<&Cache> {
+        self.cache.as_deref()
     }
 
     pub(crate) fn pipelines(&self) -> &PipelineCache {
-        &self.0.pipelines
+        &self.opened.pipelines
     }
 
     /// Gives the first error of what `work` asks of wgpu on this thread.
@@ -206,17 +245,27 @@ impl Gpu {
 
     fn check_alive(&self) -> Result<(), GpuError> {
         self.adapter().check_process()?;
-        if self.0.loss.get().is_some() { Err(self.lost()) } else { Ok(()) }
+        if self.opened.loss.get().is_some() { Err(self.lost()) } else { Ok(()) }
     }
 
     pub(crate) fn lost(&self) -> GpuError {
-        let cause = self.0.loss.get().filter(|cause| !cause.is_empty());
+        let cause = self.opened.loss.get().filter(|cause| !cause.is_empty());
         GpuError::Lost(format!(
             "the GPU `{}` was lost{}\nhelp: open it again, and make anew what was on it",
             self.adapter().name,
             cause.map_or(String::new(), |cause| format!(": {cause}")),
         ))
     }
+}
+
+#[allow(unsafe_code)]
+fn experimental_features(are_wanted: bool) -> wgpu::ExperimentalFeatures {
+    if !are_wanted {
+        return wgpu::ExperimentalFeatures::disabled();
+    }
+    // SAFETY: the only such feature asked for is cooperative matrices. This crate's shaders use them
+    // in the shapes that the adapter lists, and load and store them only within workgroup arrays.
+    unsafe { wgpu::ExperimentalFeatures::enabled() }
 }
 
 impl fmt::Debug for Gpu {

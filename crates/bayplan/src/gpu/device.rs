@@ -1,15 +1,17 @@
 //! Finding and opening GPUs.
 
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 use bayplan_cpu::{CpuHost, Isa};
-use bayplan_gpu::{GpuBackend, GpuTensor, Settings};
+use bayplan_gpu::{GpuBackend, GpuTensor, Layers, Settings, Tuning, Winners};
 use bayplan_graph::Graph;
 use bayplan_onnx::Obstacle;
 
 use super::{AdapterKind, Tensor};
-use crate::{Error, Options, Result, TensorView};
+use crate::{Error, Options, Precision, Result, TensorView};
 
 /// A GPU as one driver offers it. It prints as its name, and says so if it is only software.
 #[derive(Clone)]
@@ -35,7 +37,7 @@ impl Adapter {
 
     /// Opens a device with memory of its own. An adapter can open several.
     pub fn open(&self) -> Result<Gpu> {
-        bayplan_gpu::Gpu::open(&self.0).map(Gpu).map_err(Error::gpu)
+        bayplan_gpu::Gpu::open(&self.0).map(|gpu| Gpu(gpu, None)).map_err(Error::gpu)
     }
 
     /// The name that the driver gives.
@@ -83,6 +85,11 @@ impl Adapter {
         self.0.abilities.has_f16
     }
 
+    /// Whether the driver offers tensor cores in a shape that bayplan can use.
+    pub fn has_tensor_cores(&self) -> bool {
+        self.0.abilities.tensor_cores.is_some()
+    }
+
     /// Whether a queue's kernels can compute with 64-bit floats on it.
     pub fn has_f64(&self) -> bool {
         self.0.abilities.has_f64
@@ -103,7 +110,11 @@ impl fmt::Debug for Adapter {
 
 /// An open device. Clones are handles to the same one, and any thread can use them.
 #[derive(Clone)]
-pub struct Gpu(pub(crate) bayplan_gpu::Gpu);
+pub struct Gpu(
+    pub(crate) bayplan_gpu::Gpu,
+    /// Where products are noted, if this is a [`Tuner`](super::Tuner)'s handle.
+    pub(super) Option<Arc<Layers>>,
+);
 
 // `Options` and `Target` are these without the feature `gpu`, and must stay so with it.
 impl UnwindSafe for Gpu {}
@@ -130,15 +141,35 @@ impl Gpu {
         self.0.finish().map_err(Error::gpu)
     }
 
-    pub(crate) fn compile(&self, graph: Graph, options: &Options) -> Result<GpuBackend> {
+    /// Says why the tensor cores go unused, if they do: there are none, or their result for a small
+    /// case differs from the plain shaders'. Compiling makes the same check, once for each device.
+    pub fn check_tensor_cores(&self) -> Result<()> {
+        self.0.tensor_cores(trial_host()?).map(drop).map_err(Error::gpu)
+    }
+
+    /// `has_half_products` is what that function said of the graph as it was imported.
+    pub(crate) fn compile(
+        &self,
+        graph: Graph,
+        options: &Options,
+        has_half_products: bool,
+    ) -> Result<GpuBackend> {
         options.strategy.check_for_gpu()?;
         let isa = Isa::from_environment().map_err(Error::argument)?;
         let host = CpuHost::new(isa, options.thread_count()?);
-        let settings = Settings {
-            half_weights: options.rounds_weights(),
-            ..Settings::new(self.0.adapter().abilities)
+        let (mut settings, cache) = (self.plain_settings(options), options.open_cache()?);
+        settings.tuning = match (&self.1, &cache) {
+            (Some(layers), _) => Tuning::Recording(layers.clone()),
+            (None, Some(cache)) => Tuning::Tuned(Arc::new(Winners::load(cache, self.0.adapter()))),
+            (None, None) => Tuning::Off,
         };
-        let backend = bayplan_gpu::compile(graph, &self.0, &settings, host);
+        let gpu = self.0.with_cache(cache);
+        if (has_half_products || options.precision == Precision::Half)
+            && let Ok(cores) = gpu.tensor_cores(trial_host()?)
+        {
+            settings = settings.with_tensor_cores(cores);
+        }
+        let backend = bayplan_gpu::compile(graph, &gpu, &settings, host);
         if options.forbids_cpu_fallback && !backend.fallbacks().is_empty() {
             let places = backend.fallbacks().to_vec();
             let cause = "it would run on the CPU, and falling back to that is disabled".to_owned();
@@ -146,6 +177,19 @@ impl Gpu {
         }
         Ok(backend)
     }
+
+    pub(super) fn plain_settings(&self, options: &Options) -> Settings {
+        Settings {
+            half_weights: options.rounds_weights(),
+            ..Settings::new(self.0.adapter().abilities)
+        }
+    }
+}
+
+/// Makes the CPU's side for the small graphs that check and time shaders.
+pub(super) fn trial_host() -> Result<impl Fn() -> CpuHost> {
+    let isa = Isa::from_environment().map_err(Error::argument)?;
+    Ok(move || CpuHost::new(isa, NonZeroUsize::MIN))
 }
 
 impl fmt::Debug for Gpu {

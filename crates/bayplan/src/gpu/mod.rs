@@ -20,10 +20,12 @@
 mod device;
 mod queue;
 mod tensor;
+mod tuner;
 
-pub use bayplan_gpu::AdapterKind;
+pub use bayplan_gpu::{AdapterKind, TunedLayer};
 pub use device::{Adapter, Gpu};
 pub use tensor::{Input, Tensor};
+pub use tuner::Tuner;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../../docs/gpu.md")]

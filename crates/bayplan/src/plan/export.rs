@@ -41,7 +41,7 @@ impl MemoryPlan {
                 "offset": step.offset, "in_place": step.in_place,
                 "scratch_bytes": step.scratch_bytes, "live_bytes": step.live_bytes,
                 "held_bytes": step.held_bytes, "group": step.group, "site": site_name(step.site),
-                "copied_bytes": step.copied_bytes,
+                "copied_bytes": step.copied_bytes, "flops": step.flops,
             })
         });
         let buffers = self.buffers.iter().map(|buffer| {
@@ -64,6 +64,7 @@ impl MemoryPlan {
             "live_peak_bytes": self.live_peak_bytes, "is_complete": self.is_complete,
             "host_bytes": self.host_bytes, "uploaded_bytes": self.copied_bytes(Site::Upload),
             "downloaded_bytes": self.copied_bytes(Site::Download),
+            "target_flops": self.flops(Site::Target), "host_flops": self.flops(Site::Host),
             "inputs": Value::from_iter(inputs), "steps": Value::from_iter(steps),
             "buffers": Value::from_iter(buffers), "strategies": Value::from_iter(strategies),
         })

@@ -54,6 +54,8 @@ pub struct PlannedStep {
     pub site: Site,
     /// What an upload or a download copies.
     pub copied_bytes: usize,
+    /// Two for each multiply-add of a product, a convolution or attention. The TCU reports none.
+    pub flops: f64,
     /// The kernel, and what is fused into it.
     pub kernel: String,
     /// The result's type and shape.
@@ -116,6 +118,11 @@ impl MemoryPlan {
         self.steps.iter().filter(|step| step.site == site).map(|step| step.copied_bytes).sum()
     }
 
+    /// The arithmetic of the steps at `site` in one run. See [`PlannedStep::flops`].
+    pub fn flops(&self, site: Site) -> f64 {
+        self.steps.iter().filter(|step| step.site == site).fold(0.0, |sum, step| sum + step.flops)
+    }
+
     pub(crate) fn new(report: MemoryReport) -> Self {
         let MemoryReport {
             constants_bytes,
@@ -139,6 +146,7 @@ impl MemoryPlan {
             node: step.origin.to_string(),
             site: step.site,
             copied_bytes: step.copied_bytes,
+            flops: step.flops,
             kernel: step.kernel,
             result: step.result,
             offset: step.offset,

@@ -13,7 +13,10 @@ pub const I64: i32 = 7;
 pub const BOOL: i32 = 9;
 
 pub fn digits_file(name: &str) -> PathBuf {
-    [env!("CARGO_MANIFEST_DIR"), "../../examples/digits", name].iter().collect()
+    // Cargo sets this for the run too, and so does `bench/gpu.py` for the tests in its pack.
+    let package =
+        std::env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    PathBuf::from(package).join("../../examples/digits").join(name)
 }
 
 pub fn random_tensor(seed: u64, shape: &[usize]) -> Tensor {

@@ -31,7 +31,11 @@ impl Arguments {
         table.load_style(presets::NOTHING);
         table.set_header(["", "name", "kind", "API", "driver", "largest tensor", "has"]);
         for (position, adapter) in adapters.iter().enumerate() {
-            let features = [(adapter.has_subgroups(), "subgroups"), (adapter.has_f16(), "f16")];
+            let features = [
+                (adapter.has_subgroups(), "subgroups"),
+                (adapter.has_f16(), "f16"),
+                (adapter.has_tensor_cores(), "tensor cores"),
+            ];
             let features = features.iter().filter_map(|&(has, name)| has.then_some(name));
             table.add_row([
                 position.to_string(),
@@ -52,7 +56,7 @@ fn to_json(adapter: &Adapter) -> Value {
         "name": adapter.name(), "kind": adapter.kind().to_string(), "api": adapter.api(),
         "driver": adapter.driver(), "binding_limit": adapter.binding_limit(),
         "buffer_limit": adapter.buffer_limit(), "has_subgroups": adapter.has_subgroups(),
-        "has_f16": adapter.has_f16(),
+        "has_f16": adapter.has_f16(), "has_tensor_cores": adapter.has_tensor_cores(),
     })
 }
 

@@ -11,3 +11,5 @@ pub mod run;
 pub mod tcu;
 pub mod test;
 pub mod tile;
+#[cfg(feature = "gpu")]
+pub mod tune;

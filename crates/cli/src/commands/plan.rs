@@ -99,14 +99,25 @@ fn partition(plan: &MemoryPlan) -> String {
         return String::new();
     }
     format!(
-        "\nhost       {} for each caller\nsteps      {} on the GPU, {} on the CPU\n\
+        "\nhost       {} for each caller\nsteps      {} on the GPU, {} on the CPU{}\n\
          crossing   {} to the GPU, {} back",
         bytes(plan.host_bytes),
         count(Site::Target),
         count(Site::Host),
+        arithmetic(plan),
         bytes(plan.copied_bytes(Site::Upload)),
         bytes(plan.copied_bytes(Site::Download)),
     )
+}
+
+/// The GPU's share of the multiply-adds, if there are any. It is rounded down, so 100% means all.
+fn arithmetic(plan: &MemoryPlan) -> String {
+    let (on_gpu, on_cpu) = (plan.flops(Site::Target), plan.flops(Site::Host));
+    if on_gpu + on_cpu == 0.0 {
+        return String::new();
+    }
+    let percent = (on_gpu / (on_gpu + on_cpu) * 1000.0).floor() / 10.0;
+    format!("\nproducts   {percent:.1}% of {:.3} GFLOP on the GPU", (on_gpu + on_cpu) / 1e9)
 }
 
 /// `elsewhere` says where a result is that the arena does not hold.

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::Recipe;
 use super::given::Fields;
+use crate::kept_pipeline::KeptPipeline;
 use crate::{Gpu, GpuError};
 
 /// Every adapter can dispatch so many groups along an axis. The rest go along the next.
@@ -55,7 +56,10 @@ impl Pipeline {
             count: None,
         });
         let entries = &entries.collect::<Vec<_>>();
-        gpu.checked(|| {
+        let kept =
+            gpu.cache().map(|cache| KeptPipeline::open(gpu, cache, &source)).transpose()?.flatten();
+        let module = module(gpu, source)?;
+        let pipeline = gpu.checked(|| {
             let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
                 label: None,
                 entries,
@@ -66,27 +70,38 @@ impl Pipeline {
                     bind_group_layouts: &[Some(&layout)],
                     ..Default::default()
                 })),
-                module: &module(device, source),
+                module: &module,
                 entry_point: None,
                 compilation_options: wgpu::PipelineCompilationOptions {
                     zero_initialize_workgroup_memory: false,
                     ..Default::default()
                 },
-                cache: None,
+                cache: kept.as_ref().map(KeptPipeline::driver_cache),
             });
             Self { raw, layout, fields }
-        })
+        })?;
+        kept.into_iter().for_each(KeptPipeline::save);
+        Ok(pipeline)
     }
 }
 
 /// Without the checks that wgpu adds for shaders from strangers, which hinder a product's inner loop.
 #[allow(unsafe_code)]
-fn module(device: &wgpu::Device, source: String) -> wgpu::ShaderModule {
+fn module(gpu: &Gpu, source: String) -> Result<wgpu::ShaderModule, GpuError> {
     let source = wgpu::ShaderSource::Wgsl(source.into());
     let descriptor = wgpu::ShaderModuleDescriptor { label: None, source };
-    // SAFETY: only this crate's kernels get here. Their loops are counted, and their indices and
-    // divisors come from the shapes that size their bindings, or were checked on the host.
-    unsafe {
-        device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked())
-    }
+    let (checks, mut faults) = (wgpu::ShaderRuntimeChecks::unchecked(), String::new());
+    let module = gpu.checked(|| {
+        // SAFETY: only this crate's kernels get here. Their loops are counted, and their indices and
+        // divisors come from the shapes that size their bindings, or were checked on the host.
+        let module = unsafe { gpu.device().create_shader_module_trusted(descriptor, checks) };
+        let info = pollster::block_on(module.get_compilation_info());
+        faults.extend(info.messages.into_iter().map(|it| it.message));
+        module
+    });
+    // wgpu's error says only that there is a fault in the text.
+    module.map_err(|error| match error {
+        GpuError::Refused(refusal) => GpuError::Refused(refusal + &faults),
+        other => other,
+    })
 }

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use super::GROUPS_ACROSS;
 use super::given::Fields;
+use super::{GROUPS_ACROSS, ShaderBuilder};
 
 const COMMON: &str = include_str!("common.wgsl");
 
@@ -17,6 +17,15 @@ pub(crate) struct Recipe {
     /// For each storage binding.
     pub(super) read_only: Vec<bool>,
     pub(super) has_subgroups: bool,
+    keeps_loops: bool,
+}
+
+impl ShaderBuilder<'_> {
+    /// Has no loop unrolled, which makes a shader slow to run and quick to compile.
+    pub fn keep_loops_if(mut self, keeps_loops: bool) -> Self {
+        self.recipe.keeps_loops = keeps_loops;
+        self
+    }
 }
 
 impl Recipe {
@@ -36,13 +45,18 @@ impl Recipe {
             }
         }
 
+        // Directives must come before all declarations.
+        let is_directive =
+            |line: &&str| line.starts_with("enable ") || line.starts_with("diagnostic(");
+        let (directives, code): (Vec<_>, Vec<_>) = code.into_iter().partition(is_directive);
         let mut source = String::new();
         for (name, value) in &self.constants {
             let _ = writeln!(source, "const {name} = {value}u;");
         }
         source += &fields.to_wgsl();
         self.unroll(&code, &mut source);
-        (without_unused_functions(&source, &self.entry_point()), fields)
+        let declarations = without_unused_functions(&source, &self.entry_point());
+        (directives.join("\n") + "\n" + &declarations, fields)
     }
 
     /// Sums stay in registers only if their indices are constants, and not every driver sees to that.
@@ -53,6 +67,12 @@ impl Recipe {
                 let _ = writeln!(out, "{line}");
                 continue;
             };
+            if self.keeps_loops {
+                // A bound that the driver cannot see through, since it would unroll the loop itself.
+                let bound = format!("{count}u * min(given.groups, 1u)");
+                let _ = writeln!(out, "for (var {index} = 0u; {index} < {bound}; {index}++) {{");
+                continue;
+            }
             let indent = &line[..line.len() - line.trim_start().len()];
             let end = rest.iter().position(|line| line.strip_prefix(indent) == Some("}"));
             let (body, after) = rest.split_at(end.expect("a loop ends at its own indent"));

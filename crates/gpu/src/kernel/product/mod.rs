@@ -1,5 +1,7 @@
 //! Matrix products and convolutions, which are one tiled shader with different ways to fetch operands.
 
+mod halves;
+
 use bayplan_graph::ops::{Conv, MatMul};
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Constant, Size, ValueId};
@@ -11,10 +13,12 @@ use super::epilogue::Ending;
 use super::tiles::{Cut, Extent};
 use super::window::Sliding;
 use super::{Dispatch, Kernel, Launch, Selector, volume};
-use crate::packing::Packing;
+use crate::packing::{Packing, fits_halves};
 use crate::shader::{Given, ShaderBuilder, Walk, Width};
+use crate::tensor_cores::is_deep_enough;
+use crate::tuning::{Chooser, LayerKind};
 
-const ENDING: &str = include_str!("wgsl/product_ending.wgsl");
+const ENDING: &str = include_str!("../wgsl/product_ending.wgsl");
 const PARTS_THREADS: usize = 64;
 
 enum Lhs {
@@ -35,6 +39,8 @@ struct Product {
     ending: Ending,
     result: Vec<Size>,
     depth: Size,
+    /// The axis of constant weights that has the result's columns.
+    column_axis: usize,
     /// How many products stand side by side in the result.
     groups: usize,
     /// Whether each matrix of the batch has its own right operand. If not, all their rows are one.
@@ -67,8 +73,19 @@ pub(super) fn select_matmul(
     let ending =
         Ending::new(cx, value, matmul.epilogue, operands, Width::quad_if(has_quads(&result)));
     let lhs = Lhs::Rows(lhs);
-    Product { lhs, rhs, ending, result, depth, groups: 1, is_stacked, skips_padding: false }
-        .into_kernel(cx, "matmul")
+    let column_axis = matmul.matrix_axes(1, cx.graph.ty(operands[1]).rank())[1];
+    Product {
+        lhs,
+        rhs,
+        ending,
+        result,
+        depth,
+        column_axis,
+        groups: 1,
+        is_stacked,
+        skips_padding: false,
+    }
+    .into_kernel(cx, value, "matmul")
 }
 
 pub(super) fn select_conv(
@@ -110,14 +127,32 @@ pub(super) fn select_conv(
     let (result, depth) = (cx.shape(value), (taps * channels).into());
     let skips_padding =
         window.is_padded() && !cx.graph.as_constant(operands[1]).is_some_and(Constant::is_finite);
-    Product { lhs, rhs, ending, result, depth, groups, is_stacked: false, skips_padding }
-        .into_kernel(cx, "conv")
+    Product {
+        lhs,
+        rhs,
+        ending,
+        result,
+        depth,
+        column_axis: 0,
+        groups,
+        is_stacked: false,
+        skips_padding,
+    }
+    .into_kernel(cx, value, "conv")
 }
 
 impl Product {
     /// The shaders are one for each tile, and then the one that adds up parts.
-    fn into_kernel(self, cx: &Selector<'_>, name: &str) -> Option<Kernel> {
-        let (settings, mut shaders) = (cx.settings.clone(), Vec::new());
+    fn into_kernel(self, cx: &Selector<'_>, value: ValueId, name: &str) -> Option<Kernel> {
+        let note =
+            if let Rhs::Packed(_, packing) = &self.rhs { packing.note() } else { String::new() };
+        let kind = LayerKind {
+            name: format!("{name}{note}"),
+            operands: self.describe_operands(),
+            may_round: cx.settings.tensor_cores.is_some() && self.may_round(cx),
+        };
+        let columns = self.result.last().and_then(|channels| Some(channels.fixed()? / self.groups));
+        let chooser = Chooser::new(cx, value, kind, [self.depth.fixed(), columns]);
         let finish = |shader| {
             Some(
                 self.ending
@@ -126,29 +161,65 @@ impl Product {
                     .build(),
             )
         };
-        for tile in &settings.tiles {
-            let shader = tile.add_to(cx.shader(include_str!("wgsl/product.wgsl"), tile.threads()));
-            shaders.push(finish(self.add_operands(shader))?);
+        let mut shaders = Vec::new();
+        for tile in chooser.tiles() {
+            let shader = self.add_operands(tile.shader(cx));
+            shaders.push(finish(match tile.tensor_cores {
+                None => shader,
+                Some(_) if self.has_pairs() => shader.with(include_str!("../wgsl/rhs_halves.wgsl")),
+                Some(_) => shader.with(include_str!("../wgsl/rhs_rounded.wgsl")),
+            })?);
         }
         shaders.push(finish(
-            cx.shader(include_str!("wgsl/product_parts.wgsl"), PARTS_THREADS)
+            cx.shader(include_str!("../wgsl/product_parts.wgsl"), PARTS_THREADS)
                 .constant("AT_ONCE", 4),
         )?);
-        let note =
-            if let Rhs::Packed(_, packing) = &self.rhs { packing.note() } else { String::new() };
         Some(Kernel::new(self.ending.describe(&format!("{name}{note}")), shaders, move |sizes| {
             let extent = self.extent(sizes);
-            Ok(self.launch(extent, Cut::choose(extent, &settings), settings.tiles.len(), sizes))
+            let (cut, position, is_tuned) = chooser.choose(extent, sizes);
+            let mut launch = self.launch(extent, cut, [position, chooser.tiles().len()], sizes);
+            if is_tuned {
+                launch.detail += ", tuned";
+            }
+            Ok(launch)
         }))
+    }
+
+    /// Whether tensor cores can take this product, if the settings allow them.
+    fn may_round(&self, cx: &Selector<'_>) -> bool {
+        let keeps_digits = || match &self.rhs {
+            Rhs::Packed(weights, _) => {
+                let weights = cx.graph.as_constant(*weights).expect("only constants are packed");
+                self.has_pairs() || halves::can_round(weights, self.column_axis)
+            }
+            Rhs::Matrices(View { stored, .. }) | Rhs::Filters(stored, _) => {
+                cx.graph.as_constant(*stored).is_none_or(fits_halves)
+            }
+        };
+        !self.skips_padding && is_deep_enough(self.depth.fixed()) && keeps_digits()
+    }
+
+    fn has_pairs(&self) -> bool {
+        matches!(&self.rhs, Rhs::Packed(_, it) if halves::has_pairs(it, self.groups, self.depth.fixed()))
+    }
+
+    /// What tells products apart that have the same sizes and fetch at different costs.
+    fn describe_operands(&self) -> String {
+        let lhs = match &self.lhs {
+            Lhs::Rows(_) => "rows".to_owned(),
+            Lhs::Windows(sliding, ..) => format!("{} taps", sliding.taps()),
+        };
+        let rhs = if matches!(self.rhs, Rhs::Packed(..)) { "packed" } else { "strided" };
+        format!("{lhs} by {rhs}")
     }
 
     fn add_operands<'a>(&self, shader: ShaderBuilder<'a>) -> ShaderBuilder<'a> {
         let (shader, stored, width) = match &self.lhs {
             Lhs::Rows(view) => {
-                (shader.with(include_str!("wgsl/lhs_rows.wgsl")), view.stored, view.width())
+                (shader.with(include_str!("../wgsl/lhs_rows.wgsl")), view.stored, view.width())
             }
             Lhs::Windows(sliding, stored, width) => (
-                sliding.add_to(shader.with(include_str!("wgsl/lhs_windows.wgsl"))),
+                sliding.add_to(shader.with(include_str!("../wgsl/lhs_windows.wgsl"))),
                 *stored,
                 *width,
             ),
@@ -159,15 +230,16 @@ impl Product {
             Rhs::Packed(value, packing) => {
                 let shader = shader.read_packed("rhs", *value, packing.clone());
                 match packing.decoder() {
-                    Some((decoder, bits)) => (shader.with(include_str!("wgsl/rhs_encoded.wgsl")))
-                        .with(decoder)
-                        .constant("BITS", bits)
-                        .flag("HAS_GRID", packing.has_grid()),
-                    None => shader.with(include_str!("wgsl/rhs_packed.wgsl")),
+                    Some((decoder, bits)) => (shader
+                        .with(include_str!("../wgsl/rhs_encoded.wgsl")))
+                    .with(decoder)
+                    .constant("BITS", bits)
+                    .flag("HAS_GRID", packing.has_grid()),
+                    None => shader.with(include_str!("../wgsl/rhs_packed.wgsl")),
                 }
             }
             Rhs::Matrices(View { stored, .. }) | Rhs::Filters(stored, _) => shader
-                .with(include_str!("wgsl/rhs_strided.wgsl"))
+                .with(include_str!("../wgsl/rhs_strided.wgsl"))
                 .read("rhs", *stored, Width::Single),
         }
     }
@@ -184,7 +256,13 @@ impl Product {
         }
     }
 
-    fn launch(&self, extent: Extent, cut: Cut, parts_shader: usize, sizes: &SizeValues) -> Launch {
+    fn launch(
+        &self,
+        extent: Extent,
+        cut: Cut,
+        [shader, parts_shader]: [usize; 2],
+        sizes: &SizeValues,
+    ) -> Launch {
         let Extent { matrices, rows, columns, depth } = extent;
         let given = (self.ending.give(self.give_operands(extent, sizes), sizes))
             .number("matrices", matrices)
@@ -197,7 +275,7 @@ impl Product {
             .number("column_tiles", cut.column_tiles)
             .number("lines_per_matrix", if self.is_stacked { rows } else { 0 })
             .number("channels_per_matrix", if self.is_stacked { 0 } else { columns });
-        let mut dispatches = vec![Dispatch::new(cut.position, cut.groups(extent), given.clone())];
+        let mut dispatches = vec![Dispatch::new(shader, cut.groups(extent), given.clone())];
         if cut.parts > 1 {
             dispatches.push(Dispatch::new(
                 parts_shader,
