@@ -46,6 +46,12 @@ def speech_commands() -> nn.Module:
     return nn.Sequential(*features, nn.Flatten(), *dense)
 
 
+def micro_speech() -> nn.Module:
+    """The keyword spotter of TensorFlow Lite Micro, on 49 frames of 40 bands."""
+    features = [nn.ZeroPad2d((3, 3, 4, 5)), nn.Conv2d(1, 8, (10, 8), 2), nn.ReLU()]
+    return nn.Sequential(*features, nn.Flatten(), nn.Linear(4000, 4))
+
+
 def mobilenet_v2() -> nn.Module:
     return timm.create_model("mobilenetv2_100")
 
@@ -131,6 +137,7 @@ class Yolo(nn.Module):
 MODELS = {
     "mnist": (mnist, (1, 28, 28)),
     "speech-commands": (speech_commands, (1, 32, 32)),
+    "micro-speech": (micro_speech, (1, 49, 40)),
     "ds-cnn": (ds_cnn, (1, 49, 10)),
     "mobilenetv2": (mobilenet_v2, (3, 224, 224)),
     "mobilenetv3-small": (mobilenet_v3, (3, 224, 224)),

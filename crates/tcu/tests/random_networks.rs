@@ -305,6 +305,31 @@ fn ports_can_lie_anywhere_and_outputs_within_inputs() {
 }
 
 #[test]
+fn large_filters_over_few_channels_are_unfolded() {
+    let mut unfolded = 0;
+    for seed in 0..120 {
+        let mut net = Net { rng: Rng::with_seed(seed), b: Builder::default() };
+        let (channels, outputs) = (net.pick(&[1, 1, 2, 3]), net.pick(&[5, 24, 40]));
+        let shape = [net.pick(&[1, 2]), net.rng.usize(19..30), net.rng.usize(9..16), channels];
+        let x = net.b.input("x", ElementType::F32, &shape.map(InputAxis::Fixed)).unwrap();
+        let filters = [outputs, channels, net.rng.usize(1..11), net.rng.usize(2..6)];
+        let (weights, padding) = (net.constant(&filters, -0.3, 0.3), net.pick(&[1, 5]));
+        let conv = Conv { window: net.window(padding), groups: 1, ..Conv::default() };
+        let y = net.b.add(conv, &[x, weights]).unwrap();
+        let (image, array_size) = (net.tensor(&shape, -1.0, 1.0), net.pick(&[8, 12, 32]));
+        let graph = net.b.finish(vec![("y".into(), y)]);
+        let architecture = Architecture { data_type: DataType::Float32, array_size, ..URAM };
+        let lowered = Lowered::new(&graph, &[true], architecture, Bus::default()).unwrap();
+        let compiled = lowered.compile_fastest().unwrap();
+        let expected = reference(&graph, &image);
+        check(&compiled, &image, &expected, seed, &format!("seed {seed}\n{graph}"));
+        let layers = &compiled.summary.layers;
+        unfolded += usize::from(layers.windows(2).any(|pair| pair[0].origin == pair[1].origin));
+    }
+    assert!(unfolded >= 40, "{unfolded}");
+}
+
+#[test]
 fn a_wide_mean_neither_saturates_nor_loses_small_values() {
     let mut rng = Rng::with_seed(0);
     for [height, width] in [[56, 56], [14, 14], [9, 100], [100, 3], [1, 300]] {

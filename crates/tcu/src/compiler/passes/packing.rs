@@ -14,13 +14,16 @@ fn is_narrow(grid: &Grid) -> bool {
     2 * grid.extent.channels <= grid.lanes && grid.extent.width > 1
 }
 
+pub(super) fn narrow_inputs(network: &Network) -> Vec<TensorId> {
+    let mut is_input: Vec<_> = network.tensors.iter().map(|grid| grid.is_port).collect();
+    network.layers.iter().flat_map(Layer::stores).for_each(|tensor| is_input[tensor] = false);
+    (0..is_input.len()).filter(|&it| is_input[it] && is_narrow(&network.tensors[it])).collect()
+}
+
 /// Gives the products that read a narrow input a copy of it, which may then be packed. Returns the
 /// copies.
 pub(super) fn copy_narrow_inputs(network: &mut Network) -> Vec<TensorId> {
-    let mut is_input: Vec<_> = network.tensors.iter().map(|grid| grid.is_port).collect();
-    network.layers.iter().flat_map(Layer::stores).for_each(|tensor| is_input[tensor] = false);
-    let narrow = (0..is_input.len()).filter(|&it| is_input[it] && is_narrow(&network.tensors[it]));
-    let copies = narrow.collect::<Vec<_>>().into_iter().map(|input| {
+    let copies = narrow_inputs(network).into_iter().map(|input| {
         let copy = network.copy_input(input, "packing of an input");
         redirect(&mut network.layers[1..], input, copy);
         copy
@@ -124,7 +127,7 @@ fn options(grid: &Grid, is_pooled: bool) -> Vec<Packing> {
     [Packing::NONE].into_iter().chain(packed).collect()
 }
 
-fn cycles(network: &Network, layer: &Layer, ty: DataType, fetch_cycles: u64) -> u64 {
+pub(super) fn cycles(network: &Network, layer: &Layer, ty: DataType, fetch_cycles: u64) -> u64 {
     let work = Work::of(network, layer, &mut Constants::new(ty, layer.grid.lanes));
     work.cycles(layer, fetch_cycles).iter().sum()
 }
