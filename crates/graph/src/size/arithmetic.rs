@@ -5,28 +5,57 @@ use super::{Bounds, Expr, Function, Polynomial, Size, Sizes};
 /// Broadcasts of more sizes than this nest, which keeps each one cheap to make.
 const MAX_BROADCAST_ARGUMENTS: usize = 32;
 
+/// The operations of polynomials.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Operation {
+    Add,
+    Sub,
+    Mul,
+}
+
 impl Sizes {
     pub fn add(&mut self, a: Size, b: Size) -> Size {
-        match self.polynomial(a).add(&self.polynomial(b)) {
-            Some(sum) => self.size_of(sum),
-            None => self.call(Function::Add, a, b),
-        }
+        self.apply(Operation::Add, a, b)
     }
 
     pub fn sub(&mut self, a: Size, b: Size) -> Size {
-        match self.polynomial(a).sub(&self.polynomial(b)) {
-            Some(difference) => self.size_of(difference),
-            None => {
-                let negated = self.mul(b, Size::Fixed(-1));
-                self.call(Function::Add, a, negated)
-            }
-        }
+        self.apply(Operation::Sub, a, b)
     }
 
     pub fn mul(&mut self, a: Size, b: Size) -> Size {
-        match self.polynomial(a).mul(&self.polynomial(b)) {
-            Some(product) => self.size_of(product),
-            None => self.call(Function::Mul, a, b),
+        self.apply(Operation::Mul, a, b)
+    }
+
+    /// Most sizes are fixed, and each layer of a model repeats the arithmetic on the others.
+    fn apply(&mut self, operation: Operation, a: Size, b: Size) -> Size {
+        let known = match (operation, a, b) {
+            (Operation::Add, Size::Fixed(a), Size::Fixed(b)) => a.checked_add(b).map(Size::Fixed),
+            (Operation::Sub, Size::Fixed(a), Size::Fixed(b)) => a.checked_sub(b).map(Size::Fixed),
+            (Operation::Mul, Size::Fixed(a), Size::Fixed(b)) => a.checked_mul(b).map(Size::Fixed),
+            _ => self.results.get(&(operation, a, b)).copied(),
+        };
+        known.unwrap_or_else(|| {
+            let result = self.expand(operation, a, b);
+            self.results.insert((operation, a, b), result);
+            result
+        })
+    }
+
+    fn expand(&mut self, operation: Operation, a: Size, b: Size) -> Size {
+        let (left, right) = (self.polynomial(a), self.polynomial(b));
+        let expanded = match operation {
+            Operation::Add => left.add(&right),
+            Operation::Sub => left.sub(&right),
+            Operation::Mul => left.mul(&right),
+        };
+        match (expanded, operation) {
+            (Some(sum), _) => self.size_of(sum),
+            (None, Operation::Add) => self.call(Function::Add, a, b),
+            (None, Operation::Mul) => self.call(Function::Mul, a, b),
+            (None, Operation::Sub) => {
+                let negated = self.mul(b, Size::Fixed(-1));
+                self.call(Function::Add, a, negated)
+            }
         }
     }
 
@@ -36,6 +65,9 @@ impl Sizes {
 
     /// `a / b`, rounded down, for a positive `b`.
     pub fn floor_div(&mut self, a: Size, b: Size) -> Size {
+        if let (Size::Fixed(a), Size::Fixed(by @ 1..)) = (a, b) {
+            return Size::Fixed(a.div_euclid(by));
+        }
         let dividend = self.polynomial(a);
         if let Size::Fixed(by @ 1..) = b {
             // Whole multiples move outside, so that `(n + 1) / 2` and `(n - 1) / 2 + 1` are equal.
@@ -133,6 +165,9 @@ impl Sizes {
 
     /// Whether `a >= b` for all inputs.
     pub fn is_at_least(&self, a: Size, b: Size) -> bool {
+        if let (Size::Fixed(a), Size::Fixed(b)) = (a, b) {
+            return a >= b;
+        }
         self.bounds(a).low >= self.bounds(b).high
             || (self.polynomial(a).sub(&self.polynomial(b)))
                 .is_some_and(|gap| Bounds::of_polynomial(&gap, self).low >= 0)

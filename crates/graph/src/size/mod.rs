@@ -109,6 +109,7 @@ struct Entry {
 pub struct Sizes {
     exprs: Vec<Entry>,
     ids: HashMap<Expr, ExprId>,
+    results: HashMap<(arithmetic::Operation, Size, Size), Size>,
     symbols: Vec<Symbol>,
     /// The expressions that each stage settles, in order.
     stages: Vec<Vec<ExprId>>,
@@ -116,7 +117,8 @@ pub struct Sizes {
 
 impl Default for Sizes {
     fn default() -> Self {
-        Self { exprs: Vec::new(), ids: HashMap::new(), symbols: Vec::new(), stages: vec![vec![]] }
+        let (exprs, ids, results, symbols) = Default::default();
+        Self { exprs, ids, results, symbols, stages: vec![vec![]] }
     }
 }
 
