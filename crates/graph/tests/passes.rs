@@ -422,3 +422,27 @@ fn the_cut_to_the_last_token_moves_up_to_what_mixes_tokens() {
             }"#]],
     );
 }
+
+#[test]
+fn indices_are_checked_once_and_the_arithmetic_before_them_is_one_node() {
+    check(
+        |graph| passes::fuse_integers(passes::join_checks(graph)),
+        "graph(%lasts: i32[b, 1], %a: f32[p], %c: f32[q]) {
+          %wide = cast %lasts {to = i64}
+          %tokens = sizes {values = [p]}
+          %starts = sub %wide, %tokens
+          %first = ravel %starts {lengths = [p]}
+          %second = ravel %starts {lengths = [q]}
+          %third = ravel %starts {lengths = [q], from_end = true}
+          return %first, %second, %third
+        }",
+        expect![[r#"
+            graph(%lasts: i32[b, 1], %a: f32[p], %c: f32[q]) {
+              size $0 = min(p, q)
+              %0: i64[b, 1] = integer_formula %lasts {terms = [[cast, 0, i64], [sizes, i64, [], [p]], [sub, 1, 2]]}
+              %1: i64[b] = ravel %0 {lengths = [$0]}
+              %2: i64[b] = ravel %0 {lengths = [q], from_end = true}
+              return %1 as first, %1 as second, %2 as third
+            }"#]],
+    );
+}

@@ -21,7 +21,7 @@ const HEADER_ROWS: usize = size_of::<HeaderWord>();
 /// for [`UpdateCache`](super::UpdateCache). The batch is then axis 1.
 ///
 /// Only [`append_in_place`](crate::passes::append_in_place) makes it, for a back end that computes
-/// outputs in the caller's memory.
+/// outputs in the caller's memory, on the host or on a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Append {
     /// The slots before this run.
@@ -33,6 +33,12 @@ pub struct Append {
 }
 
 impl Append {
+    /// The rows at which the undo log's replaced rows and its header begin.
+    pub fn log_starts(&self, tokens: usize, sizes: &SizeValues) -> [usize; 2] {
+        let header = sizes.get(self.stored_rows) as usize - HEADER_ROWS;
+        [header - tokens.min(sizes.get(self.past) as usize), header]
+    }
+
     /// The rows that the undo log takes, when so many tokens are written over `past` slots.
     pub(crate) fn log_rows(sizes: &mut Sizes, past: Size, tokens: Size) -> Size {
         let replaced = sizes.min(past, tokens);

@@ -24,6 +24,7 @@ mod gather;
 mod generators;
 mod image;
 mod integer_conv;
+mod integer_formula;
 mod integer_matmul;
 mod matmul;
 mod non_zero;
@@ -78,6 +79,7 @@ pub use gather::{Gather, resolve_index};
 pub use generators::{Iota, SizeList};
 pub use image::{ImageSides, Pixels};
 pub use integer_conv::IntegerConv;
+pub use integer_formula::IntegerFormula;
 pub use integer_matmul::IntegerMatMul;
 pub use matmul::MatMul;
 pub use non_zero::NonZero;
@@ -110,7 +112,7 @@ pub use text::{
 };
 pub(crate) use typing::Typing;
 pub use unary::Unary;
-pub use update_cache::UpdateCache;
+pub use update_cache::{UpdateCache, start_of};
 pub use window::Window;
 
 use crate::size::SizeValues;
@@ -217,6 +219,7 @@ primitives! {
         Gather: "gather",
         ImageSides: "image_sides",
         IntegerConv: "integer_conv",
+        IntegerFormula: "integer_formula",
         IntegerMatMul: "integer_matmul",
         Iota: "iota",
         MatMul: "matmul",

@@ -52,7 +52,7 @@ impl UpdateCache {
 }
 
 /// The slot at which the new rows of batch entry `entry` start, in a cache of `len` slots.
-pub(super) fn start_of(starts: TensorView<'_>, entry: usize, len: usize) -> Result<usize, Invalid> {
+pub fn start_of(starts: TensorView<'_>, entry: usize, len: usize) -> Result<usize, Invalid> {
     let start = starts.as_slice::<i64>()?[entry];
     let slot = usize::try_from(start).ok().filter(|&slot| slot <= len);
     slot.ok_or_else(|| invalid!("new rows cannot start at {start} in a cache of length {len}"))
