@@ -8,13 +8,15 @@ use std::time::Instant;
 
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Origin, ValueId};
-use bayplan_plan::device::{CopySource, CopyTarget, DeviceKernel, PlacedLaunch, Submission};
-use bayplan_plan::views::DeviceGraph;
-use bayplan_plan::{Device, Host, KernelId, Planned, RunError, trace};
+use bayplan_plan::device::{
+    CopySource, CopyTarget, DeviceKernel, DevicePlace, PlacedLaunch, Submission,
+};
+use bayplan_plan::views::{DeviceGraph, Readers};
+use bayplan_plan::{Device, Host, KernelId, Planned, RunError, counts, trace};
 use bayplan_tensor::shape::Dims;
 use bayplan_tensor::{ElementType, Tensor, TensorView};
 
-use crate::commands::Commands;
+use crate::commands::{Binder, Commands};
 use crate::computation::{Computations, can_run};
 use crate::device::BINDING_ALIGNMENT;
 use crate::kernel::{Launch, Selector};
@@ -65,15 +67,16 @@ impl Device for GpuDevice {
     type Fence = wgpu::SubmissionIndex;
 
     fn can_run(&self, graph: &Graph, value: ValueId) -> bool {
-        can_run(&Selector { graph, settings: &self.settings, on_gpu: &[] }, value)
+        let (settings, readers) = (&self.settings, Readers::UNKNOWN);
+        can_run(&Selector { graph, settings, on_gpu: &[], readers }, value)
     }
 
     fn select(
         &mut self,
-        DeviceGraph { graph, on_device }: DeviceGraph<'_>,
+        DeviceGraph { graph, on_device, readers }: DeviceGraph<'_>,
         value: ValueId,
     ) -> DeviceKernel {
-        let selector = Selector { graph, settings: &self.settings, on_gpu: on_device };
+        let selector = Selector { graph, settings: &self.settings, on_gpu: on_device, readers };
         self.computations.add(graph, selector.select(value).expect("`can_run` found a kernel"))
     }
 
@@ -154,6 +157,7 @@ impl Device for GpuDevice {
         let arena = self.gpu.storage(bytes)?;
         if let Some((old, kept)) = old {
             self.gpu.submit(|encoder| copy(encoder, (old, 0), (&arena, 0), kept))?;
+            counts::note(|it| it.submissions += 1);
         }
         Ok(arena)
     }
@@ -177,10 +181,12 @@ impl Device for GpuDevice {
     fn bind(
         &self,
         arena: &wgpu::Buffer,
-        launches: &[PlacedLaunch<'_, Launch>],
+        launches: &[PlacedLaunch<'_, Self>],
+        old: Option<Commands>,
     ) -> Result<Commands, RunError> {
         let Self { gpu, computations, weights, pipelines, .. } = self;
-        Ok(Commands::bind(gpu, &computations.all, pipelines, (weights, arena), launches)?)
+        let binder = Binder { gpu, computations: &computations.all, pipelines, weights, arena };
+        Ok(binder.bind(launches, old)?)
     }
 
     fn submit(
@@ -196,6 +202,10 @@ impl Device for GpuDevice {
         };
         let downloads = encode_downloads(gpu, arena, downloads)?;
         let fence = gpu.submit_all(uploads.into_iter().chain([launches, downloads]))?;
+        counts::note(|it| {
+            it.submissions += 1;
+            it.dispatches += commands.dispatch_count() as u64;
+        });
         commands.encode_ahead(gpu)?;
         let times = stopwatch.map(|stopwatch| stopwatch.read(gpu, fence.clone())).transpose()?;
         Ok((fence, times.unwrap_or_default()))
@@ -231,7 +241,10 @@ fn encode_uploads(
         let mut encoder = None;
         for (source, to) in uploads {
             match source {
-                CopySource::Host(bytes) => gpu.write(arena, to.start, bytes),
+                CopySource::Host(bytes) => {
+                    gpu.write(arena, to.start, bytes);
+                    counts::note(|it| it.uploaded_bytes += bytes.len() as u64);
+                }
                 CopySource::Tensor(tensor) => {
                     let encoder = encoder.get_or_insert_with(|| gpu.encoder());
                     copy(encoder, (&tensor.buffer, 0), (arena, to.start), to.len());
@@ -245,15 +258,22 @@ fn encode_uploads(
 fn encode_downloads(
     gpu: &Gpu,
     arena: &wgpu::Buffer,
-    downloads: Vec<(Range<usize>, CopyTarget<'_, GpuDevice>)>,
+    downloads: Vec<(DevicePlace<'_, GpuDevice>, usize, CopyTarget<'_, GpuDevice>)>,
 ) -> Result<wgpu::CommandBuffer, GpuError> {
     gpu.encode(|encoder| {
-        for (from, target) in downloads {
+        for (source, bytes, target) in downloads {
+            let from = match source {
+                DevicePlace::Arena(range) => (arena, range.start),
+                DevicePlace::Cache(tensor) => (&tensor.buffer, 0),
+            };
             let to = match target {
-                CopyTarget::Readback(readback, offset) => (readback.buffer(), offset),
+                CopyTarget::Readback(readback, offset) => {
+                    counts::note(|it| it.downloaded_bytes += bytes as u64);
+                    (readback.buffer(), offset)
+                }
                 CopyTarget::Tensor(tensor) => (&tensor.buffer, 0),
             };
-            copy(encoder, (arena, from.start), to, from.len());
+            copy(encoder, from, to, bytes);
         }
     })
 }

@@ -5,11 +5,10 @@ use std::collections::HashMap;
 use bayplan_graph::{Graph, Op, ValueId};
 use bayplan_plan::KernelId;
 use bayplan_plan::device::DeviceKernel;
-use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::element_bytes;
 
 use crate::kernel::{Kernel, Launcher, Selector};
-use crate::shader::{Binding, Recipe, Shader};
+use crate::shader::{Binding, Recipe, Shader, ShaderBuilder};
 use crate::weights::Weights;
 
 /// A node's kernel, with what each of its shaders binds.
@@ -24,7 +23,7 @@ pub(crate) struct Computation {
 pub(crate) enum Resource {
     /// The buffer at this position among the uploaded weights.
     Weights(usize),
-    /// The value at this position among those that the kernel reads from the arena.
+    /// The value at this position among those that the kernel reads.
     Operand(usize),
     Result,
     Scratch,
@@ -52,8 +51,9 @@ impl Computations {
                 Binding::Operand(operand) => match graph.as_constant(operand.value) {
                     Some(constant) => Resource::Weights(self.weights.place(constant, operand)),
                     None => {
-                        reads.push(operand.value);
-                        Resource::Operand(reads.len() - 1)
+                        let known = reads.iter().position(|&read| read == operand.value);
+                        reads.extend(known.is_none().then_some(operand.value));
+                        Resource::Operand(known.unwrap_or(reads.len() - 1))
                     }
                 },
             });
@@ -76,7 +76,9 @@ pub(crate) fn can_run(selector: &Selector<'_>, value: ValueId) -> bool {
     let fits = |value: &ValueId| {
         let ty = graph.ty(*value);
         let least = ty.shape.iter().map(|len| len.fixed().unwrap_or(1)).product::<usize>();
-        least * element_bytes(ty.element) <= abilities.binding_bytes
+        // A constant may be narrower on the device, so it is measured as it is bound.
+        graph.as_constant(*value).is_some()
+            || least * element_bytes(ty.element) <= abilities.binding_bytes
     };
     let can_bind = |shader: &Shader| {
         shader.bindings.len() <= abilities.storage_bindings
@@ -88,7 +90,7 @@ pub(crate) fn can_run(selector: &Selector<'_>, value: ValueId) -> bool {
             })
     };
     let is_possible = match graph.producer(value) {
-        Some((Op::Reshape(_), _)) => graph.ty(value).element == ElementType::F32,
+        Some((Op::Reshape(_), _)) => ShaderBuilder::can_read(graph.ty(value).element),
         _ => selector.select(value).is_some_and(|kernel| kernel.shaders.iter().all(can_bind)),
     };
     is_possible && graph.node(value).operands().iter().chain([&value]).all(fits)

@@ -82,6 +82,19 @@ impl Packing {
         self.blocks() > 1
     }
 
+    /// The zero point of all blocks, if they have the same.
+    pub fn shared_zero_point(&self) -> Option<i16> {
+        match self.form {
+            Form::Encoded(Encoding { zero_points: ZeroPoints::Shared(zero), .. }) => Some(zero),
+            Form::Encoded(_) => None,
+            _ => Some(0),
+        }
+    }
+
+    pub fn has_scales(&self) -> bool {
+        matches!(self.form, Form::Encoded(it) if it.scales.is_some())
+    }
+
     pub fn give(&self, given: Given) -> Given {
         match self.form {
             Form::Floats => given,
@@ -150,15 +163,16 @@ impl Packing {
         self.shape.iter().rev().skip(1).product()
     }
 
-    fn width(&self) -> usize {
+    /// The words in a row.
+    pub fn width(&self) -> usize {
         self.shape[self.shape.len() - 1].next_multiple_of(4)
     }
 
-    fn code_words(&self) -> usize {
+    pub fn code_words(&self) -> usize {
         (self.rows() * self.format().bits()).div_ceil(32) * self.width()
     }
 
-    fn block_len(&self) -> usize {
+    pub fn block_len(&self) -> usize {
         if let Form::Encoded(encoding) = self.form { encoding.block_len } else { 1 }
     }
 

@@ -1,13 +1,13 @@
 //! Tensors that stay on a GPU between runs.
 
-use bayplan_plan::RunError;
+use bayplan_plan::{RunError, counts};
 use bayplan_tensor::shape::{Dims, element_bytes};
 use bayplan_tensor::{ElementType, Tensor, TensorView};
 
 use crate::readback::Readback;
 use crate::{Gpu, GpuError};
 
-/// Nothing changes it once it is filled, so clones share the memory.
+/// Clones share the memory. Only a tensor that a context keeps for its runs changes once it is filled.
 #[derive(Clone, Debug)]
 pub struct GpuTensor {
     pub gpu: Gpu,
@@ -17,7 +17,8 @@ pub struct GpuTensor {
 }
 
 impl GpuTensor {
-    pub(crate) fn unfilled(gpu: &Gpu, element: ElementType, shape: Dims) -> Result<Self, GpuError> {
+    /// It holds zeros.
+    pub fn unfilled(gpu: &Gpu, element: ElementType, shape: Dims) -> Result<Self, GpuError> {
         let buffer = gpu.storage(shape.iter().product::<usize>() * element_bytes(element))?;
         Ok(Self { gpu: gpu.clone(), element, shape, buffer })
     }
@@ -25,21 +26,53 @@ impl GpuTensor {
     pub fn upload(gpu: &Gpu, view: TensorView<'_>) -> Result<Self, GpuError> {
         let tensor =
             Self::unfilled(gpu, view.element_type(), view.shape().iter().copied().collect())?;
-        gpu.checked(|| gpu.write(&tensor.buffer, 0, view.as_bytes()))?;
-        // Until it is submitted, wgpu holds a copy on the host.
-        gpu.submit(|_| ()).map(|_| tensor)
+        tensor.write(view.as_bytes()).map(|()| tensor)
     }
 
     pub fn download(&self) -> Result<Tensor, RunError> {
-        let (gpu, bytes) =
-            (&self.gpu, self.shape.iter().product::<usize>() * element_bytes(self.element));
-        let readback = Readback::new(gpu, bytes)?;
-        let submission =
-            gpu.submit(|encoder| copy(encoder, (&self.buffer, 0), (readback.buffer(), 0), bytes))?;
-        let tensor = readback.read(gpu, submission, |all| {
-            Tensor::from_bytes(self.element, &self.shape, &all[..bytes])
-        });
+        let tensor =
+            self.read(self.byte_len(), |all| Tensor::from_bytes(self.element, &self.shape, all));
         tensor?.map_err(RunError::resources)
+    }
+
+    pub fn byte_len(&self) -> usize {
+        self.shape.iter().product::<usize>() * element_bytes(self.element)
+    }
+
+    /// Replaces its first bytes.
+    pub fn write(&self, bytes: &[u8]) -> Result<(), GpuError> {
+        self.gpu.checked(|| self.gpu.write(&self.buffer, 0, bytes))?;
+        counts::note(|it| it.uploaded_bytes += bytes.len() as u64);
+        // Until it is submitted, wgpu holds a copy on the host.
+        self.submit(|_| ()).map(drop)
+    }
+
+    /// Waits for the work that fills it, and lends its first `bytes` to `read`.
+    pub fn read<T>(&self, bytes: usize, read: impl FnOnce(&[u8]) -> T) -> Result<T, GpuError> {
+        let readback = Readback::new(&self.gpu, bytes)?;
+        let submission =
+            self.submit(|encoder| copy(encoder, (&self.buffer, 0), (readback.buffer(), 0), bytes))?;
+        counts::note(|it| it.downloaded_bytes += bytes as u64);
+        readback.read(&self.gpu, submission, |all| read(&all[..bytes]))
+    }
+
+    /// Replaces its first `bytes` by those of `other`.
+    pub fn copy_from(&self, other: &Self, bytes: usize) -> Result<(), GpuError> {
+        self.submit(|encoder| copy(encoder, (&other.buffer, 0), (&self.buffer, 0), bytes)).map(drop)
+    }
+
+    /// Frees its memory once the work in flight has ended, though clones or bind groups refer to it.
+    pub fn free(&self) {
+        // After a fork or a loss there is nothing to free.
+        let _ = self.gpu.checked(|| self.buffer.destroy());
+    }
+
+    fn submit(
+        &self,
+        record: impl FnOnce(&mut wgpu::CommandEncoder),
+    ) -> Result<wgpu::SubmissionIndex, GpuError> {
+        counts::note(|it| it.submissions += 1);
+        self.gpu.submit(record)
     }
 }
 

@@ -26,6 +26,12 @@ pub trait Backend: Send + Sync {
     /// Packs or uploads the constants.
     fn setup_runs(&mut self) -> Result<(), RunError>;
 
+    /// Whether only a device touches the output at this position, so that it can stay there. A cache
+    /// that grows in place then [must](crate::PlannedRunner::run_keeping).
+    fn is_on_device(&self, _output: usize) -> bool {
+        false
+    }
+
     /// Makes one caller's state. Every runner is dropped before `tear_down_runs`.
     fn runner(&self) -> Box<dyn Runner>;
 

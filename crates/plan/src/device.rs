@@ -16,11 +16,11 @@ pub const COPY_ALIGNMENT: usize = 4;
 
 /// An accelerator that runs batches of work in order, while the host goes on.
 ///
-/// Its kernels cannot fail, and never work in place. The methods are in the order of their first
-/// use: lowering, laying out, and running.
+/// Its kernels cannot fail, and only an append works in place, in a tensor that the caller keeps. The
+/// methods are in the order of their first use: lowering, laying out, and running.
 pub trait Device: Send + Sync + Sized + 'static {
     /// A kernel's call for one set of sizes.
-    type Launch: Send + Sync;
+    type Launch: PartialEq + Send + Sync;
     /// The launches of one submission, bound to their buffers in an arena.
     type Commands: Send + Sync;
     /// Memory that kernels read and write.
@@ -37,7 +37,7 @@ pub trait Device: Send + Sync + Sized + 'static {
     fn can_run(&self, graph: &Graph, value: ValueId) -> bool;
 
     /// A kernel for a node that it [can run](Self::can_run). The device stores the constants that
-    /// the kernel reads.
+    /// the kernel reads. The kernel may read through views, element-wise nodes and norms.
     fn select(&mut self, graph: DeviceGraph<'_>, value: ValueId) -> DeviceKernel;
 
     fn constants_bytes(&self) -> usize;
@@ -81,10 +81,13 @@ pub trait Device: Send + Sync + Sized + 'static {
     /// Waits for the submission that fills `tensor`, and copies it to the host.
     fn download(&self, tensor: &Self::Tensor) -> Result<Tensor, RunError>;
 
+    /// `old` are the same submission's commands from an earlier run in this arena, to be updated if
+    /// only the launches' lengths differ.
     fn bind(
         &self,
         arena: &Self::Arena,
-        launches: &[PlacedLaunch<'_, Self::Launch>],
+        launches: &[PlacedLaunch<'_, Self>],
+        old: Option<Self::Commands>,
     ) -> Result<Self::Commands, RunError>;
 
     /// Starts the work. If the trace is on and the device has a clock, it also waits, and returns
@@ -111,28 +114,40 @@ pub trait Device: Send + Sync + Sized + 'static {
 #[derive(Debug)]
 pub struct DeviceKernel {
     pub id: KernelId,
-    /// The values that it reads from the arena.
+    /// The values that it reads, other than constants.
     pub reads: Vec<ValueId>,
 }
 
-/// A launch, and the bytes of the arena that it works on.
-#[derive(Debug)]
-pub struct PlacedLaunch<'a, L> {
+/// A launch, and the memory that it works on.
+#[expect(missing_debug_implementations, reason = "a device's types need not have it")]
+pub struct PlacedLaunch<'a, D: Device> {
     pub kernel: KernelId,
-    pub launch: &'a L,
+    pub launch: &'a D::Launch,
+    /// Whether it may differ from the launch that was bound last.
+    pub is_new: bool,
     /// In the order of [`DeviceKernel::reads`].
-    pub operands: Vec<Range<usize>>,
-    pub result: Range<usize>,
+    pub operands: Vec<DevicePlace<'a, D>>,
+    pub result: DevicePlace<'a, D>,
+    /// In the arena.
     pub scratch: Range<usize>,
 }
 
-/// Uploads, then launches, then downloads. Each copy has its bytes of the arena.
+#[expect(missing_debug_implementations, reason = "a device's types need not have it")]
+pub enum DevicePlace<'a, D: Device> {
+    Arena(Range<usize>),
+    /// From the start of a tensor, which may have room for more.
+    Cache(&'a D::Tensor),
+}
+
+/// Uploads, then launches, then downloads.
 #[expect(missing_debug_implementations, reason = "a device's types need not have it")]
 pub struct Submission<'a, D: Device> {
     pub arena: &'a D::Arena,
+    /// Each with its bytes of the arena.
     pub uploads: Vec<(CopySource<'a, D>, Range<usize>)>,
     pub commands: &'a mut D::Commands,
-    pub downloads: Vec<(Range<usize>, CopyTarget<'a, D>)>,
+    /// Each with the number of its bytes.
+    pub downloads: Vec<(DevicePlace<'a, D>, usize, CopyTarget<'a, D>)>,
 }
 
 #[expect(missing_debug_implementations, reason = "a device's types need not have it")]

@@ -13,7 +13,7 @@ use crate::views::DeviceGraph;
 use crate::{Device, KernelId, RunError};
 
 /// A type without values, so none of its methods can be called.
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub enum NoDevice {}
 
 impl Device for NoDevice {
@@ -80,7 +80,12 @@ impl Device for NoDevice {
         match *self {}
     }
 
-    fn bind(&self, _: &Self, _: &[PlacedLaunch<'_, Self>]) -> Result<Self, RunError> {
+    fn bind(
+        &self,
+        _: &Self,
+        _: &[PlacedLaunch<'_, Self>],
+        _: Option<Self>,
+    ) -> Result<Self, RunError> {
         match *self {}
     }
 

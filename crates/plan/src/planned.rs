@@ -77,6 +77,11 @@ impl<D: Device> Backend for Planned<D> {
         device.as_mut().map_or(Ok(()), D::set_up)
     }
 
+    fn is_on_device(&self, output: usize) -> bool {
+        let program = &self.shared.program;
+        !program.outputs_on_host[output] && program.late_outputs[output].is_none()
+    }
+
     fn runner(&self) -> Box<dyn Runner> {
         Box::new(self.planned_runner())
     }

@@ -17,6 +17,21 @@ pub enum ResidentInput<'a, T> {
 }
 
 impl<D: Device> PlannedRunner<D> {
+    /// One run, in which each output that has a tensor in `keeps` goes there, and not to `call`. Those
+    /// must be [on the device](backend::Backend::is_on_device), and their tensors large enough.
+    pub fn run_keeping(
+        &mut self,
+        call: &mut Call<'_, '_, '_>,
+        keeps: &[Option<D::Tensor>],
+    ) -> Result<(), RunError> {
+        backend::run(&mut self.executor(None).keeping(keeps), call)
+    }
+
+    /// The outputs whose caches on the device the last run has appended to, even if it then failed.
+    pub fn written_caches(&self) -> &[usize] {
+        self.memory.written_caches()
+    }
+
     /// Runs the program, and gives its outputs as tensors on the device. It waits for the device
     /// only where the host reads a result.
     ///

@@ -11,6 +11,7 @@ use bayplan_tensor::shape::{byte_len, element_bytes};
 use crate::RunError;
 use crate::flops::MultiplyAdds;
 use crate::footprint::Bandable;
+use crate::indices::IndexCheck;
 
 /// The number that a host or a device gives to a kernel that it has selected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(crate) enum Place {
     Constant(usize, Range<usize>),
     HostArena(BufferId),
     DeviceArena(BufferId),
+    /// The tensor on the device in which the caller keeps the output at this position.
+    DeviceCache(usize),
 }
 
 /// A value as one step sees it. A reshape has the place of its source and a type of its own.
@@ -80,9 +83,10 @@ pub(crate) struct DeviceCall {
     pub kernel: KernelId,
     /// In the device's arena.
     pub scratch: BufferId,
-    /// The host's copy of a gather's indices, and the length of the axis that they index. A device's
-    /// kernel cannot fail, so the host checks them first.
-    pub indices: Option<(TensorRef, Size)>,
+    /// The host's copy of the kernel's indices, which it checks first.
+    pub indices: Option<(TensorRef, IndexCheck)>,
+    /// All the free sizes that the launch can depend on, in a program that has caches.
+    pub size_reads: Option<Vec<Size>>,
 }
 
 pub(crate) struct Step {

@@ -1,32 +1,37 @@
 //! Which shaders compute a node, and how they are dispatched for its sizes.
 //!
-//! Every kernel gives `f32`, but for the cast to `f16`. Other types are only ever read.
+//! Arithmetic on floats is in `f32`. Kernels that only move or round them also give `f16` and `bf16`.
 
 mod addressing;
+mod append;
 mod attention;
 mod concat;
 mod epilogue;
+mod expression;
+mod few_rows;
 mod functions;
 mod gather;
+mod integers;
 mod map;
-mod narrow;
+mod packed;
 mod pad;
 pub(crate) mod product;
 mod reduce;
 mod resample;
 mod rows;
+mod search;
 pub(crate) mod tiles;
 mod update_cache;
 mod window;
 
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Invalid, Op, ValueId};
-use bayplan_plan::views::DeviceGraph;
+use bayplan_plan::views::{DeviceGraph, Readers};
 use bayplan_tensor::ElementType;
 pub use tiles::Tile;
 
 use crate::Settings;
-use crate::shader::{Given, Shader, ShaderBuilder};
+use crate::shader::{Given, Shader, ShaderBuilder, is_half, is_long};
 
 pub(crate) struct Kernel {
     pub description: String,
@@ -37,7 +42,7 @@ pub(crate) struct Kernel {
 /// It is not called for an empty result.
 pub(crate) type Launcher = Box<dyn Fn(&SizeValues) -> Result<Launch, Invalid> + Send + Sync>;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, PartialEq)]
 pub struct Launch {
     pub(crate) dispatches: Vec<Dispatch>,
     pub scratch_bytes: usize,
@@ -47,7 +52,7 @@ pub struct Launch {
     pub iterations: usize,
 }
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct Dispatch {
     /// A position among the kernel's.
     pub shader: usize,
@@ -84,11 +89,12 @@ pub(crate) struct Selector<'a> {
     pub settings: &'a Settings,
     /// For each value, or empty before that is decided.
     pub on_gpu: &'a [bool],
+    pub readers: &'a Readers,
 }
 
 impl<'a> From<&Selector<'a>> for DeviceGraph<'a> {
     fn from(selector: &Selector<'a>) -> Self {
-        Self { graph: selector.graph, on_device: selector.on_gpu }
+        Self { graph: selector.graph, on_device: selector.on_gpu, readers: selector.readers }
     }
 }
 
@@ -96,24 +102,37 @@ impl Selector<'_> {
     /// `None` if the GPU lacks the operator, its types or its attributes.
     pub fn select(&self, value: ValueId) -> Option<Kernel> {
         let (op, operands) = self.graph.producer(value)?;
-        let element = |value| self.graph.ty(value).element;
-        if let (Op::Cast(_), &[x]) = (op, operands)
-            && [x, value].map(element) == [ElementType::F32, ElementType::F16]
-        {
-            return Some(narrow::select(self, value, x));
-        }
-        let is_readable = |&operand: &ValueId| ShaderBuilder::can_read(element(operand));
-        if element(value) != ElementType::F32 || !operands.iter().all(is_readable) {
+        if !operands.iter().all(|&operand| ShaderBuilder::can_read(self.element(operand))) {
             return None;
         }
+        match (op, self.element(value)) {
+            (Op::Append(append), _) => append::select(self, value, append, operands),
+            (Op::ArgExtreme(op), _) => search::select_extreme(self, value, op, operands[0]),
+            (Op::ArgSort(op), _) => search::select_sort(self, value, op, operands[0]),
+            (Op::Gather(gather), _) => gather::select(self, value, gather, operands),
+            (_, element) if is_long(element) => integers::select(self, value, op, operands),
+            (Op::UpdateCache(update), element) if is_half(element) => {
+                Some(update_cache::select(self, value, update, operands))
+            }
+            (_, element) if is_half(element) => map::select(self, value),
+            (_, ElementType::F32) => {
+                Some(few_rows::unless_absorbed(self, value, self.select_f32(value, op, operands)?))
+            }
+            _ => None,
+        }
+    }
+
+    fn select_f32(&self, value: ValueId, op: &Op, operands: &[ValueId]) -> Option<Kernel> {
         match op {
             Op::Attention(attention) => Some(attention::select(self, value, attention, operands)),
             Op::Concat(concat) => Some(concat::select(self, value, concat, operands)),
             Op::Conv(conv) => window::select_depthwise(self, value, conv, operands)
                 .or_else(|| product::select_conv(self, value, conv, operands)),
-            Op::Formula(formula) => map::select_formula(self, value, formula, operands),
-            Op::Gather(gather) => gather::select(self, value, gather, operands),
-            Op::MatMul(matmul) => product::select_matmul(self, value, matmul, operands),
+            Op::MatMul(matmul) => few_rows::add_to(
+                self,
+                value,
+                product::select_matmul(self, value, matmul, operands)?,
+            ),
             Op::Normalize(norm) => Some(rows::select_norm(self, value, norm, operands)),
             Op::Pad(pad) => Some(pad::select(self, value, pad, operands)),
             Op::Pool(pool) => window::select_pool(self, value, pool, operands[0]),
@@ -121,7 +140,7 @@ impl Selector<'_> {
             Op::Resample(op) => Some(resample::select(self, value, op, operands)),
             Op::Softmax(softmax) => Some(rows::select_softmax(self, value, softmax, operands[0])),
             Op::UpdateCache(update) => Some(update_cache::select(self, value, update, operands)),
-            _ => map::select(self, value, op, operands),
+            _ => map::select(self, value),
         }
     }
 
@@ -134,6 +153,15 @@ impl Selector<'_> {
         ShaderBuilder::new(self.graph, main, threads)
     }
 
+    /// The operator that computes `value` and its operands, if the GPU has that node.
+    fn producer_on_gpu(&self, value: ValueId) -> Option<(&Op, &[ValueId])> {
+        DeviceGraph::from(self).producer_on_device(value)
+    }
+
+    fn element(&self, value: ValueId) -> ElementType {
+        self.graph.ty(value).element
+    }
+
     fn shape(&self, value: ValueId) -> Vec<bayplan_graph::Size> {
         self.graph.ty(value).shape.clone()
     }
@@ -141,4 +169,10 @@ impl Selector<'_> {
 
 fn volume(shape: &[usize]) -> usize {
     shape.iter().product()
+}
+
+/// The product of the lengths that are fixed, and whether all are.
+fn least_volume(shape: &[bayplan_graph::Size]) -> (usize, bool) {
+    let fixed = shape.iter().filter_map(|len| len.fixed());
+    (fixed.clone().fold(1, usize::saturating_mul), fixed.count() == shape.len())
 }

@@ -28,17 +28,38 @@ pub(super) fn select_norm(
     operands: &[ValueId],
 ) -> Kernel {
     let name = if norm.center { "layer norm" } else { "RMS norm" };
-    select(cx, (value, operands[0]), name, include_str!("wgsl/normalize.wgsl"), |mut shader| {
-        let (scale, bias) = norm.parameters(operands);
-        for (name, vector, neutral) in [("scale", scale, "1.0"), ("bias", bias, "0.0")] {
-            shader = match vector {
-                Some(&vector) => shader.read(name, cx.memory_of(vector), Width::Single),
-                None => shader.text(format!("fn {name}(at: u32) -> f32 {{ return {neutral}; }}")),
-            };
-        }
-        let epsilon = format!("fn epsilon() -> f32 {{ return {}; }}", literal(norm.epsilon));
-        shader.text(epsilon).flag("CENTERS", norm.center)
+    select(cx, (value, operands[0]), name, include_str!("wgsl/normalize.wgsl"), |shader| {
+        with_norm_parameters(cx, shader, norm, operands)
     })
+}
+
+/// Adds `CENTERS`, `epsilon()`, `norm_scale(column)` and `norm_bias(column)`.
+pub(super) fn with_norm_parameters<'a>(
+    cx: &Selector<'_>,
+    mut shader: ShaderBuilder<'a>,
+    norm: &Normalize,
+    operands: &[ValueId],
+) -> ShaderBuilder<'a> {
+    let (scale, bias) = norm.parameters(operands);
+    for (name, vector, neutral) in [("norm_scale", scale, "1.0"), ("norm_bias", bias, "0.0")] {
+        shader = match vector {
+            Some(&vector) => shader.read(name, cx.memory_of(vector), Width::Single),
+            None => shader.text(format!("fn {name}(at: u32) -> f32 {{ return {neutral}; }}")),
+        };
+    }
+    let epsilon = format!("fn epsilon() -> f32 {{ return {}; }}", literal(norm.epsilon));
+    shader.text(epsilon).flag("CENTERS", norm.center)
+}
+
+/// Adds `across_group(value, thread, is_max)`.
+pub(super) fn with_group_sums<'a>(
+    cx: &Selector<'_>,
+    shader: ShaderBuilder<'a>,
+) -> ShaderBuilder<'a> {
+    match cx.settings.abilities.has_subgroups {
+        true => shader.with(include_str!("wgsl/across_subgroups.wgsl")).with_subgroups(),
+        false => shader.with(include_str!("wgsl/across_threads.wgsl")),
+    }
 }
 
 fn select(
@@ -51,11 +72,7 @@ fn select(
     let shape = cx.shape(value);
     let is_short = shape[shape.len() - 1].fixed().is_some_and(|width| width <= SHORT_ROW);
     let threads = if is_short { 64 } else { 256 };
-    let shader = cx.shader(main, threads).with(functions::LIBRARY);
-    let shader = match cx.settings.abilities.has_subgroups {
-        true => shader.with(include_str!("wgsl/across_subgroups.wgsl")).with_subgroups(),
-        false => shader.with(include_str!("wgsl/across_threads.wgsl")),
-    };
+    let shader = with_group_sums(cx, cx.shader(main, threads).with(functions::LIBRARY));
     let shader = complete(shader.read("x", cx.memory_of(x), Width::Single).result(Width::Single));
     Kernel::new(name, [shader.build()], move |sizes| {
         let shape = sizes.dims(&shape);

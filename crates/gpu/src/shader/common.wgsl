@@ -47,6 +47,37 @@ fn from_half(bits: u32) -> f32 {
     return from_bits(bitcast<u32>(size) | ((bits << 16u) & SIGN_BIT));
 }
 
+fn from_half_quad(words: vec2u) -> vec4f {
+    return vec4f(from_half(words.x), from_half(words.x >> 16u), from_half(words.y), from_half(words.y >> 16u));
+}
+
+// By the bits, since WGSL leaves the rounding and the range of its own conversion open.
+fn to_half(x: f32) -> u32 {
+    let size = bitcast<u32>(x) & ~SIGN_BIT;
+    // Just under half a step, and the last bit that is kept, send a tie to the even side.
+    let normal = (size - (112u << 23u) + 0xfffu + ((size >> 13u) & 1u)) >> 13u;
+    let small = u32(round(min(abs(x), 1.0) * 0x1p24));
+    let rounded = select(min(normal, 0x7c00u), small, size < (113u << 23u));
+    return select(rounded, 0x7e00u, is_nan(x)) | ((bitcast<u32>(x) & SIGN_BIT) >> 16u);
+}
+
+fn from_brain(bits: u32) -> f32 {
+    return from_bits(bits << 16u);
+}
+
+fn from_brain_quad(words: vec2u) -> vec4f {
+    return bitcast<vec4f>((words.xxyy << vec4u(16u, 0u, 16u, 0u)) & vec4u(0xffff0000u));
+}
+
+fn to_brain(x: f32) -> u32 {
+    let bits = bitcast<u32>(x);
+    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, 0x7fc0u, is_nan(x));
+}
+
+fn to_long(x: i32) -> vec2u {
+    return bitcast<vec2u>(vec2i(x, x >> 31u));
+}
+
 fn from_long(low: u32, high: u32) -> f32 {
     let is_negative = high >= SIGN_BIT;
     let upper = select(high, ~high + u32(low == 0u), is_negative);

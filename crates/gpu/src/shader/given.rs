@@ -33,7 +33,7 @@ impl Walk {
 }
 
 /// Numbers wrap to 32 bits, as offsets do in a shader, so a negative stride needs no sign.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Given(Vec<(Cow<'static, str>, Vec<u32>)>);
 
 impl Given {

@@ -63,7 +63,8 @@ struct Bound {
 
 /// For each name, `NAME(at)` reads an element as `f32` and `NAME_quad(at)` four. `set_NAME` and
 /// `set_NAME_quad` write them. `NAME_word(at)` gives 32 bits of a type other than `f32`,
-/// and `set_NAME_word` is the only way to write one. `NAME_words(at)` gives four words of encoded weights.
+/// and `set_NAME_word` is the only way to write one. `NAME_long(at)` gives an integer as the two words
+/// of an `i64`, and `NAME_words(at)` four words of encoded weights.
 #[derive(Clone)]
 pub(crate) struct ShaderBuilder<'a> {
     graph: &'a Graph,
@@ -79,7 +80,9 @@ impl<'a> ShaderBuilder<'a> {
     }
 
     pub fn with(mut self, piece: &'static str) -> Self {
-        self.recipe.pieces.push(piece);
+        if !self.recipe.pieces.contains(&piece) {
+            self.recipe.pieces.push(piece);
+        }
         self
     }
 
@@ -124,12 +127,17 @@ impl<'a> ShaderBuilder<'a> {
         self.bind("result", Binding::Result, ElementType::F32, width)
     }
 
-    pub fn result_of_halves(self) -> Self {
-        self.bind("result", Binding::Result, ElementType::F16, Width::Single)
+    /// For a result of any type, which is written a word at a time.
+    pub fn result_of_words(self) -> Self {
+        self.bind("result", Binding::Result, ElementType::U32, Width::Single)
     }
 
     pub fn scratch(self, width: Width) -> Self {
         self.bind("scratch", Binding::Scratch, ElementType::F32, width)
+    }
+
+    pub fn scratch_of_words(self) -> Self {
+        self.bind("scratch", Binding::Scratch, ElementType::U32, Width::Single)
     }
 
     /// Two readers of a value share its binding, since writable bindings must not overlap.
@@ -163,6 +171,7 @@ impl Bound {
         let (array, access) =
             (format!("bound{number}"), if self.is_constant { "read" } else { "read_write" });
         let stored = match (self.element, self.width) {
+            (ElementType::F16 | ElementType::BF16, Width::Quad) => "vec2u".to_owned(),
             (element, Width::Quad) => format!("vec4<{element}>"),
             (ElementType::F32, _) => "f32".to_owned(),
             _ => "u32".to_owned(),
@@ -173,6 +182,14 @@ impl Bound {
         )?;
         for name in &self.names {
             let (one, four) = match self.width {
+                Width::Quad if stored == "vec2u" => {
+                    let widen = format!("from_{}", half_name(self.element));
+                    let word = format!("{array}[at / 4u][at / 2u % 2u]");
+                    (
+                        format!("{widen}({word} >> (at % 2u * 16u))"),
+                        format!("{widen}_quad({array}[at / 4u])"),
+                    )
+                }
                 Width::Quad => (format!("{array}[at / 4u][at % 4u]"), format!("{array}[at / 4u]")),
                 Width::Single => (
                     widened(self.element, &array).expect("the kernel asked `can_read`"),
@@ -183,6 +200,9 @@ impl Bound {
             writeln!(out, "fn {name}_quad(at: u32) -> vec4f {{ return vec4f({four}); }}")?;
             if stored == "u32" {
                 writeln!(out, "fn {name}_word(at: u32) -> u32 {{ return {array}[at]; }}")?;
+            }
+            if let Some(long) = as_long(self.element, &array) {
+                writeln!(out, "fn {name}_long(at: u32) -> vec2u {{ return {long}; }}")?;
             }
             if stored == "vec4<u32>" {
                 writeln!(out, "fn {name}_words(at: u32) -> vec4u {{ return {four}; }}")?;
@@ -208,8 +228,10 @@ impl Bound {
 /// The element `at` of `array`, which holds words unless the type is `f32`.
 fn widened(element: ElementType, array: &str) -> Option<String> {
     Some(match element {
-        ElementType::F32 => format!("{array}[at]"),
-        ElementType::F16 => format!("from_half({array}[at / 2u] >> (at % 2u * 16u))"),
+        ElementType::F32 | ElementType::U32 => format!("{array}[at]"),
+        ElementType::F16 | ElementType::BF16 => {
+            format!("from_{}({array}[at / 2u] >> (at % 2u * 16u))", half_name(element))
+        }
         ElementType::Bool | ElementType::U8 => {
             format!("({array}[at / 4u] >> (at % 4u * 8u)) & 255u")
         }
@@ -218,6 +240,30 @@ fn widened(element: ElementType, array: &str) -> Option<String> {
         ElementType::I64 => format!("from_long({array}[at * 2u], {array}[at * 2u + 1u])"),
         _ => return None,
     })
+}
+
+/// The same for an integer, without loss.
+fn as_long(element: ElementType, array: &str) -> Option<String> {
+    match element {
+        ElementType::I64 => Some(format!("vec2u({array}[at * 2u], {array}[at * 2u + 1u])")),
+        _ if is_long(element) => Some(format!("to_long(i32({}))", widened(element, array)?)),
+        _ => None,
+    }
+}
+
+/// Whether shaders can compute with integers of this type.
+pub(crate) fn is_long(element: ElementType) -> bool {
+    use ElementType::*;
+    matches!(element, Bool | U8 | I8 | I32 | I64)
+}
+
+pub(crate) fn is_half(element: ElementType) -> bool {
+    matches!(element, ElementType::F16 | ElementType::BF16)
+}
+
+/// `from_NAME` and `to_NAME` convert a 16-bit float.
+pub(crate) fn half_name(element: ElementType) -> &'static str {
+    if element == ElementType::BF16 { "brain" } else { "half" }
 }
 
 /// WGSL has no way to write an infinity or a NaN, other than by its bits.

@@ -30,6 +30,8 @@ pub(super) struct DeviceMemory<D: Device> {
     readback_needed: usize,
     /// The last submission, if nothing has waited for it.
     pub in_flight: Option<D::Fence>,
+    /// The outputs whose caches the last run has appended to.
+    pub written_caches: Vec<usize>,
 }
 
 impl<D: Device> WorkingMemory<D> {
@@ -41,6 +43,7 @@ impl<D: Device> WorkingMemory<D> {
                 readback: None,
                 readback_needed: 0,
                 in_flight: None,
+                written_caches: Vec::new(),
             },
             layouts: Vec::new(),
             control: ControlMemory::default(),
@@ -53,6 +56,11 @@ impl<D: Device> WorkingMemory<D> {
     pub fn late_output(&self, program: &Program, position: usize) -> &[u8] {
         let buffer = program.late_outputs[position].expect("the output is late");
         &self.host_arena[self.layouts[program.number].selected().host.bytes(buffer)]
+    }
+
+    /// The outputs whose caches on the device the last run has appended to.
+    pub fn written_caches(&self) -> &[usize] {
+        &self.device.written_caches
     }
 
     /// Makes the arenas as large as a stage needs. After stage 0 they keep their contents.

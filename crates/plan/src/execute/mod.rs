@@ -25,7 +25,7 @@ use crate::machine::Machine;
 use crate::program::Program;
 use crate::step::{Action, Place};
 use crate::trace::{self, StepTimer};
-use crate::{Device, RunError, Shapes};
+use crate::{Device, RunError, Shapes, counts};
 
 /// One program, at work in one caller's memory.
 pub(crate) struct Executor<'a, D: Device> {
@@ -36,10 +36,16 @@ pub(crate) struct Executor<'a, D: Device> {
     memory: &'a mut WorkingMemory<D>,
     /// The inputs and outputs that are on the device, in a run that has any.
     residents: Option<Residents<'a, D>>,
+    /// For each output, the tensor on the device that it goes to in place of the host. It may be empty.
+    keeps: &'a [Option<D::Tensor>],
 }
 
 impl<D: Device> Runner for Executor<'_, D> {
     fn before_run(&mut self, call: &mut Call<'_, '_, '_>) -> Result<(), RunError> {
+        self.memory.device.written_caches.clear();
+        if !self.program.device_caches.iter().all(|&output| self.kept(output).is_some()) {
+            return Err(RunError::Device("the run has no tensors for its caches".to_owned()));
+        }
         let layouts = &mut self.memory.layouts;
         layouts.resize_with(layouts.len().max(self.program.number + 1), LayoutCache::new);
         self.begin_stage(0, call)
@@ -58,10 +64,12 @@ impl<D: Device> Runner for Executor<'_, D> {
             let group = self.layout().groups.all().get(next_group);
             if let Some(group) = group.filter(|group| group.steps.start == index).cloned() {
                 self.run_group(&group, call)?;
+                self.count_steps(group.steps.len());
                 (index, next_group) = (group.steps.end, next_group + 1);
                 continue;
             }
             self.run_traced(index, None, call)?;
+            self.count_steps(1);
             if let Action::ReadSizes(read) = &step.action {
                 self.begin_stage(read.stage, call)?;
             }
@@ -87,7 +95,23 @@ impl<'a, D: Device> Executor<'a, D> {
         memory: &'a mut WorkingMemory<D>,
         residents: Option<Residents<'a, D>>,
     ) -> Self {
-        Self { machine, constants: machine.host.constants(), program, memory, residents }
+        let constants = machine.host.constants();
+        Self { machine, constants, program, memory, residents, keeps: &[] }
+    }
+
+    pub fn keeping(self, keeps: &'a [Option<D::Tensor>]) -> Self {
+        Self { keeps, ..self }
+    }
+
+    fn kept(&self, output: usize) -> Option<&'a D::Tensor> {
+        self.keeps.get(output)?.as_ref()
+    }
+
+    #[inline]
+    fn count_steps(&self, steps: usize) {
+        if self.machine.device.is_some() {
+            counts::note(|it| it.cpu_steps += steps as u64);
+        }
     }
 
     #[inline]
@@ -194,7 +218,9 @@ impl<'a, D: Device> Executor<'a, D> {
                     views.push(TensorView::from_bytes(ElementType::F32, &[0], &[]).map_err(blame)?);
                     continue;
                 }
-                Place::DeviceArena(_) => unreachable!("the host reads what a download wrote"),
+                Place::DeviceArena(_) | Place::DeviceCache(_) => {
+                    unreachable!("the host reads what a download wrote")
+                }
             };
             let (shape, bytes) = match band {
                 Some((band, line_buffers)) => {
@@ -225,6 +251,7 @@ impl<'a, D: Device> Executor<'a, D> {
                     program: &node.bodies[node.signature.body_for(&views)],
                     memory: bodies.get_or_insert_with(|| Box::new(WorkingMemory::new())),
                     residents: None,
+                    keeps: &[],
                 };
                 control.run(&node.signature, body, &views, result, call.sizes, call.budget)
             }

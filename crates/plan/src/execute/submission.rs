@@ -1,18 +1,15 @@
 //! Sends one submission to the device: uploads, launches and downloads.
 
 use std::ops::Range;
-
 use std::sync::Arc;
 
-use bayplan_graph::Size;
-use bayplan_graph::ops::resolve_index;
 use bayplan_memory::Block;
 use bayplan_tensor::TensorView;
-use bayplan_tensor::scalar::ReadScalars;
 
 use super::Executor;
 use crate::backend::Call;
 use crate::device::{CopySource, CopyTarget, Submission};
+use crate::indices::IndexCheck;
 use crate::layout::{ArenaLayout, Layout};
 use crate::step::{Action, DeviceCall, Place, Step, TensorRef};
 use crate::{Device, RunError, trace};
@@ -40,22 +37,20 @@ impl<'a> HostMemory<'a, '_, '_> {
             Place::Output(position) => self.call.outputs[*position].view().as_bytes(),
             Place::Constant(block, bytes) => &self.constants[*block][bytes.clone()],
             Place::HostArena(buffer) => &self.arena[self.layout.bytes(*buffer)],
-            Place::DeviceArena(_) => unreachable!("the tensor is on the host"),
+            Place::DeviceArena(_) | Place::DeviceCache(_) => unreachable!("it is on the host"),
         }
     }
 
-    /// Fails if one of a gather's indices is outside an axis of length `len`.
     fn check_indices(
         &self,
         step: &Step,
-        (indices, len): &(TensorRef, Size),
+        (indices, check): &(TensorRef, IndexCheck),
     ) -> Result<(), RunError> {
         let sizes = &*self.call.sizes;
-        let (shape, len) = (sizes.dims(&indices.ty.shape), sizes.get(*len) as usize);
+        let shape = sizes.dims(&indices.ty.shape);
         let indices = TensorView::from_bytes(indices.ty.element, &shape, self.bytes(indices))
             .map_err(|cause| RunError::node(&step.origin, cause))?;
-        (0..indices.len())
-            .try_for_each(|at| resolve_index(indices.get(at), len).map(drop))
+        (check.run(indices, |len| sizes.get(len) as usize))
             .map_err(|cause| RunError::node(&step.origin, cause))
     }
 }
@@ -72,7 +67,9 @@ impl<D: Device> Executor<'_, D> {
         if !read_back.is_empty() {
             self.memory.device.grow_readback(device, call.budget)?;
         }
-        self.bind(number)?;
+        let (arena, _) = self.memory.device.arena.as_ref().expect("its stage made the arena");
+        let layout = &mut self.memory.layouts[self.program.number].selected_mut().device;
+        layout.bind(device, (self.program, number), arena, self.keeps)?;
         self.make_resident_outputs(steps, call)?;
         let fence = self.start(number, &read_back, call)?;
         if read_back.is_empty() {
@@ -87,7 +84,9 @@ impl<D: Device> Executor<'_, D> {
     /// The position of the output that a step downloads, if that stays on the device.
     fn resident_output(&self, step: &Step) -> Option<usize> {
         match (&step.action, &step.result.place) {
-            (Action::Download, &Place::Output(position)) if self.residents.is_some() => {
+            (Action::Download, &Place::Output(position))
+                if self.residents.is_some() || self.kept(position).is_some() =>
+            {
                 Some(position)
             }
             _ => None,
@@ -99,18 +98,6 @@ impl<D: Device> Executor<'_, D> {
         let step = &self.program.steps[index];
         matches!(step.action, Action::Download)
             && self.resident_output(step).is_none_or(|it| self.program.outputs_on_host[it])
-    }
-
-    /// Binds a submission's launches to the arena, unless an earlier run has.
-    fn bind(&mut self, number: usize) -> Result<(), RunError> {
-        let layout = &mut self.memory.layouts[self.program.number].selected_mut().device;
-        if layout.commands[number].is_none() {
-            let (arena, _) = self.memory.device.arena.as_ref().expect("its stage made the arena");
-            let steps = self.program.submissions[number].clone();
-            let launches = layout.placed_launches(self.program, steps);
-            layout.commands[number] = Some(self.machine.device().bind(arena, &launches)?);
-        }
-        Ok(())
     }
 
     fn make_resident_outputs(
@@ -147,10 +134,6 @@ impl<D: Device> Executor<'_, D> {
         let (mut uploads, mut downloads, mut launched) = (Vec::new(), Vec::new(), Vec::new());
         for index in self.program.submissions[number].clone() {
             let (step, own) = (&self.program.steps[index], &layout.steps[index]);
-            let unpadded = |tensor| {
-                let start = layout.arena.device_bytes(tensor).start;
-                start..start + own.bytes
-            };
             match &step.action {
                 // An input on the device is copied into the arena too, so that bindings never change.
                 Action::Upload => {
@@ -160,7 +143,9 @@ impl<D: Device> Executor<'_, D> {
                     };
                     let from_host = || CopySource::Host(host.bytes(&step.operands[0]));
                     let source = resident.map_or_else(from_host, CopySource::Tensor);
-                    uploads.push((source, unpadded(&step.result)));
+                    let buffer = step.result.device_buffer().expect("uploads go to the arena");
+                    let start = layout.arena.bytes(buffer).start;
+                    uploads.push((source, start..start + own.bytes));
                 }
                 Action::Launch(DeviceCall { indices, .. }) if own.launch.is_some() => {
                     indices.iter().try_for_each(|indices| host.check_indices(step, indices))?;
@@ -172,10 +157,12 @@ impl<D: Device> Executor<'_, D> {
                         readback.map(|(it, _)| CopyTarget::Readback(it, own.readback_offset));
                     let resident = match (&step.result.place, residents) {
                         (Place::Output(position), Some(it)) => it.outputs[*position].as_ref(),
+                        (Place::Output(at), None) => self.keeps.get(*at).and_then(Option::as_ref),
                         _ => None,
                     };
                     let targets = readback.into_iter().chain(resident.map(CopyTarget::Tensor));
-                    downloads.extend(targets.map(|target| (unpadded(&step.operands[0]), target)));
+                    let source = || layout.arena.device_place(&step.operands[0], self.keeps);
+                    downloads.extend(targets.map(|target| (source(), own.bytes, target)));
                 }
                 _ => {}
             }
@@ -185,6 +172,9 @@ impl<D: Device> Executor<'_, D> {
         let commands = layout.commands[number].as_mut().expect("they were just bound");
         let submission = Submission { arena, uploads, commands, downloads };
         let (fence, times) = self.machine.device().submit(submission)?;
+        self.memory.device.written_caches.extend(launched.iter().filter_map(|step| {
+            if let Place::DeviceCache(output) = step.result.place { Some(output) } else { None }
+        }));
         for (step, time) in launched.into_iter().zip(times) {
             trace::note_step(step.identity(), time, self.machine.step_call(step, call.sizes, 1.0));
         }

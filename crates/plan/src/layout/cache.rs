@@ -33,6 +33,8 @@ impl<D: Device> LayoutCache<D> {
         if stage == 0 {
             match self.layouts.iter().rposition(|known| known.is_done(0, sizes)) {
                 Some(index) => self.layouts[index..].rotate_left(1),
+                // A cache's lengths do not come again, and most of the last layout still holds.
+                None if !program.device_caches.is_empty() && !self.layouts.is_empty() => {}
                 // The oldest one's lists are reused, so a stream of new shapes stops allocating
                 // too.
                 None if self.layouts.len() == CACHED_LAYOUTS => self.layouts.rotate_left(1),

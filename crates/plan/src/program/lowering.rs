@@ -2,18 +2,20 @@
 
 use std::collections::HashMap;
 
-use bayplan_graph::{Definition, Graph, Op, Origin, TensorType, ValueId};
+use bayplan_graph::{Definition, Graph, Op, Origin, Size, TensorType, ValueId};
 use bayplan_memory::BufferId;
 
 use super::partition::{Partition, is_device_segment};
+use super::size_reads::size_reads;
 use super::{Control, Program};
 use crate::control::ControlSignature;
 use crate::device::DeviceKernel;
 use crate::flops::MultiplyAdds;
 use crate::footprint::Bandable;
 use crate::host::HostKernel;
+use crate::indices::IndexCheck;
 use crate::step::{Action, DeviceCall, Place, Step, TensorRef};
-use crate::views::DeviceGraph;
+use crate::views::{DeviceGraph, Readers};
 use crate::{Device, Host, KernelId};
 
 /// Lowers a graph and its bodies.
@@ -54,11 +56,16 @@ impl<'a, D: Device> Compiler<'a, D> {
             self.fallbacks = on_host.map(|&value| graph.node(value).origin.clone()).collect();
             self.fallbacks.dedup();
         }
+        let readers = self.device.as_ref().map(|_| Readers::of(graph)).unwrap_or_default();
+        let sides = DeviceGraph { graph, on_device: &on_device, readers: &readers };
+        let program = self.new_program(sides, depth);
+        let has_caches = !program.device_caches.is_empty();
         let mut lowering = Lowering {
             graph,
             depth,
-            selection: self.select(DeviceGraph { graph, on_device: &on_device }),
-            program: self.new_program(graph, depth),
+            selection: self.select(sides),
+            size_reads: if has_caches { size_reads(graph, &on_device) } else { Vec::new() },
+            program,
             compiler: self,
             on_host: vec![None; on_device.len()],
             on_device: HashMap::new(),
@@ -76,11 +83,15 @@ impl<'a, D: Device> Compiler<'a, D> {
         lowering.program
     }
 
-    fn new_program(&mut self, graph: &Graph, depth: usize) -> Program {
+    fn new_program(&mut self, sides: DeviceGraph<'_>, depth: usize) -> Program {
+        let graph = sides.graph;
         self.program_counts.resize(self.program_counts.len().max(depth + 1), 0);
         self.program_counts[depth] += 1;
         Program {
             number: self.program_counts[depth] - 1,
+            device_caches: (0..graph.outputs().len())
+                .filter(|&position| sides.is_cache(graph.outputs()[position].1))
+                .collect(),
             inputs_on_host: vec![false; graph.inputs().len()],
             outputs_on_host: vec![false; graph.outputs().len()],
             ..Program::default()
@@ -93,7 +104,12 @@ impl<'a, D: Device> Compiler<'a, D> {
         let source = |value: &ValueId| sources[value.index()].index();
         let [mut is_wanted_on_host, mut is_wanted_on_device] =
             [(); 2].map(|()| vec![false; sources.len()]);
-        graph.outputs().iter().for_each(|(_, value)| is_wanted_on_host[source(value)] = true);
+        for (_, value) in graph.outputs() {
+            match sides.is_cache(*value) {
+                true => is_wanted_on_device[value.index()] = true,
+                false => is_wanted_on_host[source(value)] = true,
+            }
+        }
         let (mut host_nodes, mut device_kernels) = (Vec::new(), HashMap::new());
         for (value, _) in graph.nodes().rev() {
             let Some((op, operands)) = graph.producer(value) else { continue };
@@ -106,7 +122,7 @@ impl<'a, D: Device> Compiler<'a, D> {
                     let kernel = device.select(sides, value);
                     kernel.reads.iter().for_each(|read| is_wanted_on_device[source(read)] = true);
                     device_kernels.insert(value, kernel);
-                    if let Op::Gather(_) = op { vec![operands[1]] } else { continue }
+                    Vec::from_iter(IndexCheck::of(graph, value).map(|(indices, _)| indices))
                 }
                 (_, None) if is_wanted || !op.is_pure() => {
                     host_nodes.push(value);
@@ -143,6 +159,8 @@ struct Lowering<'a, 'c, D> {
     graph: &'a Graph,
     depth: usize,
     selection: Selection,
+    /// For each value, if the program has caches on the device.
+    size_reads: Vec<Option<Vec<Size>>>,
     program: Program,
     /// For each value, where the host has it.
     on_host: Vec<Option<Location>>,
@@ -161,7 +179,10 @@ impl<D: Device> Lowering<'_, '_, D> {
         }
         for (position, &(_, value)) in self.graph.outputs().iter().enumerate() {
             let source = self.source(value);
-            if self.graph.producer(source).is_some() && !self.graph.is_late(value) {
+            if self.graph.producer(source).is_some()
+                && !self.graph.is_late(value)
+                && !self.program.device_caches.contains(&position)
+            {
                 self.on_host[source.index()].get_or_insert((Place::Output(position), None));
             }
         }
@@ -222,16 +243,13 @@ impl<D: Device> Lowering<'_, '_, D> {
 
     fn add_launch(&mut self, value: ValueId, kernel: &DeviceKernel) {
         let (graph, node) = (self.graph, self.graph.node(value));
-        let indices = match graph.producer(value) {
-            Some((Op::Gather(gather), &[data, indices])) => {
-                Some((self.read_on_host(indices, None), graph.ty(data).shape[gather.axis]))
-            }
-            _ => None,
-        };
+        let indices = IndexCheck::of(graph, value);
+        let indices = indices.map(|(indices, check)| (self.read_on_host(indices, None), check));
+        let size_reads = self.size_reads.get_mut(value.index()).and_then(Option::take);
         let operands = kernel.reads.iter().map(|&read| self.read_on_device(read)).collect();
         let (place, scratch) =
             (self.write_on_device(value), self.program.device_schedule.new_buffer());
-        let action = Action::Launch(DeviceCall { kernel: kernel.id, scratch, indices });
+        let action = Action::Launch(DeviceCall { kernel: kernel.id, scratch, indices, size_reads });
         let step = self.step(action, operands, (place, &node.ty), node.origin.clone());
         self.push(Step { multiply_adds: MultiplyAdds::of(graph, value), ..step });
     }
@@ -249,6 +267,9 @@ impl<D: Device> Lowering<'_, '_, D> {
 
     /// Copies the output if it is not where it belongs, and returns its buffer if it is late.
     fn finish_output(&mut self, position: usize) -> Option<BufferId> {
+        if self.program.device_caches.contains(&position) {
+            return None;
+        }
         let (graph, &(ref name, value)) = (self.graph, &self.graph.outputs()[position]);
         let source = self.read_on_host(value, None);
         let place = match (&source.place, graph.is_late(value)) {
@@ -311,7 +332,11 @@ impl<D: Device> Lowering<'_, '_, D> {
 
     /// The place on the device to which the next step writes `value`.
     fn write_on_device(&mut self, value: ValueId) -> Place {
-        let place = Place::DeviceArena(self.program.device_schedule.new_buffer());
+        let mut caches = self.program.device_caches.iter();
+        let place = match caches.find(|&&position| self.graph.outputs()[position].1 == value) {
+            Some(&position) => Place::DeviceCache(position),
+            None => Place::DeviceArena(self.program.device_schedule.new_buffer()),
+        };
         self.on_device.insert(value, (place.clone(), Some(self.program.steps.len())));
         place
     }

@@ -3,6 +3,7 @@
 
 mod lowering;
 mod partition;
+mod size_reads;
 
 use std::ops::Range;
 
@@ -28,6 +29,8 @@ pub(crate) struct Program {
     pub controls: Vec<Control>,
     /// For each output whose shape depends on data, its buffer in the host's arena.
     pub late_outputs: Vec<Option<BufferId>>,
+    /// The outputs that the device appends to in place.
+    pub device_caches: Vec<usize>,
     /// For each input, whether the host reads it, other than to upload it.
     pub inputs_on_host: Vec<bool>,
     /// For each output, whether the host reads or writes it, other than to download it.

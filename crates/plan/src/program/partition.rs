@@ -7,6 +7,7 @@
 use bayplan_graph::{Definition, Graph, Op, ValueId};
 
 use crate::flops::MultiplyAdds;
+use crate::indices::IndexCheck;
 
 pub(super) struct Partition {
     /// For each value.
@@ -23,7 +24,7 @@ impl Partition {
     /// `is_body` says that the graph belongs to a branch or a loop, and so has its inputs and outputs
     /// on the host.
     pub fn between_sides(graph: &Graph, is_body: bool, can_run: impl Fn(ValueId) -> bool) -> Self {
-        let is_candidate = |(value, _)| match graph.producer(value) {
+        let is_candidate = |value| match graph.producer(value) {
             None | Some((Op::ReadSizes(_) | Op::Control(_) | Op::ResultOf(_), _)) => false,
             // Each iteration would upload a whole sequence to take one row of it.
             Some((Op::Gather(_) | Op::Slice(_), &[data, ..]))
@@ -33,7 +34,13 @@ impl Partition {
             }
             Some(_) => can_run(value),
         };
-        let mut on_device: Vec<_> = graph.nodes().map(is_candidate).collect();
+        let mut on_device: Vec<bool> = Vec::with_capacity(graph.nodes().len());
+        for (value, node) in graph.nodes() {
+            // Integers are worked on where they arise. Those of the inputs are few, and often indices.
+            let is_at_hand = node.ty.element.is_float()
+                || node.operands().iter().any(|operand| on_device[operand.index()]);
+            on_device.push(is_at_hand && is_candidate(value));
+        }
         keep_cheap_components_on_host(graph, is_body, &mut on_device);
         Self::of(graph, on_device)
     }
@@ -43,7 +50,15 @@ impl Partition {
         let mut earliest = 0;
         for (value, _) in graph.nodes() {
             let Some((op, operands)) = graph.producer(value) else { continue };
-            let ready = operands.iter().map(|it| segment_of[it.index()]).fold(earliest, usize::max);
+            let mut ready =
+                operands.iter().map(|it| segment_of[it.index()]).fold(earliest, usize::max);
+            // The host checks indices before it submits their reader, so the device's come back first.
+            if on_device[value.index()]
+                && let Some((indices, _)) = IndexCheck::of(graph, value)
+                && on_device[indices.index()]
+            {
+                ready = ready.max(segment_of[indices.index()] + 1);
+            }
             let segment = ready + usize::from(is_device_segment(ready) != on_device[value.index()]);
             segment_of[value.index()] = segment;
             segments.resize(segments.len().max(segment + 1), Vec::new());

@@ -1,4 +1,4 @@
-//! Operands that a host's kernel reads through the transposes, slices, broadcasts and reshapes before it.
+//! Operands that a kernel reads through the transposes, slices, broadcasts and reshapes before it.
 //!
 //! Whether a reshape can be expressed by strides depends on the lengths, so it is decided in each
 //! run. Where one cannot, the view so far is copied into scratch.
@@ -7,7 +7,7 @@ use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Op, Size, ValueId};
 use bayplan_tensor::shape::{self, Dims, Strides, permute};
 
-use super::MAX_CHAIN;
+use super::{DeviceGraph, MAX_CHAIN, swap_of_last_two};
 
 /// The nodes between a stored value and an operand, each with its result's shape.
 #[derive(Debug, Default)]
@@ -15,9 +15,23 @@ pub struct Chain(Vec<(Op, Vec<Size>)>);
 
 impl Chain {
     /// The stored value that `operand` is a view of, and the way from there.
-    pub fn behind(graph: &Graph, mut operand: ValueId) -> (ValueId, Self) {
+    pub fn behind(graph: &Graph, operand: ValueId) -> (ValueId, Self) {
+        Self::through(graph, operand, |_| true)
+    }
+
+    /// The same among a device's nodes.
+    pub fn on_device(cx: DeviceGraph<'_>, operand: ValueId) -> (ValueId, Self) {
+        Self::through(cx.graph, operand, |value| cx.producer_on_device(value).is_some())
+    }
+
+    fn through(
+        graph: &Graph,
+        mut operand: ValueId,
+        is_open: impl Fn(ValueId) -> bool,
+    ) -> (ValueId, Self) {
         let mut nodes = Vec::new();
         while let Some((op, &[source])) = graph.producer(operand)
+            && is_open(operand)
             && nodes.len() < MAX_CHAIN
             && op.is_forward_view()
         {
@@ -27,9 +41,37 @@ impl Chain {
         (operand, Self(nodes))
     }
 
+    /// The nodes from the stored value on, each with its result's shape.
+    pub fn nodes(&self) -> &[(Op, Vec<Size>)] {
+        &self.0
+    }
+
+    /// The most copies that [`follow`](Self::follow) can ask for, whatever the free sizes are.
+    pub fn most_copies<'a>(&'a self, mut before: &'a [Size]) -> usize {
+        let (mut copies, mut is_whole, mut may_be_regrouped) = (0, true, false);
+        for (op, shape) in &self.0 {
+            let may_copy = match op {
+                Op::Reshape(_) if is_whole || !may_be_regrouped && splits(before, shape) => false,
+                Op::Reshape(_) => {
+                    may_be_regrouped = true;
+                    shape.len() < 2 || shape.last_chunk::<2>() != before.last_chunk()
+                }
+                Op::Transpose(it)
+                    if shape.len() > 1 && it.axes == swap_of_last_two(shape.len()) =>
+                {
+                    false
+                }
+                _ => std::mem::take(&mut may_be_regrouped),
+            };
+            is_whole &= matches!(op, Op::Reshape(_));
+            (copies, before) = (copies + usize::from(may_copy), shape);
+        }
+        copies
+    }
+
     /// Follows the chain from a value of shape `stored`. `copy` is told of each view that must be
     /// copied, after which the result refers to that copy.
-    fn follow(
+    pub fn follow(
         &self,
         stored: &[usize],
         sizes: &SizeValues,
@@ -73,6 +115,13 @@ impl Chain {
         });
         (data, view)
     }
+}
+
+/// Whether a reshape only adds or drops axes of length 1, and splits the last of the others.
+fn splits(from: &[Size], to: &[Size]) -> bool {
+    let [from, to] =
+        [from, to].map(|shape| Vec::from_iter(shape.iter().filter(|&&len| len != Size::ONE)));
+    to.starts_with(&from[..from.len().saturating_sub(1)])
 }
 
 /// Where the elements of a tensor are in the memory of another.

@@ -5,7 +5,7 @@ use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Op, Size, ValueId};
 use bayplan_tensor::shape::{self, Dims, Strides, permute};
 
-use super::MAX_CHAIN;
+use super::{MAX_CHAIN, Readers};
 
 /// A graph, and which of its nodes a device computes.
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +13,7 @@ pub struct DeviceGraph<'a> {
     pub graph: &'a Graph,
     /// For each value, or empty before that is decided.
     pub on_device: &'a [bool],
+    pub readers: &'a Readers,
 }
 
 impl<'a> DeviceGraph<'a> {
@@ -24,7 +25,13 @@ impl<'a> DeviceGraph<'a> {
         value
     }
 
-    fn producer_on_device(self, value: ValueId) -> Option<(&'a Op, &'a [ValueId])> {
+    /// Whether `value` is a cache that the device appends to in place.
+    pub fn is_cache(self, value: ValueId) -> bool {
+        matches!(self.producer_on_device(value), Some((Op::Append(_), _)))
+    }
+
+    /// The operator that computes `value` and its operands, if the device has that node.
+    pub fn producer_on_device(self, value: ValueId) -> Option<(&'a Op, &'a [ValueId])> {
         self.graph.producer(value).filter(|_| self.on_device.get(value.index()) == Some(&true))
     }
 }

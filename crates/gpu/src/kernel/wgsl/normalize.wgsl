@@ -20,6 +20,6 @@ fn work(row: u32, thread: u32) {
     }
     let factor = inverseSqrt(across_group(squares, thread, false) / f32(given.width) + epsilon());
     for (var column = thread; column < given.width; column += THREADS) {
-        set_result(start + column, (x(start + column) - mean) * factor * scale(column) + bias(column));
+        set_result(start + column, (x(start + column) - mean) * factor * norm_scale(column) + norm_bias(column));
     }
 }
