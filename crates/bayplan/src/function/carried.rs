@@ -5,12 +5,17 @@ use std::collections::{HashMap, HashSet};
 use bayplan_graph::passes::{self, CacheState, InPlace};
 use bayplan_graph::{Graph, ValueId};
 
-use crate::{Error, Options, Result, Target};
+use super::on_gpu::Device;
+use crate::{Error, ErrorKind, Options, Result, Target};
 
 const CACHE_INPUT: &str = "past_key_values";
 const CACHE_OUTPUT: &str = "present";
 /// Exporters give an encoder's keys only in the first step, and empty ones after that.
 const ENCODER: &str = "encoder";
+
+/// On a GPU, a decoder also gives its highest scores and their tokens, so that the rest can stay there.
+pub(crate) const BEST_OUTPUTS: [&str; 2] = ["best scores", "best tokens"];
+pub(crate) const BEST_COUNT: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Carried {
@@ -32,8 +37,9 @@ impl Carried {
         if pairs.is_empty() {
             return Ok((prepare(graph, options)?, Vec::new()));
         }
-        let is_cpu = matches!(options.target, Target::Cpu);
-        if is_cpu || matches!(options.target, Target::Reference) {
+        let is_gpu = Device::of(options).is_some();
+        let appends = is_gpu || matches!(options.target, Target::Cpu);
+        if appends || matches!(options.target, Target::Reference) {
             graph = passes::mark_caches(graph, &pairs);
         }
         let mut graph = prepare(graph, options)?;
@@ -41,11 +47,12 @@ impl Carried {
         let carried = pairs.iter().zip(caches).map(|(&(output, input), cache)| Self {
             output,
             input,
-            cache: cache.map(|it| CacheState { in_place: it.in_place.filter(|_| is_cpu), ..it }),
+            cache: cache.map(|it| CacheState { in_place: it.in_place.filter(|_| appends), ..it }),
         });
         let carried: Vec<_> = carried.collect();
         let in_place = carried.iter().filter_map(|it| Some((it.output, it.in_place()?.1)));
-        Ok((passes::append_in_place(graph, &in_place.collect::<Vec<_>>()), carried))
+        let graph = passes::append_in_place(graph, &in_place.collect::<Vec<_>>());
+        Ok((if is_gpu { finish_for_gpu(graph, options)? } else { graph }, carried))
     }
 
     /// Whether `options` carry the output of this name.
@@ -63,6 +70,18 @@ impl Carried {
     pub fn in_place(&self) -> Option<(usize, InPlace)> {
         self.cache.and_then(|cache| Some((cache.axis, cache.in_place?)))
     }
+}
+
+/// Leaves the host few steps for each token, and few bytes to fetch.
+fn finish_for_gpu(graph: Graph, options: &Options) -> Result<Graph> {
+    let graph = passes::fuse_integers(passes::join_checks(graph));
+    let has_many_scores = |(name, value): &(String, ValueId)| {
+        let words = graph.ty(*value).shape.last().and_then(|len| len.fixed());
+        Some(name) == options.last_token_output.as_ref() && words > Some(BEST_COUNT)
+    };
+    let Some(position) = graph.outputs().iter().position(has_many_scores) else { return Ok(graph) };
+    passes::add_best_scores(graph, position, BEST_COUNT, BEST_OUTPUTS)
+        .map_err(|cause| Error::new(ErrorKind::Compile, cause))
 }
 
 fn positions(ports: &[(String, ValueId)]) -> HashMap<&str, usize> {

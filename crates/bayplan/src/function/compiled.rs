@@ -10,6 +10,7 @@ use bayplan_tensor::files::FilesInUse;
 use bayplan_tensor::shape::{Dims, byte_len};
 
 use super::held::Held;
+use super::on_gpu::Device;
 use super::{Carried, Key};
 use crate::backends::TargetBackend;
 use crate::binding::Ports;
@@ -38,6 +39,7 @@ pub(crate) struct Compiled {
     pub inputs: Ports,
     pub outputs: Ports,
     pub backend: ReadyBackend,
+    pub device: Option<Device>,
     /// The files that it was compiled from.
     #[cfg_attr(not(feature = "queue"), expect(dead_code, reason = "only runs in parts read it"))]
     pub sources: FilesInUse,
@@ -74,6 +76,7 @@ impl Compiled {
             skeleton,
             carried,
             backend: ReadyBackend::set_up(backend).map_err(Error::run)?,
+            device: Device::of(options),
             sources,
             budget,
         })

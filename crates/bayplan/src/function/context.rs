@@ -11,6 +11,7 @@ use bayplan_tensor::Spares;
 use bayplan_tensor::shape::Dims;
 
 use super::held::Held;
+use super::on_gpu::{DeviceTensor, Keeps};
 use super::{Compiled, Function, Key};
 use crate::backends::TargetRunner;
 use crate::{Error, Result, TensorView, TensorViewMut};
@@ -31,6 +32,8 @@ pub struct Context {
     /// The process that drew the seed of the random operators, unless the caller chose it.
     seeded_in: Option<u32>,
     stop: Option<Stop>,
+    /// The position of an output that its runs leave on a GPU.
+    pub(super) kept_output: Option<usize>,
     /// The part of the memory limit that is left to the caller.
     set_aside: usize,
     /// Whether its runs must not take a variant.
@@ -48,6 +51,10 @@ pub(super) struct Workspace {
     pub sizes: SizeValues,
     pub budget: Budget,
     pub spares: Spares,
+    /// As the context's, and the tensor in which the last such run left that output.
+    pub kept_output: Option<usize>,
+    pub kept_tensor: Option<DeviceTensor>,
+    pub keeps: Keeps,
     /// Those of the inputs of the current run.
     pub shapes: Vec<Dims>,
     // As the slots of the context.
@@ -65,6 +72,7 @@ impl Function {
             entropy: Entropy::default(),
             seeded_in: None,
             stop: None,
+            kept_output: None,
             set_aside: 0,
             keeps_to_first: !self.0.variants.options.allows_variants(),
             input_slots: Vec::new(),
@@ -86,7 +94,8 @@ impl Context {
     pub fn memory_bytes(&self) -> usize {
         let working =
             self.workspaces.iter().map(|it| it.budget.bytes_held - it.compiled.budget.bytes_held);
-        working.chain(self.state.iter().map(Held::memory_bytes)).sum()
+        let kept = self.workspaces.iter().flat_map(|it| &it.kept_tensor).map(|it| it.byte_len());
+        working.chain(kept).chain(self.state.iter().map(Held::memory_bytes)).sum()
     }
 
     /// Gives the working memory back, as after one large input. The state stays.
@@ -169,13 +178,16 @@ impl Context {
                     ..compiled.budget
                 },
                 spares: Spares::default(),
+                kept_output: None,
+                kept_tensor: None,
+                keeps: Keeps::default(),
                 shapes: Vec::new(),
                 inputs: Vec::new(),
                 outputs: Vec::new(),
             });
         }
         let workspace = all.last_mut().expect("it was put there");
-        workspace.sizes.entropy = self.entropy;
+        (workspace.sizes.entropy, workspace.kept_output) = (self.entropy, self.kept_output);
         workspace
     }
 }

@@ -6,6 +6,8 @@ use bayplan_memory::GrowingBytes;
 use bayplan_tensor::shape::{Dims, byte_len, element_bytes};
 
 use super::carried::Carried;
+use super::device_rows::DeviceRows;
+use super::on_gpu::{DeviceTensor, Keeps};
 use crate::{ElementType, Error, ErrorKind, Result, Tensor, TensorView, TensorViewMut};
 
 /// Addresses are reserved for this many rows, within the bounds below.
@@ -19,6 +21,8 @@ pub(super) struct Held {
     pub shape: Option<Dims>,
     /// A cache that is updated in place, with its axis of slots first.
     rows: GrowingBytes,
+    /// In place of `rows`, if a GPU updates the cache.
+    pub on_device: Option<DeviceRows>,
     /// The shape of `rows` while a run may write an undo log at their end.
     logged_shape: Option<Dims>,
     /// Any other value, and the memory of the one before it, which the next run may write.
@@ -28,12 +32,13 @@ pub(super) struct Held {
 }
 
 impl Held {
-    pub fn new(carried: Carried, element: ElementType) -> Self {
+    pub fn new(carried: Carried, element: ElementType, on_device: Option<DeviceRows>) -> Self {
         Self {
             carried,
             element,
             shape: None,
             rows: GrowingBytes::default(),
+            on_device,
             logged_shape: None,
             whole: None,
             spare: None,
@@ -42,12 +47,24 @@ impl Held {
     }
 
     pub fn reset(&mut self) {
-        *self = Self { bytes_copied: self.bytes_copied, ..Self::new(self.carried, self.element) };
+        self.on_device.iter_mut().for_each(DeviceRows::free);
+        let empty = Self::new(self.carried, self.element, self.on_device.take());
+        *self = Self { bytes_copied: self.bytes_copied, ..empty };
     }
 
     pub fn memory_bytes(&self) -> usize {
         let tensors = self.whole.iter().chain(&self.spare);
-        self.rows.len() + tensors.map(|it| it.view().as_bytes().len()).sum::<usize>()
+        let rows = self.on_device.as_ref().map_or(self.rows.len(), DeviceRows::capacity);
+        rows + tensors.map(|it| it.view().as_bytes().len()).sum::<usize>()
+    }
+
+    /// The bytes that it takes once it has room for a value that is stored in this shape.
+    pub fn memory_bytes_for(&self, stored: &[usize]) -> Result<usize> {
+        let needed = byte_len(self.element, stored)?;
+        Ok(match &self.on_device {
+            Some(rows) => rows.capacity_for(needed, stored[0], self.carried.axis().is_some()),
+            None => self.memory_bytes().max(needed),
+        })
     }
 
     /// The length along the growing axis, if there is one.
@@ -56,12 +73,20 @@ impl Held {
     }
 
     /// The input and the memory for the output, of a run in which they have these shapes. The
-    /// output's is that of the graph, and is missing if it depends on data.
+    /// output's is that of the graph, and is missing if it depends on data. A cache on a GPU goes into
+    /// `keeps`, and both views are empty.
     pub fn lend(
         &mut self,
         input: &[usize],
         output: Option<Dims>,
+        keeps: &mut Keeps,
     ) -> Result<(TensorView<'_>, Option<TensorViewMut<'_>>)> {
+        if let Some(output) = output.filter(|_| self.on_device.is_some()) {
+            let (element, position) = (self.element, self.carried.output);
+            keeps.insert(position, self.room_on_device(&output, self.value_bytes())?);
+            let unwritten = TensorViewMut::from_bytes(element, &[0], &mut [])?;
+            return Ok((TensorView::from_bytes(element, &[0], &[])?, Some(unwritten)));
+        }
         if let Some((output, (_, in_place))) = output.zip(self.carried.in_place()) {
             let (element, len) = (self.element, self.room_for(&output)?.len());
             let rows = &mut self.rows[..len];
@@ -85,6 +110,7 @@ impl Held {
         if let Some((mut shape, (axis, in_place))) = output.zip(self.carried.in_place()) {
             (shape[0], self.logged_shape) = (sizes.get(in_place.append.len) as usize, None);
             shape[..=axis].rotate_left(1);
+            self.on_device.iter_mut().for_each(|rows| rows.settle(true));
             self.shape = Some(shape);
             return;
         }
@@ -103,9 +129,11 @@ impl Held {
             let len = shape.iter().product::<usize>() * element_bytes(self.element);
             in_place.append.undo(&mut self.rows[..len], &shape, sizes.get(tokens) as usize, sizes);
         }
+        self.on_device.iter_mut().for_each(|rows| rows.settle(false));
         if self.shape.is_none() {
             // A first run relies on fresh memory being zeros.
             self.rows = GrowingBytes::default();
+            self.on_device.iter_mut().for_each(DeviceRows::free);
         }
         self.trim();
     }
@@ -115,7 +143,12 @@ impl Held {
             return Ok(self.shape.and_then(|_| self.whole.clone()));
         };
         let (mut value, outer) = (Tensor::zeros(self.element, &shape)?, outer(&shape, axis));
-        swap_axes(&self.rows, value.view_mut().as_mut_bytes(), [shape[axis], outer]);
+        let mut fill =
+            |rows: &[u8]| swap_axes(rows, value.view_mut().as_mut_bytes(), [shape[axis], outer]);
+        match self.on_device.as_ref().and_then(|rows| rows.tensor.as_ref()) {
+            Some(tensor) => tensor.read(self.value_bytes(), fill)?,
+            None => fill(&self.rows),
+        }
         Ok(Some(value))
     }
 
@@ -124,11 +157,19 @@ impl Held {
         if let Some(axis) = self.axis_in_place() {
             let mut stored = shape;
             stored[..=axis].rotate_right(1);
-            swap_axes(
-                value.as_bytes(),
-                self.room_for(&stored)?,
-                [outer(&shape, axis), shape[axis]],
-            );
+            let fill = |rows: &mut [u8]| {
+                swap_axes(value.as_bytes(), rows, [outer(&shape, axis), shape[axis]])
+            };
+            if self.on_device.is_some() {
+                let mut rows = Tensor::zeros(self.element, &stored)?;
+                fill(rows.view_mut().as_mut_bytes());
+                let outcome =
+                    self.room_on_device(&stored, 0).and_then(|it| it.write(rows.view().as_bytes()));
+                self.on_device.iter_mut().for_each(|rows| rows.settle(outcome.is_ok()));
+                outcome?;
+            } else {
+                fill(self.room_for(&stored)?);
+            }
         } else {
             self.whole = Some(Tensor::from_bytes(self.element, &shape, value.as_bytes())?);
         }
@@ -162,12 +203,23 @@ impl Held {
 
     /// Gives back the memory of rows past the value's last.
     fn trim(&mut self) {
-        let len = self.shape.map_or(0, |shape| shape.iter().product());
-        self.rows.truncate(len * element_bytes(self.element));
+        self.rows.truncate(self.value_bytes());
+    }
+
+    fn value_bytes(&self) -> usize {
+        self.shape.map_or(0, |shape| shape.iter().product()) * element_bytes(self.element)
     }
 
     fn axis_in_place(&self) -> Option<usize> {
         self.carried.in_place().map(|(axis, _)| axis)
+    }
+
+    /// The tensor on the GPU, with room for the shape `stored` and with its first `kept` bytes.
+    fn room_on_device(&mut self, stored: &[usize], kept: usize) -> Result<&DeviceTensor> {
+        let bytes = [byte_len(self.element, stored)?, self.memory_bytes_for(stored)?];
+        let rows = self.on_device.as_mut().expect("the cache is on a GPU");
+        self.bytes_copied += rows.grow(bytes, kept)? as u64;
+        Ok(rows.tensor.as_ref().expect("it has just grown"))
     }
 
     fn room_for(&mut self, stored: &[usize]) -> Result<&mut [u8]> {

@@ -3,8 +3,12 @@
 mod carried;
 mod compiled;
 mod context;
+mod device_rows;
 mod free_axes;
 mod held;
+mod kept_output;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod on_gpu;
 #[cfg(feature = "gpu")]
 mod resident;
 mod run;
@@ -23,6 +27,8 @@ use std::sync::Arc;
 use bayplan_onnx::{Declared, Evidence, Form};
 
 pub(crate) use self::carried::Carried;
+#[cfg(feature = "text")]
+pub(crate) use self::carried::{BEST_COUNT, BEST_OUTPUTS};
 pub(crate) use self::compiled::{Compiled, Interface};
 pub use self::context::Context;
 pub(crate) use self::variants::Key;
@@ -159,7 +165,10 @@ impl Compiled {
                 optionals.get(name.as_str()).map_or_else(|| form.value_type(), |&it| it.clone());
             first.cloned().unwrap_or_else(|| TensorInfo::unknown(name)).with_type(ty)
         });
-        (ends.inputs.iter().map(TensorInfo::declared).collect(), outputs.collect())
+        let mut outputs: Vec<_> = outputs.collect();
+        // Those that compiling has added to the model's own.
+        outputs.extend(self.outputs.infos.iter().skip(position).cloned());
+        (ends.inputs.iter().map(TensorInfo::declared).collect(), outputs)
     }
 }
 

@@ -47,8 +47,8 @@ impl Function {
         };
         if self.carried_inputs().len() > 0 {
             return Err(Error::argument(
-                "the context carries its state on the host: compile without `carry`, and give each \
-                 run's outputs to the next",
+                "the context carries its state, so call `run`, or compile without `carry` and give \
+                 each run's outputs to the next",
             ));
         }
         for (position, input) in slots.iter().enumerate().filter_map(|(at, it)| Some((at, (*it)?)))

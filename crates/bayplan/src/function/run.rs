@@ -3,10 +3,8 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use bayplan_graph::size::SizeValues;
 use bayplan_plan::Budget;
-use bayplan_plan::backend::{self, Call, recycle};
-use bayplan_tensor::Spares;
+use bayplan_plan::backend::{Call, recycle};
 
 use super::Compiled;
 use super::context::Workspace;
@@ -26,7 +24,9 @@ impl Compiled {
             slot.map_or(Ok(()), |input| self.inputs.check_element(position, input.element_type()))?;
         }
         self.gather_shapes(input_slots, TensorView::shape, state, &mut workspace.shapes)?;
-        let state_bytes = self.lend_state(state, workspace, input_slots, output_slots)?;
+        workspace.keeps.clear();
+        let state_bytes = self.lend_state(state, workspace, input_slots, output_slots)?
+            + self.lend_kept_output(workspace, output_slots)?;
         self.attempt(workspace, |workspace| {
             self.run_within_limit(workspace, state_bytes, input_slots, output_slots)
         })
@@ -83,8 +83,7 @@ impl Compiled {
         input_slots: &[Option<TensorView<'_>>],
         output_slots: &mut [Option<TensorViewMut<'_>>],
     ) -> Result<Outputs> {
-        let mut allocated =
-            self.allocate_missing(output_slots, &workspace.sizes, &mut workspace.spares)?;
+        let mut allocated = self.allocate_missing(output_slots, workspace)?;
         let mut inputs: Vec<TensorView<'_>> = recycle(take(&mut workspace.inputs));
         inputs.extend(input_slots.iter().flatten());
         let mut outputs: Vec<TensorViewMut<'_>> = recycle(take(&mut workspace.outputs));
@@ -99,19 +98,21 @@ impl Compiled {
             inputs: &inputs,
             outputs: &mut outputs,
         };
-        let outcome = backend::run(workspace.runner.get(), &mut call);
+        let outcome = workspace.keeps.run(&mut workspace.runner, &mut call);
         (workspace.inputs, workspace.outputs) = (recycle(inputs), recycle(outputs));
-        outcome.map_err(Error::run)?;
-        self.fetch_late(workspace, output_slots, &mut allocated)?;
-        Ok(Outputs(allocated))
+        let outcome = (outcome.map_err(Error::run))
+            .and_then(|()| self.fetch_late(workspace, output_slots, &mut allocated));
+        if outcome.is_err() {
+            self.undo_on_device(workspace)?;
+        }
+        outcome.map(|()| Outputs(allocated))
     }
 
     /// Checks the outputs that the caller lent, and allocates the others. Late ones begin empty.
     fn allocate_missing(
         &self,
         slots: &[Option<TensorViewMut<'_>>],
-        sizes: &SizeValues,
-        spares: &mut Spares,
+        Workspace { sizes, spares, keeps, .. }: &mut Workspace,
     ) -> Result<Vec<(Arc<str>, Tensor)>> {
         spares.begin_round();
         let mut allocated = Vec::new();
@@ -121,7 +122,7 @@ impl Compiled {
                 allocated.push((port.name.clone(), spares.tensor(port.ty.element, &shape)?));
                 continue;
             };
-            if !port.is_late {
+            if !port.is_late && !keeps.has(position) {
                 check_lent_shape(&port.name, lent, &shape)?;
             }
             self.outputs.check_element(position, lent.element_type())?;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use bayplan_graph::passes::InPlace;
 use bayplan_graph::size::SizeValues;
 use bayplan_tensor::shape::{Dims, byte_len};
 
 use super::context::Workspace;
+use super::device_rows::DeviceRows;
 use super::held::Held;
-use super::{Compiled, Context};
+use super::{Carried, Compiled, Context};
 use crate::{Error, Outputs, Result, Tensor, TensorView, TensorViewMut};
 
 /// The state, for a function that was compiled with [`Options::carry`](crate::Options::carry) or
@@ -22,6 +24,13 @@ impl Context {
     /// Forgets the state, and frees its memory. The next run is like the first.
     pub fn reset_state(&mut self) {
         self.state.iter_mut().for_each(Held::reset);
+    }
+
+    /// Says that the state will grow to about `len` rows. A cache on a GPU then takes that much room
+    /// when it next needs any, and is not copied before it is longer. Elsewhere this does nothing.
+    pub fn reserve_state(&mut self, len: usize) {
+        let on_device = self.state.iter_mut().filter_map(|held| held.on_device.as_mut());
+        on_device.for_each(|rows| rows.reserved = len);
     }
 
     /// Cuts the state back to its first `len` rows, if it has more.
@@ -90,7 +99,16 @@ impl Context {
 impl Compiled {
     pub(super) fn new_state(&self) -> Vec<Held> {
         let element = |input: usize| self.signature.inputs[input].ty.element;
-        self.carried.iter().map(|&carried| Held::new(carried, element(carried.input))).collect()
+        // The room ahead of all caches together is at most half of what the weights leave.
+        let spare = self.budget.byte_limit.saturating_sub(self.budget.bytes_held);
+        let held = |&carried: &Carried| {
+            let is_on_device =
+                carried.in_place().is_some() && self.backend.get().is_on_device(carried.output);
+            let device = self.device.clone().filter(|_| is_on_device);
+            let rows = device.map(|it| DeviceRows::new(it, spare / 2 / self.carried.len()));
+            Held::new(carried, element(carried.input), rows)
+        };
+        self.carried.iter().map(held).collect()
     }
 
     /// Adds the shapes of the carried inputs to those of the others.
@@ -124,20 +142,37 @@ impl Compiled {
         }
         for held in state {
             let (carried, output) = (held.carried, self.next_shape(held, &workspace.sizes));
-            let (input, element) = (&workspace.shapes[carried.input], self.element_of(held));
+            let input = &workspace.shapes[carried.input];
             let needed = output.filter(|_| carried.in_place().is_some()).unwrap_or(*input);
-            bytes += held.memory_bytes().max(byte_len(element, &needed)?);
+            bytes += held.memory_bytes_for(&needed)?;
             if bytes > self.budget.byte_limit {
                 return Err(Error::over_limit(bytes, self.budget.byte_limit, " for its state"));
             }
-            let lent = held.lend(input, output)?;
+            let lent = held.lend(input, output, &mut workspace.keeps)?;
             (inputs[carried.input], outputs[carried.output]) = (Some(lent.0), lent.1);
         }
         Ok(bytes)
     }
 
-    fn element_of(&self, held: &Held) -> crate::ElementType {
-        self.signature.inputs[held.carried.input].ty.element
+    /// Puts back the rows that a failed run has replaced in caches on a GPU. It cannot wait until the
+    /// state is settled, since a second try would overwrite their undo logs.
+    pub(super) fn undo_on_device(&self, workspace: &Workspace) -> Result<()> {
+        let Workspace { keeps, runner, sizes, .. } = workspace;
+        for carried in self.carried.iter().filter(|it| keeps.has(it.output)) {
+            let Some((_, InPlace { append, logged_tokens: Some(tokens) })) = carried.in_place()
+            else {
+                continue;
+            };
+            let ty = &self.signature.outputs[carried.output].ty;
+            let shape = sizes.dims(&ty.shape);
+            let undo = |all: &mut [u8]| append.undo(all, &shape, sizes.get(tokens) as usize, sizes);
+            keeps.change_if_written(
+                runner,
+                (carried.output, byte_len(ty.element, &shape)?),
+                undo,
+            )?;
+        }
+        Ok(())
     }
 
     fn next_shape(&self, held: &Held, sizes: &SizeValues) -> Option<Dims> {

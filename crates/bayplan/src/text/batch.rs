@@ -3,7 +3,8 @@
 use super::decoder::{Decoder, Padding};
 use super::encoder::Encoded;
 use super::feed::Feed;
-use crate::{Context, Result, Tensor};
+use super::scores::Scores;
+use crate::{Context, Result};
 
 /// A run takes about this many tokens of all prompts together. That bounds its memory, and the wait
 /// for an interrupt.
@@ -15,8 +16,12 @@ const LEAST_CHUNK: usize = 16;
 /// With fewer tokens than this, attention takes the kernel for decoding.
 const LEAST_PROMPT_RUN: usize = 4;
 
+/// The most new tokens for which a cache on a GPU has room ahead: the first number for each entry, or
+/// the second for all together if that is more. Longer answers have it copied each time that it doubles.
+const RESERVED_TOKENS: [usize; 2] = [512, 8192];
+
 pub(super) struct Batch {
-    context: Context,
+    pub context: Context,
     pub entries: Vec<Entry>,
     /// The slots of the cache that have been filled.
     filled: usize,
@@ -75,16 +80,34 @@ impl Batch {
         self.filled
     }
 
+    /// Tells the cache that each entry may get so many new `tokens`.
+    pub fn reserve(&mut self, tokens: usize, context_len: Option<usize>) {
+        let ([least, all], longest) = (RESERVED_TOKENS, self.longest());
+        let slots = longest + tokens.min((all / self.entries.len()).max(least));
+        // A run saves as many rows as it may replace.
+        let saved = longest.min(self.chunk() + LEAST_PROMPT_RUN);
+        self.context.reserve_state(slots.min(context_len.unwrap_or(usize::MAX)) + saved);
+    }
+
+    fn longest(&self) -> usize {
+        self.entries.iter().map(Entry::slots).max().unwrap_or(0)
+    }
+
+    /// The tokens of each entry that one run takes.
+    fn chunk(&self) -> usize {
+        (CHUNK_TOKENS / self.entries.len()).max(LEAST_CHUNK)
+    }
+
     pub fn cache_bytes_copied(&self) -> u64 {
         self.context.state_bytes_copied()
     }
 
     /// Makes one run. If that reaches the end of every entry, it returns their next tokens' scores.
-    pub fn advance(&mut self, decoder: &Decoder) -> Result<Option<Tensor>> {
-        let longest = self.entries.iter().map(Entry::slots).max().unwrap_or(0);
+    /// Unless it `wants_all`, those may be only the highest.
+    pub fn advance(&mut self, decoder: &Decoder, wants_all: bool) -> Result<Option<Scores>> {
+        let (longest, chunk) = (self.longest(), self.chunk());
         let start = if decoder.has_cache { self.filled } else { 0 };
         let together = longest - usize::from(self.splits_last);
-        let chunk = (CHUNK_TOKENS / self.entries.len()).max(LEAST_CHUNK);
         let is_whole = !decoder.takes_chunks || together < start + chunk + LEAST_PROMPT_RUN;
         let least = if decoder.magnifies_rounding && start == 0 { LEAST_PROMPT_RUN } else { 0 };
         let feed = match start < together {
@@ -92,9 +115,11 @@ impl Batch {
             true => self.side_by_side(start, start + chunk),
             false => self.last_tokens(longest),
         };
-        let scores = decoder.run(&mut self.context, &feed, &mut self.encoded)?;
+        let is_last = start >= together || is_whole && !self.splits_last;
+        let scores =
+            decoder.run(&mut self.context, &feed, &mut self.encoded, wants_all && is_last)?;
         self.filled = feed.slots.end;
-        Ok((start >= together || is_whole && !self.splits_last).then_some(scores))
+        Ok(is_last.then_some(scores))
     }
 
     /// The same slots of every entry.

@@ -5,6 +5,9 @@ use super::generation::Start;
 use super::{Completion, Generation, Generator, Message, Settings};
 use crate::{Error, Result};
 
+/// A cache on a GPU has room for this many tokens of later turns.
+const LATER_TOKENS: usize = 4096;
+
 /// A conversation. Each turn reads only the tokens after those that it has in common with the last.
 #[derive(Debug)]
 pub struct Chat {
@@ -59,6 +62,7 @@ impl Chat {
             preamble: Vec::new(),
             completions: vec![Completion { prompt_tokens, reused_tokens, ..Completion::default() }],
             continues_prompt: false,
+            later_tokens: LATER_TOKENS,
         };
         (self.messages, self.is_answered) = (messages, true);
         Ok(self.answer.insert(Generation::new(parts, settings, start)))

@@ -5,6 +5,8 @@ use std::path::Path;
 use super::encoder::{Encoded, MASK, STATES};
 use super::feed::{Feed, KNOWN_INPUTS, in_type_of, unknown_input};
 use super::model_files::ModelFiles;
+use super::scores::Scores;
+use crate::function::BEST_OUTPUTS;
 use crate::{Context, Dim, Error, ErrorKind, Function, Model, Options, Result, Tensor, TensorInfo};
 
 /// Where the short prompts of a batch are padded.
@@ -67,8 +69,17 @@ impl Decoder {
         })
     }
 
-    /// Returns a row of scores for each entry. The first step adds the encoder's keys to `encoded`.
-    pub fn run(&self, context: &mut Context, feed: &Feed, encoded: &mut Encoded) -> Result<Tensor> {
+    /// Scores each entry's next token. Unless it `wants_all`, a GPU sends only the highest scores. The
+    /// first step adds the encoder's keys to `encoded`.
+    pub fn run(
+        &self,
+        context: &mut Context,
+        feed: &Feed,
+        encoded: &mut Encoded,
+        wants_all: bool,
+    ) -> Result<Scores> {
+        let has_best = self.function.outputs().iter().any(|it| it.name() == BEST_OUTPUTS[0]);
+        context.keep_output((has_best && !wants_all).then_some(0));
         let is_first = feed.slots.start == 0;
         let separate = self.first.as_ref().filter(|_| is_first);
         let function = separate.unwrap_or(&self.function);
@@ -94,9 +105,13 @@ impl Decoder {
             None => function.run(context, inputs)?,
         };
 
-        let mut outputs = outputs.into_vec().into_iter();
-        let (_, scores) = outputs.next().expect("the scores are the first output");
-        for (name, tensor) in outputs.filter(|_| is_first) {
+        let mut outputs = outputs.into_vec();
+        let mut take =
+            |name: &str| Some(outputs.remove(outputs.iter().position(|(own, _)| own == name)?).1);
+        let (all, [best, tokens]) = (take("logits"), BEST_OUTPUTS.map(&mut take));
+        let scores =
+            Scores { all, best: best.zip(tokens).map(Into::into), entries: feed.spans.len() };
+        for (name, tensor) in outputs.into_iter().filter(|_| is_first) {
             let name = name.replacen("present", "past_key_values", 1);
             if is_encoder_cache(&name) {
                 encoded.push((name, tensor));

@@ -6,11 +6,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::Settings;
+use bayplan_plan::counts;
+
 use super::batch::Batch;
 use super::generator::Parts;
-use super::sampling::{Sampler, likeliest};
+use super::sampling::{Sampler, likeliest, needs_all_scores, suppress};
+use super::scores::Scores;
 use super::transcript::Transcript;
+use super::{Counts, Settings};
 use crate::Result;
 
 /// What one step added to one answer.
@@ -71,6 +74,7 @@ pub struct Generation {
     ready: VecDeque<Piece>,
     has_failed: bool,
     bytes_copied: u64,
+    last_counts: Counts,
 }
 
 /// What a [`Generation`] starts from.
@@ -80,6 +84,8 @@ pub(super) struct Start {
     pub completions: Vec<Completion>,
     /// Whether the new text goes on from the prompt's, and so may begin with a space.
     pub continues_prompt: bool,
+    /// How many tokens the cache may get besides the prompts and the answers.
+    pub later_tokens: usize,
 }
 
 impl Generation {
@@ -94,6 +100,8 @@ impl Generation {
             (Sampler::new(seed.wrapping_add(index)), transcript.unwrap_or_default())
         });
         let writers = writers.collect();
+        let tokens = settings.max_tokens.saturating_add(start.later_tokens);
+        start.batches.iter_mut().for_each(|it| it.reserve(tokens, parts.config.context_len));
         if settings.max_tokens == 0 {
             start.completions.iter_mut().for_each(|it| it.end = Some(End::Length));
         }
@@ -108,6 +116,7 @@ impl Generation {
             ready: VecDeque::new(),
             has_failed: false,
             bytes_copied: 0,
+            last_counts: Counts::default(),
         }
     }
 
@@ -128,6 +137,11 @@ impl Generation {
         self.bytes_copied + self.batches.iter().map(Batch::cache_bytes_copied).sum::<u64>()
     }
 
+    /// What the run behind the last piece has asked of a GPU. On other targets all counts are 0.
+    pub fn last_counts(&self) -> Counts {
+        self.last_counts
+    }
+
     pub(super) fn into_batch(mut self) -> Option<Batch> {
         self.batches.pop_back()
     }
@@ -146,39 +160,56 @@ impl Generation {
             self.first += len;
             self.batches.pop_front();
         }
-        if let Some(mut scores) = self.batches[0].advance(&self.parts.decoder)? {
-            let (scores, allowed) = (scores.as_mut_slice::<f32>()?, self.preamble.pop_front());
-            let vocabulary = (scores.len() / self.batches[0].entries.len()).max(1);
-            for (entry, scores) in scores.chunks_mut(vocabulary).enumerate() {
-                match &allowed {
-                    Some(allowed) => {
-                        self.batches[0].entries[entry].tokens.push(best_of(allowed, scores)?)
-                    }
-                    None => self.extend(entry, scores)?,
-                }
-            }
-        }
-        if self.ready.is_empty() {
+        let outcome;
+        (outcome, self.last_counts) = counts::measure(|| self.run_first_batch());
+        if outcome.is_ok() && self.ready.is_empty() {
             self.ready.push_back(Piece { prompt: self.first, ..Piece::default() });
+        }
+        outcome
+    }
+
+    fn run_first_batch(&mut self) -> Result<()> {
+        let wants_all = !self.preamble.is_empty() || needs_all_scores(&self.settings);
+        let Some(mut scores) = self.batches[0].advance(&self.parts.decoder, wants_all)? else {
+            return Ok(());
+        };
+        let allowed = self.preamble.pop_front();
+        for entry in 0..self.batches[0].entries.len() {
+            let Batch { context, entries, .. } = &mut self.batches[0];
+            match &allowed {
+                Some(it) => entries[entry].tokens.push(best_of(it, scores.row(entry, context)?)?),
+                None => self.extend(entry, &mut scores)?,
+            }
         }
         Ok(())
     }
 
     /// Adds a token to an entry of the first batch, unless its answer has ended.
-    fn extend(&mut self, index: usize, scores: &mut [f32]) -> Result<()> {
+    fn extend(&mut self, index: usize, scores: &mut Scores) -> Result<()> {
         let (prompt, settings) = (self.first + index, &self.settings);
-        let (entry, completion) =
-            (&mut self.batches[0].entries[index], &mut self.completions[prompt]);
+        let Batch { context, entries, .. } = &mut self.batches[0];
+        let (entry, completion) = (&mut entries[index], &mut self.completions[prompt]);
         let (Parts { config, tokenizer, .. }, (sampler, transcript)) =
             (&*self.parts, &mut self.writers[prompt]);
         if completion.end.is_some() {
             return Ok(());
         }
         let at_first = config.suppressed_first.iter().filter(|_| completion.tokens.is_empty());
-        for &token in config.suppressed.iter().chain(at_first) {
-            scores.get_mut(token as usize).into_iter().for_each(|it| *it = f32::NEG_INFINITY);
-        }
-        let token = sampler.choose(scores, &entry.tokens, settings)?;
+        let suppressed = config.suppressed.iter().chain(at_first).copied();
+        let among_best = match scores.best(index)? {
+            Some(best) => {
+                sampler.choose_among(best, suppressed.clone(), &entry.tokens, settings)?
+            }
+            None => None,
+        };
+        let token = match among_best {
+            Some(token) => token,
+            None => {
+                let scores = scores.row(index, context)?;
+                suppress(scores, suppressed);
+                sampler.choose(scores, &entry.tokens, settings)?
+            }
+        };
         completion.tokens.push(token);
 
         let is_end_token = config.end_tokens.contains(&token) && !settings.ignores_end_tokens;

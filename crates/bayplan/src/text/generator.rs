@@ -162,7 +162,8 @@ impl Generator {
             }
         };
         let preamble = if encoder.is_some() { preamble } else { Vec::new() };
-        let start = Start { batches, preamble, completions, continues_prompt: encoder.is_none() };
+        let (continues_prompt, later_tokens) = (encoder.is_none(), preamble.len());
+        let start = Start { batches, preamble, completions, continues_prompt, later_tokens };
         Ok(Generation::new(self.0.clone(), settings, start))
     }
 

@@ -30,10 +30,12 @@ mod jinja_json;
 mod model_files;
 mod sampling;
 mod sandbox;
+mod scores;
 mod settings;
 mod template;
 mod transcript;
 
+pub use bayplan_plan::counts::Counts;
 pub use chat::Chat;
 pub use generation::{Completion, End, Generation, Piece};
 pub use generator::{Generator, Prompt};

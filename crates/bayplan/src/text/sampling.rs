@@ -1,6 +1,7 @@
 //! Chooses a token from a model's scores.
 
 use super::Settings;
+use crate::function::BEST_COUNT;
 use crate::{Error, Result};
 
 /// The highest score is sought in this many lanes at once, so that the loop vectorises.
@@ -28,6 +29,45 @@ impl Sampler {
         if settings.repetition_penalty != 1.0 {
             self.penalise(scores, earlier, settings.repetition_penalty);
         }
+        self.draw(scores, settings)
+    }
+
+    /// The token that [`choose`](Self::choose) would give, from only the highest scores and their
+    /// tokens. It is `None` if a lower one could matter, and then no random number is used up.
+    pub fn choose_among(
+        &mut self,
+        (best, tokens): (&[f32], &[i64]),
+        suppressed: impl Iterator<Item = u32>,
+        earlier: &[u32],
+        settings: &Settings,
+    ) -> Result<Option<u32>> {
+        // In the order of their tokens, which settles ties and is that of a draw.
+        let mut pairs: Vec<_> = tokens.iter().map(|&token| token as u32).zip(best).collect();
+        pairs.sort_unstable_by_key(|(token, _)| *token);
+        let (tokens, mut scores): (Vec<u32>, Vec<f32>) = pairs.into_iter().unzip();
+        let place = |token: u32| tokens.binary_search(&token).ok().map(|at| at as u32);
+        suppress(&mut scores, suppressed.filter_map(place));
+        if settings.repetition_penalty != 1.0 {
+            let earlier: Vec<_> = earlier.iter().copied().filter_map(place).collect();
+            self.penalise(&mut scores, &earlier, settings.repetition_penalty);
+        }
+
+        // No other token's score is above the last of the best, since a penalty only lowers it.
+        let floor = best[best.len() - 1];
+        let above = scores.iter().filter(|&&score| score > floor).count();
+        let is_enough = match (settings.drawing_temperature(), settings.top_k) {
+            _ if above == 0 || needs_all_scores(settings) => false,
+            (None, _) => true,
+            (Some(_), Some(count @ 1..)) => above >= count,
+            (Some(temperature), _) => {
+                let weight = ((floor - likeliest(&scores)?.1) / temperature).exp();
+                settings.min_p.is_some_and(|least| weight < least)
+            }
+        };
+        is_enough.then(|| Ok(tokens[self.draw(&scores, settings)? as usize])).transpose()
+    }
+
+    fn draw(&mut self, scores: &[f32], settings: &Settings) -> Result<u32> {
         let (best, highest) = likeliest(scores)?;
         let Some(temperature) = settings.drawing_temperature().filter(|_| highest.is_finite())
         else {
@@ -65,6 +105,22 @@ impl Sampler {
         for &(token, score) in &self.candidates {
             scores[token as usize] = if score < 0.0 { score * penalty } else { score / penalty };
         }
+    }
+}
+
+/// Whether the [`BEST_COUNT`] highest scores can never settle a choice.
+pub(super) fn needs_all_scores(settings: &Settings) -> bool {
+    let is_cut = match settings.top_k {
+        Some(count @ 1..) => count < BEST_COUNT,
+        // Top-p goes by the total weight of all tokens.
+        _ => settings.top_p.is_none_or(|it| it >= 1.0) && settings.min_p.is_some_and(|it| it > 0.0),
+    };
+    settings.repetition_penalty < 1.0 || settings.drawing_temperature().is_some() && !is_cut
+}
+
+pub(super) fn suppress(scores: &mut [f32], tokens: impl Iterator<Item = u32>) {
+    for token in tokens {
+        scores.get_mut(token as usize).into_iter().for_each(|it| *it = f32::NEG_INFINITY);
     }
 }
 
@@ -140,6 +196,45 @@ mod tests {
             &[1, 1, 99],
             [0.05, 0.16, 0.1, 0.3, 0.15],
         );
+    }
+
+    #[test]
+    fn the_best_scores_give_the_token_that_all_do_or_none() {
+        let (mut random, new) = (fastrand::Rng::with_seed(0), Settings::new);
+        let all_settings = [
+            new(),
+            new().repetition_penalty(30.0),
+            new().top_k(5).temperature(3.0),
+            new().top_k(40).top_p(0.9).repetition_penalty(1.5),
+            new().min_p(0.2).temperature(0.8).repetition_penalty(1.2),
+        ];
+        for (number, settings) in all_settings.iter().enumerate() {
+            let mut settled = 0;
+            for seed in 0..200 {
+                // Few values, so that there are ties, also with the last of the best.
+                let spread = random.i8(2..40);
+                let mut all = Vec::from_iter((0..300).map(|_| f32::from(random.i8(-9..spread))));
+                let earlier = Vec::from_iter((0..random.usize(..900)).map(|_| random.u32(..300)));
+                let mut tokens = Vec::from_iter(0..300_i64);
+                tokens.sort_by(|&a, &b| all[b as usize].total_cmp(&all[a as usize]));
+                tokens.truncate(BEST_COUNT);
+                let best = Vec::from_iter(tokens.iter().map(|&token| all[token as usize]));
+                let (suppressed, mut sampler) = ([tokens[0] as u32, 7], Sampler::new(seed));
+                let found = sampler.choose_among(
+                    (&best, &tokens),
+                    suppressed.into_iter(),
+                    &earlier,
+                    settings,
+                );
+                suppress(&mut all, suppressed.into_iter());
+                let expected = Sampler::new(seed).choose(&mut all.clone(), &earlier, settings);
+                settled += usize::from(found.as_ref().unwrap().is_some());
+                let found =
+                    found.unwrap().or_else(|| sampler.choose(&mut all, &earlier, settings).ok());
+                assert_eq!(found, expected.ok(), "seed {seed} with {settings:?}");
+            }
+            assert!(settled > 20, "the best scores settled {settled} draws of settings {number}");
+        }
     }
 
     #[test]

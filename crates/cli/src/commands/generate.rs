@@ -5,13 +5,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
-use bayplan::text::{Completion, End, Generation, Prompt};
+use bayplan::text::{Completion, Counts, End, Generation, Prompt};
 use bayplan::{ElementType, files};
 use clap::ArgGroup;
 use serde_json::json;
 
 use crate::arguments::CompileArguments;
 use crate::text_flags::{INTERRUPTED, Sampling, TextModel, catch_interrupts, show, take_interrupt};
+
+/// An answer's first token comes with its prompt, and the run for its second binds a GPU's buffers.
+const SETTLING_TOKENS: usize = 2;
 
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("given").required(true)))]
@@ -66,9 +69,12 @@ impl Arguments {
         let mut clock = Clock::start(prompts.len());
         let mut generation = generator.start(prompts, &settings)?;
         let mut was_interrupted = false;
-        for piece in &mut generation {
+        while let Some(piece) = generation.next() {
             let piece = piece?;
             clock.count(piece.prompt, piece.token.is_some());
+            if generation.completions()[piece.prompt].tokens.len() > SETTLING_TOKENS {
+                clock.counts.push(generation.last_counts());
+            }
             if streams {
                 show(out, &piece.text)?;
             }
@@ -128,6 +134,8 @@ struct Clock {
     reading: Duration,
     writing: Duration,
     later_tokens: usize,
+    /// Those of the runs after the first tokens.
+    counts: Vec<Counts>,
 }
 
 impl Clock {
@@ -139,6 +147,7 @@ impl Clock {
             reading,
             writing,
             later_tokens,
+            counts: Vec::new(),
         }
     }
 
@@ -160,7 +169,7 @@ impl Clock {
         let rate = |tokens: usize, time: Duration| {
             (tokens > 0).then(|| tokens as f64 / time.as_secs_f64())
         };
-        json!({
+        let mut report = json!({
             "tokens": own.tokens,
             "text": has_text.then_some(&own.text),
             "end": own.end.map(|end| end.to_string()),
@@ -168,6 +177,18 @@ impl Clock {
             "prompt_tokens_per_s": rate(read, self.reading),
             "tokens_per_s": rate(self.later_tokens, self.writing),
             "cache_bytes_copied": all.cache_bytes_copied(),
-        })
+        });
+        let most = |count: fn(&Counts) -> u64| self.counts.iter().map(count).max();
+        if most(|it| it.submissions) > Some(0) {
+            report["most_per_token"] = json!({
+                "submissions": most(|it| it.submissions),
+                "dispatches": most(|it| it.dispatches),
+                "bind_groups": most(|it| it.bind_groups),
+                "uploaded_bytes": most(|it| it.uploaded_bytes),
+                "downloaded_bytes": most(|it| it.downloaded_bytes),
+                "cpu_steps": most(|it| it.cpu_steps),
+            });
+        }
+        report
     }
 }
