@@ -81,8 +81,12 @@ pub fn matrix_in_blocks(
 }
 
 pub fn encoded_product(case: &mut Case) -> Option<ValueId> {
-    let (rows, columns) =
-        (case.pick(&[1, 1, 2, 3, 4, 7, 13, 150]), case.pick(&[1, 4, 16, 17, 35, 70, 200]));
+    let rows = case.pick(&[1, 1, 2, 3, 4, 7, 13, 150]);
+    encoded_product_of(case, rows)
+}
+
+pub fn encoded_product_of(case: &mut Case, rows: usize) -> Option<ValueId> {
+    let columns = case.pick(&[1, 4, 16, 17, 35, 70, 200]);
     let depth = case.pick(&[1, 8, 45, 128, 300, if columns * rows <= 200 { 1700 } else { 70 }]);
     let column_axis = case.pick(&[0, 1]);
     let rhs_axes = if column_axis == 0 { vec![1, 0] } else { Vec::new() };

@@ -2,7 +2,11 @@
 
 #![cfg(feature = "gpu")]
 
+mod caches;
 mod control_flow;
+mod decoders;
+#[cfg(feature = "text")]
+mod generation;
 mod models;
 mod queue;
 #[path = "../support/mod.rs"]

@@ -56,7 +56,7 @@ pub(super) fn add_to(cx: &Selector<'_>, value: ValueId, mut tiled: Kernel) -> Op
         Some(lhs) => (lhs, format!("few rows with {}", cx.graph.producer(operands[0])?.0.name())),
         None => (Lhs::plain(cx, operands[0]), "few rows".to_owned()),
     };
-    let threads = if cx.settings.abilities.is_software { 64 } else { 256 };
+    let workgroup = Workgroup::new(cx, packing.width() / 4);
     let (least_rows, is_fixed) = least_volume(&result[..result.len() - 1]);
     if is_fixed {
         tiled.shaders.clear();
@@ -66,13 +66,13 @@ pub(super) fn add_to(cx: &Selector<'_>, value: ValueId, mut tiled: Kernel) -> Op
     for (position, rows) in shaders.iter_mut().zip([1, GROUP_ROWS]) {
         *position = tiled.shaders.len();
         if if rows == 1 { least_rows == 1 } else { least_rows > 1 || !is_fixed } {
-            let shader = cx.shader(include_str!("wgsl/few_rows.wgsl"), threads);
+            let shader = cx.shader(include_str!("wgsl/few_rows.wgsl"), workgroup.threads);
             let shader = packed::read(with_runs(cx, shader, rows, &packing), operands[1], &packing);
             tiled.shaders.push(ending.add_to(lhs.add_to(cx, shader))?.build());
         }
     }
 
-    let product = Product { lhs: lhs.expression, packing, ending, depth, threads, shaders, detail };
+    let product = Product { lhs: lhs.expression, packing, ending, depth, workgroup, shaders, detail };
     let in_tiles = tiled.launcher;
     let launcher = move |sizes: &SizeValues| match rows_of(&result, sizes) {
         rows @ ..=MAX_ROWS => Ok(product.launch(rows, sizes)),
@@ -178,12 +178,31 @@ fn with_runs<'a>(
         .constant("WORDS", run / per_word)
 }
 
+#[derive(Clone, Copy)]
+struct Workgroup {
+    threads: usize,
+    /// The quads of columns that it takes.
+    across: usize,
+}
+
+impl Workgroup {
+    fn new(cx: &Selector<'_>, quads: usize) -> Self {
+        if cx.settings.abilities.is_software {
+            // It has few cores to fill, and each workgroup computes the rows again.
+            return Self { threads: 32, across: quads.next_power_of_two().min(16) };
+        }
+        // Four quads are 64 bytes, the least that memory gives at its full rate.
+        let across = [16, 8].into_iter().find(|across| quads / across >= ENOUGH_GROUPS);
+        Self { threads: 256, across: across.unwrap_or(4) }
+    }
+}
+
 struct Product {
     lhs: Expression,
     packing: Packing,
     ending: Ending,
     depth: usize,
-    threads: usize,
+    workgroup: Workgroup,
     shaders: [usize; 2],
     detail: String,
 }
@@ -191,9 +210,7 @@ struct Product {
 impl Product {
     fn launch(&self, rows: usize, sizes: &SizeValues) -> Launch {
         let (quads, row_blocks) = (self.packing.width() / 4, rows.div_ceil(GROUP_ROWS));
-        // Four quads are 64 bytes, the least that memory gives at its full rate.
-        let across =
-            [16, 8].into_iter().find(|across| quads / across >= ENOUGH_GROUPS).unwrap_or(4);
+        let Workgroup { threads, across } = self.workgroup;
         let given = packed::give(self.lhs.give(Given::default(), sizes), &self.packing);
         let given = (self.ending.give(given, sizes))
             .number("rows", rows)
@@ -204,7 +221,7 @@ impl Product {
         Launch {
             dispatches: vec![Dispatch::new(shader, groups * row_blocks, given)],
             detail: self.detail.clone(),
-            iterations: 16 * GROUP_ROWS * self.depth.div_ceil(self.threads),
+            iterations: 4 * GROUP_ROWS * self.depth.div_ceil(threads) + self.depth / (threads / across),
             ..Launch::default()
         }
     }

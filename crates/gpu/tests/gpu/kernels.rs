@@ -5,7 +5,7 @@ use std::convert::identity;
 use bayplan_cases::Case;
 use bayplan_cases::attention::{fused, random_attention};
 use bayplan_cases::attention_masks::{computed_mask, described, limited_attention};
-use bayplan_cases::encoded::{FORMATS, encoded_convolution, encoded_product};
+use bayplan_cases::encoded::{FORMATS, encoded_convolution, encoded_gather, encoded_product_of};
 use bayplan_cases::formulas::random_formula;
 use bayplan_cases::graphs::random_graph;
 use bayplan_cases::nodes::*;
@@ -17,7 +17,7 @@ use bayplan_tensor::ElementType;
 use crate::support::*;
 
 /// Most of the cases must run a kernel with `name` in its description on the GPU.
-fn for_cases(
+pub fn for_cases(
     count: u64,
     name: &str,
     prepare: fn(Graph) -> Graph,
@@ -31,7 +31,7 @@ fn for_cases(
     assert!(on_gpu > seeds(count).end / 2, "only {on_gpu} cases ran `{name}` on the GPU");
 }
 
-fn for_nodes(count: u64, name: &str, node: impl Fn(&mut Case) -> Option<ValueId>) {
+pub fn for_nodes(count: u64, name: &str, node: impl Fn(&mut Case) -> Option<ValueId>) {
     for_cases(count, name, identity, |seed| {
         let mut case = Case::new(seed);
         node(&mut case).map(|result| (case, result))
@@ -54,7 +54,7 @@ fn convolutions() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn encoded_weights() {
-    for_nodes(FORMATS.len() as u64, "matmul of ", encoded_product);
+    for_nodes(FORMATS.len() as u64, "matmul of ", |case| encoded_product_of(case, 13));
     for_nodes(3, "conv of ", encoded_convolution);
 }
 
@@ -170,12 +170,15 @@ fn reductions() {
 #[ignore = "needs a GPU adapter"]
 fn strided_copies() {
     for_nodes(150, "", |case| strided_copy(case, &[ElementType::F32]));
+    for_nodes(20, "", |case| strided_copy(case, &[ElementType::BF16, ElementType::I8]));
 }
 
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn gathers() {
     for_nodes(60, "gather", |case| gather(case, &[ElementType::F32]));
+    for_nodes(12, "gather", |case| gather(case, &[ElementType::F16, ElementType::I64]));
+    for_nodes(7, "gather of ", encoded_gather);
 }
 
 #[test]
@@ -233,7 +236,7 @@ fn pads() {
 fn attention() {
     for_cases(5, "attention", fused, |seed| Some(random_attention(seed)));
     for_cases(10, "attention", described, |seed| Some(computed_mask(seed)));
-    for_cases(12, "attention", |graph| graph, |seed| Some(limited_attention(seed, false)));
+    for_cases(12, "attention", |graph| graph, |seed| Some(limited_attention(seed, seed % 2 == 1)));
     let sizes = [[130, 70, 64, 132], [0, 3, 4, 4], [5, 0, 4, 4], [5, 33, 0, 4]];
     for_cases(4, "attention", fused, |seed| {
         let (mut case, [queries, keys, depth, width]) = (Case::new(seed), sizes[seed as usize % 4]);

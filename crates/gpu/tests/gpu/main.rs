@@ -1,6 +1,8 @@
 //! The GPU back end against the reference. These need an adapter, so run them with `--ignored`.
 
+mod decoding;
 mod functions;
+mod integers;
 mod kernels;
 mod limits;
 mod outliers;

@@ -103,5 +103,26 @@ fn halves_are_made_and_read_on_the_gpu() {
         %y = cast %h {to = f32}
         return %y as y
     }";
-    assert_eq!(sites(text, &[&[5]]), [(Upload, 20), (Target, 0), (Target, 0), (Download, 20)]);
+    assert_eq!(sites(text, &[&[5]]), [(Upload, 20), (Target, 0), (Download, 20)]);
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn the_indices_of_a_search_stay_on_the_gpu_and_others_are_checked_on_the_host() {
+    let text = |rows: usize| {
+        format!(
+            "graph(%x: f32[3, 4], %table: f32[{rows}, 2]) {{
+                %p = matmul %x, %x {{lhs_axes = [1, 0]}}
+                %best = arg_extreme %p {{axis = 1}}
+                %y = gather %table, %best
+                return %y as y
+            }}"
+        )
+    };
+    let downloads = |rows| {
+        let sites = sites(&text(rows), &[&[3, 4], &[rows, 2]]);
+        assert!(sites.iter().all(|&(site, _)| site != Host));
+        sites.iter().filter(|&&(site, _)| site == Download).count()
+    };
+    assert_eq!([downloads(4), downloads(5)], [1, 2]);
 }
