@@ -34,10 +34,11 @@ impl DeviceRows {
 
     /// The bytes that it takes once it holds `needed` bytes in so many `rows`.
     pub fn capacity_for(&self, needed: usize, rows: usize, grows: bool) -> usize {
-        if needed <= self.capacity() || !grows {
-            return needed.max(self.capacity());
+        if needed <= self.capacity() {
+            return self.capacity();
         }
         let wanted = match self.reserved.saturating_add(LOG_ROWS) {
+            _ if !grows => rows + LOG_ROWS,
             reserved if self.reserved > 0 && reserved >= rows => reserved,
             _ => rows.saturating_mul(2).max(MIN_ROWS),
         };

@@ -72,7 +72,8 @@ pub(super) fn add_to(cx: &Selector<'_>, value: ValueId, mut tiled: Kernel) -> Op
         }
     }
 
-    let product = Product { lhs: lhs.expression, packing, ending, depth, workgroup, shaders, detail };
+    let product =
+        Product { lhs: lhs.expression, packing, ending, depth, workgroup, shaders, detail };
     let in_tiles = tiled.launcher;
     let launcher = move |sizes: &SizeValues| match rows_of(&result, sizes) {
         rows @ ..=MAX_ROWS => Ok(product.launch(rows, sizes)),
@@ -221,7 +222,8 @@ impl Product {
         Launch {
             dispatches: vec![Dispatch::new(shader, groups * row_blocks, given)],
             detail: self.detail.clone(),
-            iterations: 4 * GROUP_ROWS * self.depth.div_ceil(threads) + self.depth / (threads / across),
+            iterations: 4 * GROUP_ROWS * self.depth.div_ceil(threads)
+                + self.depth / (threads / across),
             ..Launch::default()
         }
     }

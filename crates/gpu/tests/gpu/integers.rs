@@ -32,8 +32,7 @@ fn integers(case: &mut Case, element: ElementType, shape: &[usize]) -> ValueId {
         return truths(case, shape);
     }
     let [large, small] = [limit, 3.0].map(|limit| values(case, element, shape, limit));
-    let (large, is_large) =
-        (case.builder.binary(Binary::Add, large, small), truths(case, shape));
+    let (large, is_large) = (case.builder.binary(Binary::Add, large, small), truths(case, shape));
     case.builder.add(Select, &[is_large, large.unwrap(), small]).unwrap()
 }
 
@@ -146,7 +145,7 @@ fn an_integer_formula_wraps_as_its_nodes_do() {
     }";
     let graph = bayplan_graph::text::parse(text).unwrap();
     let fused = bayplan_graph::passes::fuse_integers(graph.clone());
-    assert!(fused.nodes().len() <= graph.nodes().len() - 5, "{fused}");
+    assert!(fused.nodes().len() <= graph.nodes().len() - 4, "{fused}");
     let a = Tensor::new(&[4, 1], &[3_i64, 1 << 31, -(1 << 40) - 7, 70_000]);
     let inputs = [a, Tensor::new(&[5], &[0_i32, 1, -1, 40_000, i32::MAX])].map(Result::unwrap);
     assert_eq!(run_on_reference(&fused, &inputs), run_on_reference(&graph, &inputs));

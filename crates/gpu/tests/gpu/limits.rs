@@ -6,6 +6,8 @@ use bayplan_graph::size::SizeValues;
 use bayplan_graph::text::parse;
 use bayplan_plan::backend::{self, Backend, Call};
 use bayplan_plan::{Budget, RunError, Signature};
+#[cfg(target_os = "linux")]
+use bayplan_tensor::ElementType;
 
 use crate::support::*;
 
@@ -135,4 +137,50 @@ fn a_lost_device_is_an_error() {
             "{outcome:?}"
         );
     }
+}
+
+/// It runs again in a process of its own. A software adapter takes the host's memory, so that process
+/// gets only so many addresses.
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn running_out_of_memory_is_an_error_and_leaves_the_runner_usable() {
+    const MARK: &str = "BAYPLAN_TEST_FILLS_MEMORY";
+    const ELEMENTS: usize = 1 << 24;
+    if std::env::var_os(MARK).is_none() {
+        let limit = if gpu().adapter().abilities.is_software { "ulimit -v 12000000" } else { ":" };
+        let mut child = std::process::Command::new("sh");
+        child.args(["-c", &format!(r#"{limit} && exec "$0" --ignored running_out_of_memory"#)]);
+        let ran = child.arg(std::env::current_exe().unwrap()).env(MARK, "1").output().unwrap();
+        let report = String::from_utf8_lossy(&ran.stdout);
+        assert!(ran.status.success() && report.contains("1 passed"), "{ran:?}");
+        return;
+    }
+    let text = "graph(%x: f32[n, 1]) {
+        %wide = expand %x {shape = [n, 1024]}
+        %y = reduce %wide {axes = [1]}
+        return %y as y
+    }";
+    let graph = parse(text).unwrap();
+    let (signature, mut backend) = (&Signature::of(&graph), compile(graph, &settings()));
+    backend.setup_runs().unwrap();
+    let (mut runner, mut budget) = (backend.runner(), Budget::UNLIMITED);
+    let mut run = |rows: usize| {
+        let x = floats(&[rows, 1], &vec![0.5; rows]);
+        let (mut y, sizes) = (x.clone(), &mut evaluate(signature, std::slice::from_ref(&x)));
+        let (inputs, outputs, budget) = (&[x.view()], &mut [y.view_mut()], &mut budget);
+        let outcome =
+            backend::run(&mut *runner, &mut Call { signature, sizes, budget, inputs, outputs });
+        outcome.map(|()| assert_eq!(y, floats(&[rows, 1], &vec![512.0; rows])))
+    };
+    run(2).unwrap();
+
+    // Nothing touches these, so a software adapter takes only addresses for them.
+    let shape = [ELEMENTS].into_iter().collect();
+    let fill = |_| GpuTensor::unfilled(&gpu(), ElementType::F32, shape).ok();
+    let filling: Vec<_> = (0..1 << 14).map_while(fill).collect();
+    let error = run(ELEMENTS / 1024).unwrap_err();
+    assert!(matches!(&error, RunError::Resources(it) if it.contains("out of memory")), "{error}");
+    drop(filling);
+    run(ELEMENTS / 1024).unwrap();
 }

@@ -49,10 +49,11 @@ pub fn fuse_integers(graph: Graph) -> Graph {
         let has_integers = node.operands().iter().all(|operand| is_integral[operand.0]);
         is_integral.push(has_integers && IntegerFormula::takes(node.ty.element));
     }
+    // A formula is slow for each element, so masks keep their own kernels.
+    let is_root = |(value, _): (ValueId, _)| is_integral[value.0] && is_small(&graph, value);
+    let are_roots: Vec<_> = graph.nodes().map(is_root).collect();
     rewrite(graph, |cx, node| {
-        let is_few = node.operands.iter().any(|&operand| is_small(cx, operand));
-        (is_integral[node.position] && is_few && IntegerFormula::can_compute(node.op))
-            .then_some(())?;
+        (are_roots[node.position] && IntegerFormula::can_compute(node.op)).then_some(())?;
         let mut draft = Draft::default();
         let reads = node.operands.iter().map(|&operand| draft.absorb(cx, operand)).collect();
         draft.terms.push((node.op.clone(), reads));
