@@ -1,168 +1,189 @@
 #!/usr/bin/env python3
-"""Times bayplan beside PyTorch on an NVIDIA card, and wave_sim beside its copy bandwidth."""
+"""Tests, tunes and times bayplan on an NVIDIA card beside PyTorch, and writes one report."""
 
 import argparse
-import copy
-import json
-import subprocess
+import os
+import re
 import sys
 import tempfile
 import time
-from collections import defaultdict
-from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
-from statistics import median
-from typing import Any
 
-import numpy as np
 import torch
 
-from catalog import PEAK_TOLERANCE
-from engines import REPOSITORY
-from gpu_models import NETWORKS
+import gpu_bandwidth
+import gpu_decoder
+import gpu_models
+import gpu_networks
+from gpu_pack import PROGRAMS, gather_programs
+from gpu_session import CheckError, Job, Session, Table
 
-BATCHES = (1, 32)
-WAVE_SIZE = 16_384
-WAVE_STEPS = (100, 1100)
-# A step reads two grids of f32 and writes one.
-WAVE_STEP_BYTES = 12 * WAVE_SIZE**2
-# What is timed, and the engine that its ratio is to.
-COLUMNS = {
-    "bayplan, host": None,
-    "PyTorch, host": "bayplan, host",
-    "bayplan, device": None,
-    "PyTorch, device": "bayplan, device",
-    "CUDA graph": "bayplan, device",
-}
-
-Work = Callable[[], object]
-
-
-def output_of(*command: object) -> Any:  # noqa: ANN401
-    return json.loads(subprocess.check_output([str(part) for part in command]))
+HERE = Path(__file__).resolve().parent
+PARTS = ["tests", "bandwidth", *gpu_models.NETWORKS]
+# The tests may take this share of the time, and tuning this share of what is left for a case.
+TESTS_SHARE, TUNING_SHARE = 0.3, 0.7
+# For loading PyTorch, and for a call of it that is under way at the deadline.
+RESERVE_SECONDS = 20
+LEGEND = (
+    'Milliseconds for one run. Inputs and outputs stay on the device, except under "host". '
+    "A ratio above 1 means that bayplan is faster. PyTorch's `f32` is without TF32. "
+    "The error is bayplan's against `f64`, as a share of the largest output."
+)
 
 
-def build() -> Path:
-    target = REPOSITORY / "target"
-    parts = ["-p", "bayplan-cli", "-p", "bayplan", "--bin", "bayplan", "--example", "wave_sim"]
-    command = ["cargo", "build", "--release", *parts, "--target-dir", str(target)]
-    subprocess.run(command, cwd=REPOSITORY, check=True)
-    return target / "release"
+def choose_adapter(session: Session) -> tuple[str, bool]:
+    """Takes PyTorch's card. Returns PyTorch's device, and whether bayplan sees tensor cores."""
+    adapters = session.json_of("bayplan", "devices")
+    names, device = [it["name"] for it in adapters], "cuda" if torch.cuda.is_available() else "cpu"
+    if device == "cuda":
+        if (name := torch.cuda.get_device_name()) not in names:
+            sys.exit(
+                f"error: `bayplan devices` does not list {name}: is its Vulkan driver installed?"
+            )
+        session.adapter = names.index(name)
+    elif not (session.is_small and adapters):
+        sys.exit("error: PyTorch sees no CUDA card; `--small` tries this script on any adapter")
+    adapter = adapters[session.adapter]
+    cores = "with" if adapter["has_tensor_cores"] else "without"
+    session.add(
+        "Machine",
+        f"{adapter['name']}, {cores} tensor cores; {adapter['api']}, {adapter['driver']}. "
+        f"{session.run('bayplan', '--version').strip()}; "
+        f"PyTorch {torch.__version__} on `{device}`.",
+    )
+    if adapter["kind"] == "software":
+        session.add("Machine", "**This is a software adapter. No time below is a GPU's.**")
+    if session.is_small:
+        session.add("Machine", "**The models are cut down, so their times mean nothing.**")
+    return device, adapter["has_tensor_cores"]
 
 
-def same_card(bayplan: Path) -> int:
-    """The position of PyTorch's card among bayplan's adapters."""
-    if not torch.cuda.is_available():
-        sys.exit("error: PyTorch sees no CUDA card, and a software adapter's times mean nothing")
-    name, adapters = torch.cuda.get_device_name(), output_of(bayplan, "devices", "--json")
-    for position, adapter in enumerate(adapters):
-        if adapter["name"] == name:
-            print(f"{name}; {adapter['api']}, {adapter['driver']}; PyTorch {torch.__version__}\n")
-            return position
-    sys.exit(f"error: `bayplan devices` does not list {name}: is its Vulkan driver installed?")
-
-
-def median_ms(work: Work, seconds: float) -> float:
-    """Each call waits for the card, as each of bayplan's does."""
-    times: list[float] = []
-    while len(times) < 5 or sum(times) < seconds:
-        start = time.perf_counter()
-        work()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return 1e3 * median(times)
-
-
-def pytorch_ways(module: torch.nn.Module, inputs: list[torch.Tensor]) -> dict[str, Work]:
-    resident = [tensor.cuda() for tensor in inputs]
-    # cuDNN picks its kernels in the first calls.
-    median_ms(lambda: module(*resident), 0)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        module(*resident)
-    return {
-        "PyTorch, host": lambda: module(*(tensor.cuda() for tensor in inputs)).cpu(),
-        "PyTorch, device": lambda: module(*resident),
-        "CUDA graph": graph.replay,
+def start_exports(session: Session, parts: list[str], stack: ExitStack) -> dict[str, Job]:
+    """Each model is made in a process of its own, in the folder that has its name."""
+    commands = {
+        f"{name}, {element}": ["gpu_models.py", name, element]
+        for name, element in product(gpu_models.NETWORKS, gpu_models.TYPES)
+        if name in parts
     }
+    if "bandwidth" in parts:
+        commands |= {f"decoding, {it}": ["gpu_decoder.py", it] for it in gpu_decoder.FORMS}
+    jobs, flags = {}, ["--small"] * session.is_small
+    for title, (script, *arguments) in commands.items():
+        command = [sys.executable, HERE / script, *arguments, session.scratch / title, *flags]
+        jobs[title] = Job(command, OMP_NUM_THREADS="2")
+        stack.callback(jobs[title].stop)
+    return jobs
 
 
-def time_network(name: str, bayplan: Path, adapter: int, rounds: int, seconds: float) -> list[str]:
-    network, rows = NETWORKS[name](), []
-    with tempfile.TemporaryDirectory() as folder:
-        model, given, found = (Path(folder) / it for it in ["model.onnx", "in.npz", "out.npz"])
-        network.export(model)
-        common = [model, "--inputs", given, "--target", f"gpu:{adapter}"]
-        for batch in BATCHES:
-            inputs = network.inputs(batch)
-            np.savez(given, **{name: tensor.numpy() for name, tensor in inputs.items()})
-            subprocess.run([str(it) for it in [bayplan, "run", *common, "-o", found]], check=True)
-            check(np.load(found)["output"], network.module, list(inputs.values()))
-
-            # PyTorch counts with whichever memory format is faster.
-            formats = [torch.contiguous_format, torch.channels_last]
-            modules = [copy.deepcopy(network.module).cuda().to(memory_format=it) for it in formats]
-            peers = [pytorch_ways(module, list(inputs.values())) for module in modules]
-            times = defaultdict(list)
-            for _ in range(rounds):
-                for column, flags in [("bayplan, host", []), ("bayplan, device", ["--on-device"])]:
-                    command = [bayplan, "bench", *common, *flags, "--seconds", seconds, "--json"]
-                    times[column].append(output_of(*command)["median_ms"])
-                for column in peers[0]:
-                    times[column].append(min(median_ms(it[column], seconds) for it in peers))
-            rows.append(row(f"{name}, batch {batch}", {key: median(times[key]) for key in COLUMNS}))
-    return rows
+def run_tests(session: Session, has_tensor_cores: bool, stack: ExitStack) -> None:
+    names = [name for name in PROGRAMS.values() if name.startswith("test-")]
+    names = [name for name in names if has_tensor_cores or name != "test-tensor-cores"]
+    end, table = time.monotonic() + TESTS_SHARE * session.seconds_left(), Table(["Tests", "Passed"])
+    session.add("Tests", table)
+    # Each test opens a device, and a driver has only so many.
+    flags = ["--include-ignored", f"--test-threads={min(os.cpu_count() or 1, 4)}"]
+    package = str(session.programs / "crates" / "bayplan")
+    jobs = {it: Job([session.programs / it, *flags], CARGO_MANIFEST_DIR=package) for it in names}
+    for job in jobs.values():
+        stack.callback(job.stop)
+    for name, job in jobs.items():
+        with session.step(name):
+            passed = re.search(r"(\d+) passed", output := job.output(end - time.monotonic()))
+            if not passed:
+                raise CheckError(output)
+            table.rows.append([name, passed[1]])
 
 
-def check(found: np.ndarray, module: torch.nn.Module, inputs: list[torch.Tensor]) -> None:
-    wide = [(it.double() if it.is_floating_point() else it).cuda() for it in inputs]
-    expected = copy.deepcopy(module).double().cuda()(*wide).cpu().numpy()
-    error = np.abs(found - expected).max() / np.abs(expected).max()
-    print(f"off by {error:.1e} of the largest output, against f64", file=sys.stderr)
-    if not error <= PEAK_TOLERANCE:
-        sys.exit("error: bayplan's output is wrong")
+def time_bandwidth(session: Session, device: str) -> None:
+    table, copy = Table(["Work", "Each second", "GB/s", "Of a copy"]), float("nan")
+    session.add("Bandwidth", table)
+
+    def add(title: str, rate: float, each_bytes: int) -> None:
+        moved = rate * each_bytes
+        table.rows.append([title, f"{rate:.1f}", f"{moved / 1e9:.2f}", f"{moved / copy:.0%}"])
+
+    with session.step("copying"):
+        copy = gpu_bandwidth.copy_rate(session, device)
+        table.rows.append(["PyTorch's copy", "", f"{copy / 1e9:.2f}", ""])
+    with session.step("wave_sim"):
+        add("Steps of wave_sim", *gpu_bandwidth.wave_rate(session))
+    for form in gpu_decoder.FORMS:
+        with session.step(title := f"decoding, {form}"):
+            rate, each_bytes, note = gpu_bandwidth.decoding_rate(session, session.scratch / title)
+            add(f"Tokens in {form}: {note}", rate, each_bytes)
 
 
-def row(title: str, times: dict[str, float]) -> str:
-    cells = [
-        f"{times[column]:.2f}" + (f" ({times[column] / times[ours]:.2f}x)" if ours else "")
-        for column, ours in COLUMNS.items()
-    ]
-    return f"| {' | '.join([title, *cells])} |"
+def time_networks(session: Session, names: list[str], device: str, rounds: int) -> None:
+    table = Table(["Model", *gpu_networks.COLUMNS, "Error"])
+    session.add("Networks", LEGEND, table)
+    cases = list(product(names, gpu_models.TYPES, (1, 2 if session.is_small else 32)))
+    networks: dict[Path, gpu_models.Network] = {}
+    for done, (name, element, batch) in enumerate(cases):
+        title, folder = f"{name}, {element}, batch {batch}", session.scratch / f"{name}, {element}"
+        with session.step(title):
+            session.check_time()
+            # The first cases build most of the pipelines, so each may take more than an even share.
+            seconds = TUNING_SHARE * session.seconds_left() / ((len(cases) - done + 1) // 2)
+            if folder not in networks:
+                networks = {folder: gpu_models.load(name, element, session.is_small, folder)}
+            case = gpu_networks.Case(session, networks[folder], folder, batch, device)
+            with session.step(f"tuning {title}"):
+                case.tune(seconds)
+            error = case.check()
+            times, profile = case.time(rounds)
+            table.rows.append([title, *gpu_networks.cells(times), f"{error:.1e}"])
+            session.add("Profiles", f"### {title}", *gpu_networks.profile_tables(profile))
 
 
-def time_wave(wave_sim: Path, adapter: int, rounds: int) -> str:
-    source = torch.rand(WAVE_SIZE, WAVE_SIZE, device="cuda")
-    target, ours, copies = torch.empty_like(source), [], []
-    for _ in range(rounds):
-        # The difference leaves out building shaders and allocating.
-        command = [wave_sim, f"--gpu={adapter}", "--size", WAVE_SIZE, "--json", "--steps"]
-        short, long = (output_of(*command, steps)["seconds"] for steps in WAVE_STEPS)
-        ours.append(WAVE_STEP_BYTES * (WAVE_STEPS[1] - WAVE_STEPS[0]) / (long - short) / 1e9)
-        each_ms = median_ms(lambda: [target.copy_(source) for _ in range(100)], 0) / 100
-        copies.append(2 * source.nbytes / each_ms / 1e6)
-    wave, bandwidth = median(ours), median(copies)
-    return f"wave_sim moves {wave:.0f} GB/s, {wave / bandwidth:.0%} of a copy's {bandwidth:.0f}."
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--report", type=Path, default=Path("gpu-report.md"))
+    parser.add_argument("--minutes", type=float, default=8, help="the time for all of it")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--small", action="store_true", help="tiny models, to try this script")
+    parser.add_argument("--rounds", type=int, default=1, help="turns for each engine")
+    parser.add_argument("--seconds", type=float, default=0.3, help="the length of a turn")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    return arguments
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each engine")
-    parser.add_argument("--seconds", type=float, default=1.0, help="the length of a turn")
-    parser.add_argument("--programs", type=Path, help="a built target/release, in place of cargo")
-    arguments = parser.parse_args()
-    programs = arguments.programs or build()
-    adapter = same_card(programs / "bayplan")
-
+    arguments = parse_arguments()
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    print(f"| Milliseconds | {' | '.join(COLUMNS)} |\n|---|{'---:|' * len(COLUMNS)}")
-    for name in NETWORKS:
-        turns = arguments.rounds, arguments.seconds
-        print(*time_network(name, programs / "bayplan", adapter, *turns), sep="\n")
-    print(f"\n{time_wave(programs / 'examples' / 'wave_sim', adapter, arguments.rounds)}")
+    arguments.report.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if not (programs := HERE / "programs").exists():
+            gather_programs(programs := scratch / "programs", "release")
+        start = time.monotonic()
+        deadline = start + max(60 * arguments.minutes - RESERVE_SECONDS, 5)
+        session = Session(
+            programs, scratch, arguments.report, deadline, arguments.small, arguments.seconds
+        )
+        device, has_tensor_cores = choose_adapter(session)
+
+        # Nothing is timed until both the tests and the exports have ended.
+        exports = start_exports(session, arguments.only, stack)
+        if "tests" in arguments.only:
+            run_tests(session, has_tensor_cores, stack)
+        for title, job in exports.items():
+            with session.step(f"making {title}"):
+                job.output(session.seconds_left())
+        if "bandwidth" in arguments.only:
+            time_bandwidth(session, device)
+        if names := [name for name in gpu_models.NETWORKS if name in arguments.only]:
+            time_networks(session, names, device, arguments.rounds)
+        session.add("Machine", f"All this took {time.monotonic() - start:.0f} s.")
+        session.write()
+    print(f"wrote {arguments.report}, with {len(session.problems)} problems")
+    sys.exit(bool(session.problems))
 
 
 if __name__ == "__main__":

@@ -41,6 +41,11 @@ impl Bench {
         Self { gpu: Gpu::open(adapter).unwrap(), cores }
     }
 
+    /// A software adapter takes seconds for each shader, so it gets fewer unless more are asked for.
+    fn is_quick(&self) -> bool {
+        self.gpu.adapter().abilities.is_software && std::env::var_os("BAYPLAN_GPU_SEEDS").is_none()
+    }
+
     /// With one tile, the smallest. The estimate has no other to choose.
     fn settings(&self, parts: usize) -> Settings {
         let mut all = Settings::new(self.gpu.adapter().abilities).with_tensor_cores(self.cores);
@@ -147,14 +152,14 @@ fn products_and_convolutions_at_many_sizes() {
     }
 }
 
-/// Several tiles each way, with a ragged last one. A software adapter is slow to compile, so it takes
-/// the defaults, and the first candidates with two buffers and with wider subgroups.
+/// Several tiles each way, with a ragged last one. The quick form takes the defaults, one tile with
+/// two buffers and one with wider subgroups.
 #[test]
 fn every_tile_covers_a_larger_product() {
     let bench = Bench::new();
     let abilities = bench.gpu.adapter().abilities;
     let mut tiles = Tile::candidates(&abilities, Some(bench.cores));
-    if abilities.is_software && std::env::var_os("BAYPLAN_GPU_SEEDS").is_none() {
+    if bench.is_quick() {
         let buffered = tiles.iter().rfind(|tile| tile.buffers == 2).copied();
         tiles = Vec::from_iter(
             Tile::defaults(&abilities, Some(bench.cores)).into_iter().chain(buffered),
@@ -175,6 +180,17 @@ fn every_tile_covers_a_larger_product() {
             bench.run(&mut case, result, &settings).check((tile, parts));
         }
     }
+}
+
+/// Lavapipe ends a thread's loops early, and without a word, once they have gone on for too long. This
+/// is about the greatest depth that is not refused there.
+#[test]
+fn a_very_deep_product_is_summed_to_its_end() {
+    let (bench, mut case) = (Bench::new(), Case::new(0));
+    let (x, weights) = (case.input(&[9, 12_800], 1), halves(&mut case, &[12_800, 4]));
+    let weights = case.builder.constant(weights);
+    let result = case.builder.add(MatMul::default(), &[x, weights]).unwrap();
+    bench.run(&mut case, result, &bench.settings(1)).check("a depth of 12,800");
 }
 
 #[test]
@@ -267,7 +283,7 @@ fn attention_with_masks_and_sinks() {
         matches!(case.inputs[0].shape(), [_, _, 70, (16..)]) && case.inputs[1].shape()[2] > 32
     };
     let cases = (0..).map(|seed| limited_attention(seed, false)).filter(is_large);
-    for (mut case, result) in cases.take(4) {
+    for (mut case, result) in cases.take(if bench.is_quick() { 2 } else { 12 }) {
         bench.run(&mut case, result, &bench.settings(1)).check_attention(case.seed);
     }
 }

@@ -30,7 +30,7 @@ impl ShaderBuilder<'_> {
 
 impl Recipe {
     /// Each piece may have a `struct Given`, and they are merged into one.
-    pub(super) fn expand(&self) -> (String, Fields) {
+    pub(crate) fn expand(&self) -> (String, Fields) {
         let pieces = [COMMON].into_iter().chain(self.pieces.iter().copied()).chain([&*self.text]);
         let mut lines = pieces.flat_map(str::lines);
         let (mut fields, mut code) = (Fields::default(), Vec::new());

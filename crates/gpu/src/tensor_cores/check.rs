@@ -58,3 +58,58 @@ fn small_case() -> Result<Graph, Invalid> {
     let attention = builder.add(Attention::default(), &[query, key, value])?;
     Ok(builder.finish(vec![("product".into(), product), ("attention".into(), attention)]))
 }
+
+#[cfg(test)]
+mod tests {
+    use bayplan_plan::views::Readers;
+    use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
+    use wgpu::naga::{AddressSpace, front};
+
+    use super::*;
+    use crate::kernel::Selector;
+    use crate::{Abilities, Tile};
+
+    /// No software adapter has matrices of 16x16, or has these shaders unrolled.
+    #[test]
+    fn a_cards_shaders_are_valid_and_keep_to_its_workgroup_memory() {
+        let graph = small_case().unwrap();
+        for (side, threads, workgroup_bytes) in
+            [(16, 32, 48 << 10), (16, 64, 64 << 10), (8, 32, 32 << 10)]
+        {
+            let abilities = Abilities { workgroup_bytes, ..Abilities::of_a_large_card() };
+            let cores = TensorCores { side, threads };
+            let tiles = Tile::candidates(&abilities, Some(cores));
+            let settings = Settings {
+                cooperative_tiles: tiles.clone(),
+                ..Settings::new(abilities).with_tensor_cores(cores)
+            };
+            let selector = Selector {
+                graph: &graph,
+                settings: &settings,
+                on_gpu: &[],
+                readers: Readers::UNKNOWN,
+            };
+            let shaders =
+                graph.outputs().iter().flat_map(|it| selector.select(it.1).unwrap().shaders);
+            let sources = shaders.map(|shader| shader.recipe.expand().0);
+            let used = Vec::from_iter(
+                sources.filter(|it| it.contains("coop_mat")).map(|it| workgroup_bytes_of(&it)),
+            );
+            let (attention, products) = used.split_last().unwrap();
+            assert_eq!(products, Vec::from_iter(tiles.iter().map(Tile::workgroup_bytes)));
+            assert!(*attention <= workgroup_bytes);
+        }
+    }
+
+    fn workgroup_bytes_of(source: &str) -> usize {
+        let module = front::wgsl::parse_str(source).unwrap();
+        let _info =
+            Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).unwrap();
+        // wgpu has naga's writer of SPIR-V only where it has Vulkan.
+        #[cfg(any(target_os = "linux", windows))]
+        wgpu::naga::back::spv::write_vec(&module, &_info, &Default::default(), None).unwrap();
+        let shared =
+            module.global_variables.iter().filter(|(_, it)| it.space == AddressSpace::WorkGroup);
+        shared.map(|(_, it)| module.types[it.ty].inner.size(module.to_ctx()) as usize).sum()
+    }
+}

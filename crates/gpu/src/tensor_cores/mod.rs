@@ -4,7 +4,7 @@ mod attention;
 mod check;
 mod half_models;
 
-pub(crate) use attention::{attention_note, attention_shader};
+pub(crate) use attention::CooperativeAttention;
 pub(crate) use check::check;
 pub use half_models::has_half_products;
 use wgpu::{CooperativeMatrixProperties, CooperativeScalarType, Features};

@@ -14,6 +14,7 @@ use self::matrices::Matrices;
 use super::addressing::has_quads;
 use super::{Dispatch, Kernel, Launch, Selector, functions, volume};
 use crate::shader::{Given, ShaderBuilder, Walk, Width};
+use crate::tensor_cores::CooperativeAttention;
 
 const THREADS: usize = 128;
 const QUERIES: usize = 64;
@@ -53,13 +54,18 @@ pub(super) fn select(
     let wanted = shape[shape.len() - 1].fixed().map_or(2, |width| width.div_ceil(BLOCK));
     let quads =
         wanted.clamp(1, if cx.settings.abilities.workgroup_bytes < 32 << 10 { 1 } else { 4 });
-    let mut shaders = Vec::new();
+    let (mut shaders, cooperative) =
+        (Vec::new(), CooperativeAttention::new(cx, operands[0], quads));
+    let cooperative_iterations = cooperative.as_ref().map(|it| it.block_iterations);
     if queries.is_none_or(|count| count > MAX_QUERIES) {
-        let shader = (cx.shader(include_str!("../wgsl/attention.wgsl"), THREADS))
-            .constant("ROWS", 4)
-            .constant("QUADS", quads)
-            .constant("KEY_FETCHES", BLOCK * BLOCK / 4 / THREADS)
-            .constant("VALUE_FETCHES", BLOCK * BLOCK / 4 * quads / THREADS)
+        let plain = || {
+            (cx.shader(include_str!("../wgsl/attention.wgsl"), THREADS))
+                .constant("ROWS", 4)
+                .constant("QUADS", quads)
+                .constant("KEY_FETCHES", BLOCK * BLOCK / 4 / THREADS)
+                .constant("VALUE_FETCHES", BLOCK * BLOCK / 4 * quads / THREADS)
+        };
+        let shader = (cooperative.map_or_else(plain, |it| it.shader))
             .flag("HAS_LIMITS", attention.visible != KeySpan::default());
         shaders.push(with_operands(shader).build());
     }
@@ -87,18 +93,21 @@ pub(super) fn select(
         let extent = Extent { matrices: volume(batch), queries, keys, depth, width };
         Ok(match queries {
             ..=MAX_QUERIES => few.launch(first_of_few, extent, given),
-            _ => launch_blocks(extent, quads, given),
+            _ => launch_blocks(extent, quads, cooperative_iterations, given),
         })
     })
 }
 
-fn launch_blocks(extent: Extent, quads: usize, given: Given) -> Launch {
+/// `cooperative` has the iterations for a block of keys, if that is on tensor cores.
+fn launch_blocks(extent: Extent, quads: usize, cooperative: Option<usize>, given: Given) -> Launch {
     let Extent { matrices, queries, keys, depth, width } = extent;
     let (query_blocks, column_blocks) = (queries.div_ceil(QUERIES), width.div_ceil(BLOCK * quads));
     let given = given.number("query_blocks", query_blocks).number("column_blocks", column_blocks);
     Launch {
         dispatches: vec![Dispatch::new(0, matrices * query_blocks * column_blocks, given)],
-        iterations: QUERIES + keys.div_ceil(BLOCK) * (30 + 10 * depth.div_ceil(BLOCK)),
+        iterations: QUERIES
+            + keys.div_ceil(BLOCK) * cooperative.unwrap_or(30 + 10 * depth.div_ceil(BLOCK)),
+        detail: cooperative.map_or("", |_| "on tensor cores").into(),
         ..Launch::default()
     }
 }

@@ -99,7 +99,14 @@ impl Cut {
     }
 
     pub fn iterations(&self) -> usize {
-        self.part_depth / self.tile.slice * (self.tile.steps() / self.tile.unrolled + 2)
+        let Tile { each, slice, unrolled, tensor_cores, .. } = self.tile;
+        let (slices, steps) = (self.part_depth / slice, self.tile.steps());
+        if tensor_cores.is_none() {
+            return slices * (steps / unrolled + 2);
+        }
+        // Only software has a limit, and there none of these loops is unrolled.
+        let fragments = each[0] * each[1];
+        slices * (steps * 20 * (fragments + 1) + 150) + 100 * fragments
     }
 
     /// Whether it keeps to the adapter's limits.
