@@ -137,15 +137,15 @@ fn an_integer_formula_wraps_as_its_nodes_do() {
         %narrow = cast %a {to = i32}
         %product = mul %narrow, %b
         %count = sizes {element = i32, values = [n]}
-        %is_less = less %product, %count
-        %negative = neg %narrow
-        %picked = select %is_less, %negative, %b
+        %is_less = less %count, %b
+        %size = abs %product
+        %picked = select %is_less, %size, %count
         %y = cast %picked {to = i64}
         return %y as y
     }";
     let graph = bayplan_graph::text::parse(text).unwrap();
     let fused = bayplan_graph::passes::fuse_integers(graph.clone());
-    assert!(fused.nodes().len() <= graph.nodes().len() - 4, "{fused}");
+    assert!(fused.nodes().len() <= graph.nodes().len() - 5, "{fused}");
     let a = Tensor::new(&[4, 1], &[3_i64, 1 << 31, -(1 << 40) - 7, 70_000]);
     let inputs = [a, Tensor::new(&[5], &[0_i32, 1, -1, 40_000, i32::MAX])].map(Result::unwrap);
     assert_eq!(run_on_reference(&fused, &inputs), run_on_reference(&graph, &inputs));
