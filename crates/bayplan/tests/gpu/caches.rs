@@ -1,6 +1,7 @@
 //! Caches that stay on a GPU, against the `reference` target with the cache passed by hand.
 
 use bayplan::{Context, ErrorKind, Function, Model, Options, Target, Tensor};
+use bayplan_onnx::proto::{AttributeProto, AttributeType};
 
 use crate::decoders::I32;
 use crate::models::on_gpu;
@@ -28,7 +29,11 @@ fn with_late_failure(model: Onnx) -> Onnx {
 fn concatenating(keys: fn(Onnx) -> Onnx) -> Onnx {
     let model = Onnx::new().input("x", F32, "n 2 t 6").input("pick", I64, "");
     let model = model.input(CACHE, F32, "n 2 p 6").node(&format!("present.k Concat {CACHE} x"));
-    let model = keys(model.int("axis", 2)).node("kt Transpose keys").ints("perm", &[0, 1, 3, 2]);
+    attending(keys(model.int("axis", 2)))
+}
+
+fn attending(model: Onnx) -> Onnx {
+    let model = model.node("kt Transpose keys").ints("perm", &[0, 1, 3, 2]);
     with_late_failure(model.node("s MatMul x kt").node("w Softmax s").node("mixed MatMul w keys"))
 }
 
@@ -179,4 +184,31 @@ fn rows_that_a_failed_run_has_replaced_come_back() {
             expected["present.k"].as_slice::<f32>().unwrap()[past * 6..]
         );
     }
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn a_cache_of_one_size_starts_as_zeros_and_wraps_around() {
+    let model = Onnx { opset: 24, ..Onnx::new() }.input("x", F32, "n 2 t 6").input("pick", I64, "");
+    let mut model = (model.input("at", I64, "n").input(CACHE, F32, "n 2 5 6"))
+        .node(&format!("present.k TensorScatter {CACHE} x at"));
+    model.graph.node[0].attribute.push(AttributeProto {
+        name: "mode".to_owned(),
+        r#type: AttributeType::String.into(),
+        s: b"circular".to_vec().into(),
+        ..AttributeProto::default()
+    });
+    let both = compile_both(&attending(plain_keys(model)));
+    let mut cache = Tensor::new(&[2, 2, 5, 6], &[0_f32; 120]).unwrap();
+    let mut context = both[1].context();
+    for (seed, (tokens, starts)) in (0..).zip([(2, [0, 1_i64]), (1, [2, 4]), (4, [3, 9])]) {
+        let (x, at) =
+            (random_tensor(seed, &[2, 2, tokens, 6]), Tensor::new(&[2], &starts).unwrap());
+        let spoiling =
+            [random_tensor(9, x.shape()), number(9), Tensor::new(&[2], &[4_i64; 2]).unwrap()];
+        both[1].run(&mut context, named(&both[1], &spoiling)).unwrap_err();
+        cache = step(&both, &mut context, &[x, number(0), at], cache);
+        assert_eq!(context.state(CACHE).unwrap().unwrap(), cache);
+    }
+    assert_eq!(context.state_bytes_copied(), 0);
 }

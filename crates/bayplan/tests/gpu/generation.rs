@@ -9,7 +9,7 @@ use crate::decoders::{F16, LAYERS, llama};
 use crate::models::on_gpu;
 use crate::support::F32;
 
-/// A word for each letter, and the rest for the tokens that the model may choose.
+/// The word `wN` is the token N.
 fn tokenizer() -> String {
     let words = (0..2100).map(|id| format!(r#""w{id}": {id}"#));
     format!(

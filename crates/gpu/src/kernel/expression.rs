@@ -16,7 +16,7 @@ use crate::shader::{Given, ShaderBuilder, Walk, Width, half_name, is_half};
 const MAX_PARTS: usize = 8;
 
 /// Which nodes may be computed in passing.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Reach {
     Views,
     Casts,
@@ -181,7 +181,7 @@ impl Draft<'_, '_> {
                     " - position % {width} + (position + given.{own_name}_rotation) % {width}"
                 );
             }
-            let source = self.read(stored, if own < reach { own } else { reach })?;
+            let source = self.read(stored, own.min(reach))?;
             lines += &format!("    let v{number} = {source}(walk_{own_name}({position}));\n");
         }
         for (number, expression) in &computed {

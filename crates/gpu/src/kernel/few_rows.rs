@@ -65,7 +65,8 @@ pub(super) fn add_to(cx: &Selector<'_>, value: ValueId, mut tiled: Kernel) -> Op
     let mut shaders = [0; 2];
     for (position, rows) in shaders.iter_mut().zip([1, GROUP_ROWS]) {
         *position = tiled.shaders.len();
-        if if rows == 1 { least_rows == 1 } else { least_rows > 1 || !is_fixed } {
+        let can_occur = if rows == 1 { least_rows == 1 } else { least_rows > 1 || !is_fixed };
+        if can_occur {
             let shader = cx.shader(include_str!("wgsl/few_rows.wgsl"), workgroup.threads);
             let shader = packed::read(with_runs(cx, shader, rows, &packing), operands[1], &packing);
             tiled.shaders.push(ending.add_to(lhs.add_to(cx, shader))?.build());

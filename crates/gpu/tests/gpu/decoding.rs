@@ -4,11 +4,12 @@ use std::convert::identity;
 
 use bayplan_cases::Case;
 use bayplan_cases::encoded::{encoded_product_of, matrix_in_blocks};
-use bayplan_cases::nodes::in_arena;
+use bayplan_cases::nodes::{in_arena, values};
 use bayplan_gpu::Settings;
 use bayplan_graph::ops::*;
 use bayplan_graph::{Size, ValueId, passes};
-use bayplan_tensor::ElementType;
+use bayplan_plan::backend::Backend;
+use bayplan_tensor::{ElementType, Tensor};
 
 use crate::kernels::for_nodes;
 use crate::support::*;
@@ -142,8 +143,7 @@ fn few_queries_split_their_keys_and_read_shared_heads_in_place() {
         let key = case.builder.transpose(key, &[0, 1, 3, 2]).unwrap();
         let [from, before] = [0, keys as i64].map(|middle| {
             let limits = (0..batch * queries).map(|_| middle + case.rng.i64(-70..70));
-            let limits =
-                bayplan_tensor::Tensor::new(&[batch, 1, queries, 1], &Vec::from_iter(limits));
+            let limits = Tensor::new(&[batch, 1, queries, 1], &Vec::from_iter(limits));
             case.builder.constant(limits.unwrap())
         });
         let attention = Attention {
@@ -165,4 +165,22 @@ fn few_queries_split_their_keys_and_read_shared_heads_in_place() {
         split += count_on_gpu(&steps, " parts");
     }
     assert!(split > 8, "only {split} cases split their keys");
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
+fn a_table_that_is_also_the_last_products_weights_is_stored_once() {
+    let [alone, tied] = [false, true].map(|gathers| {
+        let mut case = Case::new(4);
+        let table = matrix_in_blocks(&mut case, [64, 50], 0, 32);
+        let (x, ids) = (case.input(&[1, 64], 0), values(&mut case, ElementType::I64, &[3], 50.0));
+        let product = MatMul { rhs_axes: vec![1, 0], ..MatMul::default() };
+        let scores = case.builder.add(product, &[x, table]).unwrap();
+        let rows = case.builder.add(Gather { axis: 0 }, &[table, ids]).unwrap();
+        let graph = case.finish(&[scores, ids, rows][..2 + usize::from(gathers)]);
+        let backend = compile(graph, &settings());
+        assert!(backend.fallbacks().is_empty());
+        backend.constants_bytes()
+    });
+    assert_eq!(alone, tied);
 }
