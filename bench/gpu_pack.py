@@ -19,7 +19,6 @@ PROGRAMS = {
     ("cli", "bin", "bayplan"): "bayplan",
     ("bayplan", "example", "wave_sim"): "wave_sim",
     ("bayplan", "test", "gpu"): "test-api",
-    ("bayplan", "test", "tuning"): "test-api-tuning",
     ("gpu", "test", "gpu"): "test-kernels",
     ("gpu", "test", "tensor_cores"): "test-tensor-cores",
     ("gpu", "test", "tuning"): "test-tuning",
@@ -53,7 +52,8 @@ def main() -> None:
         gather_programs(Path(staging) / "programs", arguments.profile)
         for script in [*BENCH.glob("gpu*.py"), BENCH / "catalog.py"]:
             shutil.copy(script, staging)
-        with tarfile.open(arguments.out, "w:xz", preset=2) as archive:
+        # The programs have much in common, which only the largest window finds.
+        with tarfile.open(arguments.out, "w:xz", preset=9) as archive:
             archive.add(staging, NAME)
     size = arguments.out.stat().st_size
     print(f"{arguments.out}: {size / 2**20:.1f} MiB")

@@ -80,7 +80,7 @@ fn winners_are_kept_and_taken_unless_they_are_stale_or_damaged() {
     let (winners, reports) = bayplan_gpu::tune(&gpu, &layers, &plain, host).unwrap();
     let [report] = &reports[..] else { panic!("{reports:?}") };
     assert_eq!((report.extent, report.steps, &report.wrong[..]), ([1, 40, 132, 36], 2, &[][..]));
-    assert!(report.candidates > Tile::candidates(&adapter.abilities, None).len(), "{report:?}");
+    assert!(report.candidates > plain.tiles.len(), "{report:?}");
     assert!(!report.time.is_zero() && report.time <= report.untuned_time, "{report:?}");
 
     let own = cache(folder.path(), "one build");

@@ -85,10 +85,7 @@ fn race(
 ) -> Result<(Cut, TunedLayer), GpuError> {
     let plain = Cut::choose(extent, &settings.tiles, settings);
     let untuned = Cut::choose(extent, &estimated_tiles(settings, kind.may_round), settings);
-    let tiles = match settings.tensor_cores {
-        None => Tile::candidates(&settings.abilities, None),
-        cores => [Tile::candidates(&settings.abilities, cores), settings.tiles.clone()].concat(),
-    };
+    let tiles = candidates(settings);
     let mut cuts = vec![untuned];
     let others =
         tiles.iter().flat_map(|&tile| Cut::likeliest(extent, tile, CUTS_PER_TILE, settings));
@@ -133,6 +130,20 @@ fn race(
         wrong,
     };
     Ok((winner, report))
+}
+
+/// They include the plain tiles of the estimate.
+fn candidates(settings: &Settings) -> Vec<Tile> {
+    let mut tiles = Tile::candidates(&settings.abilities, settings.tensor_cores);
+    if settings.abilities.is_software {
+        // It takes seconds to compile each, so one tile stands for all those beyond the defaults.
+        let defaults = Tile::defaults(&settings.abilities, settings.tensor_cores).len();
+        tiles.drain(defaults..defaults.max(tiles.len() - 1));
+    }
+    if settings.tensor_cores.is_some() {
+        tiles.extend(&settings.tiles);
+    }
+    tiles
 }
 
 fn median_time(attempt: &mut Attempt<'_>, best: Option<Duration>) -> Result<Duration, GpuError> {
