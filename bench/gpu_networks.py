@@ -98,6 +98,8 @@ class Case:
         return error
 
     def pytorch_output(self, dtype: torch.dtype) -> np.ndarray:
+        # cuDNN keeps its first choice of kernels, and a search among those for f64 takes seconds.
+        torch.backends.cudnn.benchmark = dtype != torch.float64
         inputs = [
             it.to(self.device, dtype if it.is_floating_point() else None) for it in self.inputs
         ]
@@ -106,13 +108,14 @@ class Case:
     def time(self, rounds: int) -> tuple[dict[str, float], dict[str, Any]]:
         """The milliseconds for each column, and bayplan's profile."""
         session, times = self.session, defaultdict(list)
+        torch.backends.cudnn.benchmark = True
         # PyTorch counts with whichever memory format is faster.
         formats = [torch.contiguous_format, torch.channels_last][: 1 + (self.inputs[0].ndim == 4)]
         modules = [copy.deepcopy(self.module).to(self.device, memory_format=it) for it in formats]
         peers = [pytorch_ways(module, self.inputs, self.device) for module in modules]
         ours = {
             "bayplan, host": self.tuned,
-            "bayplan, untuned": [*self.untuned, "--cache=", "--on-device"],
+            "bayplan, untuned": [*self.untuned, "--on-device"],
             "bayplan": [*self.tuned, "--on-device", "--profile"],
         }
         for _ in range(rounds):

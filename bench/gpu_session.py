@@ -110,6 +110,7 @@ class Session:
 
     def write(self) -> None:
         parts: list[Table | str] = ["# bayplan on a GPU"]
-        for title, section in [*self.sections.items(), ("Problems", self.problems or ["None."])]:
+        for title, section in self.sections.items():
             parts += [f"## {title}", *section]
+        parts += ["## Problems", *(self.problems or ["None."])]
         self.report.write_text("\n\n".join(map(str, parts)) + "\n")

@@ -52,7 +52,8 @@ impl Trial {
     }
 
     pub fn outputs(&self) -> Result<Vec<Tensor>, GpuError> {
-        self.attempt().outputs()
+        // Its steps do not belong in a trace that the caller is recording.
+        trace::record(&Arc::default(), || self.attempt().outputs())
     }
 }
 

@@ -108,13 +108,19 @@ fn filled(shape: &[usize], value: impl FnMut() -> f32) -> Constant {
 }
 
 #[test]
-fn the_check_passes_and_says_so_where_there_are_none() {
+fn the_check_passes_only_where_the_results_are_right() {
     let Bench { gpu, cores } = Bench::new();
     assert_eq!(gpu.tensor_cores(host).unwrap(), cores);
-    let mut adapter = gpu.adapter().clone();
-    adapter.abilities.tensor_cores = None;
-    let refusal = Gpu::open(&adapter).unwrap().tensor_cores(host).unwrap_err();
-    assert!(refusal.to_string().contains("offers no"), "{refusal}");
+    let refusal = |claimed| {
+        let mut adapter = gpu.adapter().clone();
+        adapter.abilities.tensor_cores = claimed;
+        Gpu::open(&adapter).unwrap().tensor_cores(host).unwrap_err().to_string()
+    };
+    assert!(refusal(None).contains("offers no"));
+    // Too few threads leave a tile short of subgroups. A card might hang on that.
+    if gpu.adapter().abilities.is_software {
+        assert!(refusal(Some(TensorCores { threads: 4, ..cores })).contains("wrong results"));
+    }
 }
 
 /// Cases that differ only in their sizes share a few shaders, so there can be many.

@@ -1,7 +1,8 @@
 //! The products that a function has laid out, each as a graph of its own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Builder, Constant, Graph, InputAxis, Invalid, Op, Size, ValueId};
@@ -23,6 +24,8 @@ pub(crate) struct LayerKind {
 
 /// A product's node, apart from its graph.
 pub(super) struct Pattern {
+    /// No other has it.
+    id: usize,
     op: Op,
     operands: Vec<(Vec<Size>, Option<Constant>)>,
 }
@@ -30,8 +33,8 @@ pub(super) struct Pattern {
 pub(super) struct Layer {
     /// The first product of its kind and extent, with fixed shapes.
     pub graph: Result<Graph, Invalid>,
-    /// How often one was laid out.
-    pub count: usize,
+    /// The patterns of all that are like it.
+    pub steps: BTreeSet<usize>,
 }
 
 #[derive(Default)]
@@ -45,8 +48,8 @@ impl Layers {
         pattern: &Pattern,
         sizes: &SizeValues,
     ) {
-        let first = || Layer { graph: pattern.graph(sizes), count: 0 };
-        self.0.lock().entry((kind.clone(), extent)).or_insert_with(first).count += 1;
+        let first = || Layer { graph: pattern.graph(sizes), steps: BTreeSet::new() };
+        self.0.lock().entry((kind.clone(), extent)).or_insert_with(first).steps.insert(pattern.id);
     }
 
     pub(super) fn take(&self) -> BTreeMap<(LayerKind, Extent), Layer> {
@@ -62,9 +65,14 @@ impl fmt::Debug for Layers {
 
 impl Pattern {
     pub fn of(graph: &Graph, value: ValueId) -> Self {
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
         let (op, operands) = graph.producer(value).expect("a product is a node");
         let operand = |&it: &ValueId| (graph.ty(it).shape.clone(), graph.as_constant(it).cloned());
-        Self { op: op.clone(), operands: operands.iter().map(operand).collect() }
+        Self {
+            id: COUNT.fetch_add(1, Ordering::Relaxed),
+            op: op.clone(),
+            operands: operands.iter().map(operand).collect(),
+        }
     }
 
     /// The activation is left out, since one such as `sign` would magnify a change in the last digit.

@@ -71,7 +71,7 @@ pub fn tune<H: Host + 'static>(
         };
         let (cut, report) = race(gpu, &graph, (&kind, extent), &settings, host())?;
         winners.insert(kind, extent, cut.tile, cut.parts);
-        reports.push(TunedLayer { steps: layer.count, ..report });
+        reports.push(TunedLayer { steps: layer.steps.len(), ..report });
     }
     Ok((winners, reports))
 }
