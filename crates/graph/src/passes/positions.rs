@@ -89,7 +89,11 @@ impl Draft {
             }
             _ => return self.operand(value),
         };
-        let mut reads: Vec<_> = operands.iter().map(|&operand| self.operand(operand)).collect();
+        let read = |&operand: &ValueId| match cx.producer(operand) {
+            Some((Op::SizeList(_), _)) => self.absorb(cx, operand),
+            _ => self.operand(operand),
+        };
+        let mut reads: Vec<_> = operands.iter().map(read).collect();
         for Term { op, values } in terms {
             self.terms.push((op, values.into_iter().map(|value| reads[value]).collect()));
             reads.push(Read::Term(self.terms.len() - 1));
