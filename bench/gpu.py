@@ -72,7 +72,7 @@ def start_exports(session: Session, parts: list[str], stack: ExitStack) -> dict[
     jobs, flags = {}, ["--small"] * session.is_small
     for title, (script, *arguments) in commands.items():
         command = [sys.executable, HERE / script, *arguments, session.scratch / title, *flags]
-        jobs[title] = Job(command, OMP_NUM_THREADS="2")
+        jobs[title] = Job(command, None, OMP_NUM_THREADS="2")
         stack.callback(jobs[title].stop)
     return jobs
 
@@ -84,8 +84,11 @@ def run_tests(session: Session, has_tensor_cores: bool, stack: ExitStack) -> Non
     session.add("Tests", table)
     # Each test opens a device, and a driver has only so many.
     flags = ["--include-ignored", f"--test-threads={min(os.cpu_count() or 1, 4)}"]
-    package = str(session.programs / "crates" / "bayplan")
-    jobs = {it: Job([session.programs / it, *flags], CARGO_MANIFEST_DIR=package) for it in names}
+    package = session.programs / "crates" / "bayplan"
+    jobs = {
+        it: Job([session.programs / it, *flags], package, CARGO_MANIFEST_DIR=str(package))
+        for it in names
+    }
     for job in jobs.values():
         stack.callback(job.stop)
     for name, job in jobs.items():

@@ -20,12 +20,15 @@ class CheckError(Exception):
 class Job:
     """A program that runs beside others."""
 
-    def __init__(self, command: Sequence[object], **variables: str) -> None:
+    def __init__(
+        self, command: Sequence[object], folder: Path | None = None, **variables: str
+    ) -> None:
         self.files = [tempfile.TemporaryFile("w+", errors="replace") for _ in range(2)]  # noqa: SIM115
         self.process = subprocess.Popen(
             [str(part) for part in command],
             stdout=self.files[0],
             stderr=self.files[1],
+            cwd=folder,
             env=os.environ | variables,
         )
 

@@ -40,6 +40,14 @@ fn only_half_models_and_half_precision_take_tensor_cores() {
         let kernel = last_product(&product(element).compile(&options).unwrap());
         assert_eq!(kernel.contains("tensor cores"), has_cores && may_round, "{kernel}");
     }
+
+    // The importer widens this operator's operands itself.
+    let model = Onnx { opset: 23, ..Onnx::new() }.input("x", F16, "n 64");
+    let model =
+        model.node("axes Constant").ints("value_ints", &[0, 1]).node("heads Unsqueeze x axes");
+    let model = model.node("y Attention heads heads heads").output("y");
+    let kernel = last_product(&model.compile(&Options::new().target(Target::Gpu(gpu))).unwrap());
+    assert_eq!(kernel.contains("tensor cores"), has_cores, "{kernel}");
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Finds the models whose own types allow tensor cores.
 
+use std::sync::Arc;
+
 use bayplan_graph::{Graph, Op, ValueId};
 use bayplan_tensor::ElementType;
 
@@ -31,16 +33,44 @@ fn collect_elements(graph: &Graph, elements: &mut Vec<ElementType>) {
             _ => continue,
         };
         if is_deep_enough(depth) && node.ty.element.is_float() {
-            elements.push(node.ty.element);
+            elements.push(declared_element(graph, value, op, operands));
         }
     }
+}
+
+/// The type in which the model has a product. The importer itself widens the first operand of
+/// attention, and of a product with quantised weights, so there it is the type before that.
+fn declared_element(graph: &Graph, value: ValueId, op: &Op, operands: &[ValueId]) -> ElementType {
+    // The nodes that one of the model's operators is lowered to share their origin.
+    let origin = &graph.node(value).origin;
+    let source = |mut operand: ValueId, passes: fn(&Op) -> bool| {
+        while let Some((op, &[first, ..])) = graph.producer(operand)
+            && passes(op)
+            && Arc::ptr_eq(&graph.node(operand).origin, origin)
+        {
+            operand = first;
+        }
+        operand
+    };
+    let only_moves: fn(&Op) -> bool =
+        |op| matches!(op, Op::Cast(_) | Op::Reshape(_) | Op::Transpose(_));
+    let is_quantised = |weights| {
+        graph.as_constant(source(weights, only_moves)).is_some_and(|it| it.encoded().is_some())
+    };
+    let declared = match op {
+        Op::Attention(_) => source(operands[0], |_| true),
+        _ if is_quantised(operands[1]) => source(operands[0], only_moves),
+        _ => value,
+    };
+    graph.ty(declared).element
 }
 
 #[cfg(test)]
 mod tests {
     use ElementType::{BF16, F16, F32};
-    use bayplan_graph::ops::MatMul;
-    use bayplan_graph::{Builder, InputAxis};
+    use bayplan_graph::ops::{Attention, MatMul};
+    use bayplan_graph::{Builder, Encoded, InputAxis};
+    use bayplan_tensor::Tensor;
 
     use super::*;
 
@@ -54,6 +84,26 @@ mod tests {
             outputs.push((format!("y{at}"), builder.add(MatMul::default(), &[x, x]).unwrap()));
         }
         has_half_products(&builder.finish(outputs))
+    }
+
+    #[test]
+    fn only_the_importers_own_widening_is_seen_through() {
+        for (is_attention, is_own) in [(true, true), (true, false), (false, true), (false, false)] {
+            let mut builder = Builder::default();
+            let x = builder.input("x", F16, &[32; 2].map(InputAxis::Fixed)).unwrap();
+            builder.set_origin("a node".into());
+            let x = builder.cast(x, F32).unwrap();
+            if !is_own {
+                builder.set_origin("a node".into());
+            }
+            let codes = Encoded::of(Tensor::zeros(ElementType::I8, &[32, 32]).unwrap().into());
+            let weights = builder.constant(codes.unwrap());
+            let y = match is_attention {
+                true => builder.add(Attention::default(), &[x, x, x]),
+                false => builder.add(MatMul::default(), &[x, weights]),
+            };
+            assert_eq!(has_half_products(&builder.finish(vec![("y".into(), y.unwrap())])), is_own);
+        }
     }
 
     #[test]
