@@ -133,7 +133,8 @@ def time_networks(session: Session, names: list[str], device: str, rounds: int) 
                 networks = {folder: gpu_models.load(name, element, session.is_small, folder)}
             case = gpu_networks.Case(session, networks[folder], folder, batch, device)
             with session.step(f"tuning {title}"):
-                case.tune(seconds)
+                winners = gpu_networks.winner_table(case.tune(seconds))
+                session.add("Tuning", f"### {title}", winners)
             error = case.check()
             times, profile = case.time(rounds)
             table.rows.append([title, *gpu_networks.cells(times), f"{error:.1e}"])

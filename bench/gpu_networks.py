@@ -74,10 +74,11 @@ class Case:
         self.untuned = [folder / MODEL_FILE, "--inputs", given, f"--target=gpu:{session.adapter}"]
         self.tuned = [*self.untuned, "--cache", session.scratch / "cache"]
 
-    def tune(self, seconds: float) -> None:
-        layers = self.session.json_of("bayplan", "tune", *self.tuned, seconds=seconds)["layers"]
-        if wrong := [layer for layer in layers if layer["wrong"]]:
+    def tune(self, seconds: float) -> list[dict[str, Any]]:
+        found = self.session.json_of("bayplan", "tune", *self.tuned, seconds=seconds)
+        if wrong := [layer for layer in found["layers"] if layer["wrong"]]:
             raise CheckError("\n".join(map(str, ["some tiles gave wrong results", *wrong])))
+        return list(found["layers"])
 
     def check(self) -> float:
         """bayplan's error against f64, as a share of the largest output."""
@@ -152,3 +153,12 @@ def profile_tables(profile: dict[str, Any]) -> list[Table]:
         Table(["Kernel", *figures], [*kernels, row("All", profile["total"])]),
         Table(["Step", *figures], [row(f"{it['kernel']}: {it['result']}", it) for it in slowest]),
     ]
+
+
+def winner_table(layers: list[dict[str, Any]]) -> Table:
+    table = Table(["Product", "Rows, depth, columns", "Steps", "Untuned ms", "Tuned ms", "Tile"])
+    for it in layers:
+        sizes = f"{it['rows']}, {it['depth']}, {it['columns']}"
+        times = [f"{it[key]:.4f}" for key in ("untuned_ms", "tuned_ms")]
+        table.rows.append([it["kernel"], sizes, str(it["steps"]), *times, it["winner"]])
+    return table
