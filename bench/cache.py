@@ -62,7 +62,8 @@ def row(program: Path, name: str, rounds: int, fixed_bytes: int, folder: Path) -
     cold, warm = ({key: median(it[key] for it in own) for key in own[0]} for own in turns.values())
     settling = 2 + 2 * PROCESSES * warm["first_ms"] / 1000
     together = memory_together(bench(program, model, cache, 600), settling)
-    shared = together - fixed_bytes - PROCESSES * warm["context_bytes"]
+    tensor_bytes = inputs.stat().st_size + sum(map(len, expected.values()))
+    shared = together - fixed_bytes - PROCESSES * (warm["context_bytes"] + tensor_bytes)
     return [
         name,
         f"{cold['load_ms']:.0f}",
@@ -84,7 +85,7 @@ def main() -> None:
     program = args.bayplan or engines.build_bayplan()
     os.environ.pop("BAYPLAN_CACHE", None)
 
-    tiny = [str(engines.REPOSITORY / "examples/digits/digits.onnx")]
+    tiny = [str(engines.REPOSITORY / "examples/digits/digits.onnx"), "--dim=batch=1"]
     fixed_bytes = memory_together(bench(program, tiny, None, 600), 0.5)
     times = ["Load, ms", "Warm, ms", "Ratio", "First run", "Later runs"]
     header = ["Model", *times, "Packed, MiB", f"Memory of {PROCESSES}"]

@@ -104,7 +104,7 @@ impl Options {
     /// The first run gets zeros. A free axis has the length that the model needs it to share with
     /// the other inputs, or else 0. [`Context::set_state`](crate::Context::set_state) gives any
     /// other start. Where the output only extends the input, and nothing but attention reads it, a
-    /// run on the CPU writes just the new rows.
+    /// run writes just the new rows.
     pub fn carry(mut self, output: impl Into<String>, input: impl Into<String>) -> Self {
         self.carried.push((output.into(), input.into()));
         self
@@ -182,7 +182,7 @@ impl Options {
 
     /// Keeps packed weights in `folder`. A later compilation maps them from there, and processes
     /// share their memory. The default is the variable `BAYPLAN_CACHE`, and without that no cache.
-    /// An empty path means none too.
+    /// An empty path means none too. A GPU keeps its tuning and its pipelines there instead.
     ///
     /// The folder can be deleted at any time. If it cannot be used, compiling only takes longer.
     pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {

@@ -13,7 +13,7 @@ pub enum Precision {
     #[default]
     Exact,
     /// Weights are rounded to 16 bits. So is the other operand of a matrix product, on a processor
-    /// with `bf16` dot products. Sums stay `f32`.
+    /// with `bf16` dot products or a GPU with tensor cores. Sums stay `f32`.
     Half,
 }
 

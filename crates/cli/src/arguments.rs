@@ -77,7 +77,7 @@ pub struct CompileArguments {
     #[arg(long, value_name = "N")]
     iteration_limit: Option<u64>,
 
-    /// Keep packed weights in this folder, for later runs to map and share [default: $BAYPLAN_CACHE]
+    /// Keep packed weights, or a GPU's tuning and pipelines, in this folder [default: $BAYPLAN_CACHE]
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
 

@@ -114,7 +114,13 @@ impl Constants {
         let store = self.reuse.store.filter(|_| self.total_bytes > 0);
         let store = store.map(|store| (store, identity(&self.places, cpu.isa)));
         let block = match store.as_ref().and_then(|(store, key)| store.find(*key)) {
-            Some(found) => found,
+            Some(found) => {
+                drop(self.places);
+                if self.total_bytes >= LARGE_BYTES {
+                    trim_heap();
+                }
+                found
+            }
             None => {
                 let block = fill(cpu, self.places, self.total_bytes)?;
                 store.and_then(|(store, key)| store.keep(key, &block)).unwrap_or(block)
