@@ -59,6 +59,7 @@ def test_the_flag_and_the_variable_name_one_cache_and_there_is_none_by_default(t
     assert job.fills(env=variable)
     assert not job.fills("--cache", "cache")
     assert job.fills("--cache", "other", env=variable)
+    assert not job.fills("--cache=~/cache", env=os.environ | {"HOME": str(tmp_path)})
 
 
 def test_each_instruction_set_has_its_own_entry(tmp_path):

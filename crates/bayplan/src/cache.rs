@@ -61,8 +61,8 @@ impl BlockStore for ModelCache {
 
 /// Of the file's bytes, which are read only if the cache does not know them.
 pub(crate) fn digest(cache: &Cache, file: &ModelFile) -> Digest {
-    match file.reopen() {
-        Some((opened, stamp)) => cache.digest(&opened, stamp, || file.digest()),
+    match file.path().zip(file.stamp()) {
+        Some((path, stamp)) => cache.digest(path, stamp, || file.digest()),
         None => file.digest(),
     }
 }

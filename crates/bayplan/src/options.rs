@@ -186,8 +186,7 @@ impl Options {
     ///
     /// The folder can be deleted at any time. If it cannot be used, compiling only takes longer.
     pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
-        // A variant may be compiled after the working directory has changed.
-        self.cache = Some(path::absolute(folder.into()).unwrap_or_default());
+        self.cache = Some(resolved(folder.into()));
         self
     }
 
@@ -201,7 +200,8 @@ impl Options {
     /// The cache that is asked for, if any.
     pub(crate) fn open_cache(&self) -> Result<Option<Cache>> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-        let folder = self.cache.clone().or_else(|| variable("BAYPLAN_CACHE").map(PathBuf::from));
+        let folder =
+            self.cache.clone().or_else(|| variable("BAYPLAN_CACHE").map(|it| resolved(it.into())));
         let Some(folder) = folder.filter(|it| !it.as_os_str().is_empty()) else { return Ok(None) };
         let limit = match (self.cache_limit, variable("BAYPLAN_CACHE_LIMIT")) {
             (Some(bytes), _) => ByteSize(bytes),
@@ -255,4 +255,11 @@ impl Options {
             count => Ok(NonZeroUsize::new(count).unwrap_or_else(physical_cores)),
         }
     }
+}
+
+/// No shell expands the `~` of a path in a program, and the working directory may change before a
+/// variant is compiled.
+fn resolved(folder: PathBuf) -> PathBuf {
+    let in_home = folder.strip_prefix("~").ok().and_then(|rest| Some(env::home_dir()?.join(rest)));
+    path::absolute(in_home.unwrap_or(folder)).unwrap_or_default()
 }

@@ -8,11 +8,12 @@ mod entry;
 mod eviction;
 mod private;
 mod seal;
+mod watch;
 
-use std::fs::{self, File};
+use std::fs;
 use std::hash::Hash;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use bayplan_tensor::Digest;
@@ -88,22 +89,21 @@ impl Cache {
         entry.map().ok()
     }
 
-    /// What `hash` gives for the contents of `file`, which had `stamp` when they were mapped. That
-    /// is remembered for as long as the stamp stays.
-    pub fn digest(&self, file: &File, stamp: Stamp, hash: impl FnOnce() -> Digest) -> Digest {
-        let is_unchanged = || file.metadata().is_ok_and(|now| Stamp::of(&now) == stamp);
-        let key = seal::boot().map(|boot| ("digest", stamp, boot)).filter(|_| is_unchanged());
-        let Some(key) = key else { return hash() };
-        if let Some(known) = self.read(&key).and_then(|bytes| bytes.try_into().ok()) {
-            return Digest(known);
-        }
-        // A write through a mapping changes a file's times only if its page was clean.
-        let is_watched = stamp.has_settled() && seal::clean_pages(file);
-        let digest = hash();
-        if is_watched && is_unchanged() {
-            self.write(&key, &digest.0);
-        }
-        digest
+    /// What `hash` gives for the contents of the file at `path`, which had `stamp` when they were
+    /// mapped. That is remembered for as long as the stamp stays.
+    pub fn digest(&self, path: &Path, stamp: Stamp, hash: impl FnOnce() -> Digest) -> Digest {
+        let is_unchanged = || Stamp::at(path) == Some(stamp);
+        let Some(boot) = seal::boot().filter(|_| is_unchanged()) else { return hash() };
+        let (key, state) = (("digest", path), Digest::of(&(stamp, boot)).0);
+        let known = self.read(&key).and_then(|it| it.strip_prefix(&state)?.try_into().ok());
+        known.map(Digest).unwrap_or_else(|| {
+            let is_watched = stamp.has_settled() && watch::from_now(path, stamp).is_ok();
+            let digest = hash();
+            if is_watched && is_unchanged() {
+                self.write(&key, &[state, digest.0].concat());
+            }
+            digest
+        })
     }
 
     fn name(&self, key: &impl Hash) -> Digest {

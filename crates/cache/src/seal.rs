@@ -3,7 +3,7 @@
 //! It holds until the file's stamp changes, or the machine restarts. A crash can lose what had not
 //! reached the disk, and the first reader after one has to fetch every byte anyway.
 
-use std::fs::{self, File};
+use std::fs;
 use std::sync::OnceLock;
 use std::time::SystemTime;
 
@@ -50,17 +50,4 @@ pub fn before_any_write() -> SystemTime {
 pub fn boot() -> Option<&'static str> {
     static ID: OnceLock<Option<String>> = OnceLock::new();
     ID.get_or_init(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()).as_deref()
-}
-
-/// Writes the file's changed pages out, and tells whether they are clean then.
-pub fn clean_pages(file: &File) -> bool {
-    /// Its pages have no disk to go to.
-    #[cfg(target_os = "linux")]
-    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
-    #[cfg(target_os = "linux")]
-    if rustix::fs::fstatfs(file).is_ok_and(|system| system.f_type == TMPFS_MAGIC) {
-        return false;
-    }
-    // A file system that has no such call is read-only.
-    file.sync_data().err().is_none_or(|cause| cause.kind() == std::io::ErrorKind::InvalidInput)
 }

@@ -172,10 +172,12 @@ fn a_folder_that_cannot_be_made_keeps_nothing() {
 
 #[test]
 fn a_digest_is_remembered_only_for_a_file_that_cannot_change_unseen() {
-    let ((folder, cache), hashings) = (cache_of(u64::MAX), Cell::new(0));
+    let ((_folder, cache), hashings) = (cache_of(u64::MAX), Cell::new(0));
+    // The usual place for temporary files may be a tmpfs, where nothing is remembered.
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let path = folder.path().join("model");
     let digest = || {
-        cache.digest(&File::open(&path).unwrap(), Stamp::at(&path).unwrap(), || {
+        cache.digest(&path, Stamp::at(&path).unwrap(), || {
             hashings.set(hashings.get() + 1);
             Digest::of(&fs::read(&path).unwrap())
         })
@@ -194,4 +196,30 @@ fn a_digest_is_remembered_only_for_a_file_that_cannot_change_unseen() {
     fs::write(&path, [0]).unwrap();
     File::open(&path).unwrap().set_modified(modified).unwrap();
     assert_eq!(digest(), Digest::of(&vec![0_u8]));
+}
+
+#[test]
+fn no_digest_is_remembered_of_a_write_that_is_under_way() {
+    let (_folder, cache) = cache_of(u64::MAX);
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let (path, len) = (folder.path().join("model"), 256 << 20);
+    let file = File::create_new(&path).unwrap();
+    file.set_len(len).unwrap();
+    file.write_all_at(&[0], 0).unwrap();
+    let digest = || {
+        cache.digest(&path, Stamp::at(&path).unwrap(), || {
+            let mut last = [0];
+            file.read_exact_at(&mut last, len - 1).unwrap();
+            Digest::of(&last)
+        })
+    };
+    let ones = vec![1; len as usize];
+    thread::scope(|scope| {
+        let writer = scope.spawn(|| file.write_all_at(&ones, 0).unwrap());
+        while !writer.is_finished() {
+            thread::sleep(Duration::from_millis(5));
+            digest();
+        }
+    });
+    assert_eq!(digest(), Digest::of(&[1_u8]));
 }

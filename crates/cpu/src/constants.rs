@@ -141,10 +141,11 @@ impl Constants {
     }
 }
 
-/// Stands for all that decides a block's bytes. An option that changes them changes this.
+/// Stands for all that decides a block's bytes. An option that changes them changes this, and so does a
+/// processor that adds surveys to them.
 #[expect(clippy::mutable_key_type, reason = "what a constant remembers is not hashed")]
 fn identity(places: &Places, isa: Isa) -> Digest {
-    let all = places.iter().map(|((it, packing), bytes)| (bytes.start, it.identity(), packing));
+    let all = places.iter().map(|((it, packing), bytes)| (bytes, it.identity(), packing));
     let mut all: Vec<_> = all.map(|place| Digest::of(&place)).collect();
     all.sort_unstable();
     Digest::of(&(isa.name(), all))

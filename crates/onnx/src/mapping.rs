@@ -35,7 +35,6 @@ struct Mapped(Arc<Mapping>);
 struct Mapping {
     map: Mmap,
     path: PathBuf,
-    /// From before it was mapped.
     stamp: Stamp,
 }
 
@@ -72,13 +71,9 @@ impl ModelFile {
         self.map.as_ref().map(|Mapped(mapping)| &*mapping.path)
     }
 
-    /// The file that is mapped, if it is still at its path with the stamp that it had then.
-    pub fn reopen(&self) -> Option<(File, Stamp)> {
-        let Mapping { path, stamp, .. } = &*self.map.as_ref()?.0;
-        Some((
-            Stamp::at(path).filter(|now| now == stamp).and_then(|_| File::open(path).ok())?,
-            *stamp,
-        ))
+    /// From before it was mapped.
+    pub fn stamp(&self) -> Option<Stamp> {
+        self.map.as_ref().map(|Mapped(mapping)| mapping.stamp)
     }
 
     /// Reads all bytes, with few of them in memory at a time.

@@ -5,11 +5,16 @@ use std::{panic, thread};
 
 use bayplan_arrays::ChunkCache;
 use bayplan_arrays::boxes::Ranges;
+use bayplan_memory::trim_heap;
 
 use super::job::Job;
 use super::sink::Sink;
 use super::source::Piece;
 use crate::{Error, ErrorKind, Result, Tensor};
+
+/// The allocator keeps the holes that freed tiles leave among cached chunks, and no limit counts
+/// those. From this size on, they are given back after each tile.
+const TRIMMED_BYTES: usize = 1 << 20;
 
 /// For each output that has a sink, a box of its file and the values for it.
 type Staged = Vec<(Ranges, Tensor)>;
@@ -88,6 +93,11 @@ fn compute(
                 target.encode(part, (values, held), staged, input)
             })
         })?;
+        let is_large = pieces.iter().any(|it| it.values.view().as_bytes().len() >= TRIMMED_BYTES);
+        drop(pieces);
+        if is_large {
+            trim_heap();
+        }
         write(staged)?;
         report()?;
     }
