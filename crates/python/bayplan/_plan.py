@@ -26,6 +26,7 @@ class PlannedStep:
     scratch_bytes: int
     live_bytes: int
     copied_bytes: int
+    flops: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +70,9 @@ class Plan:
     """The most bytes live at one step: the floor for `arena_bytes`."""
     host_bytes: int
     """What each caller of a GPU keeps in the host's memory."""
+    target_flops: float
+    host_flops: float
+    """The arithmetic on the target, and that which a GPU leaves to the CPU."""
     is_complete: bool
     """False if sizes depend on data, or the model has branches or loops, which need more."""
     steps: list[PlannedStep] = field(repr=False)

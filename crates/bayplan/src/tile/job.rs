@@ -121,8 +121,8 @@ impl Job {
     /// that holds a row of tiles reads each chunk once.
     pub fn caches(&self) -> Vec<[usize; 2]> {
         let summary = self.tiling.summary();
-        // The rest is for the allocator, and for loops that take more than was guessed.
-        let share = summary.spare_bytes / 4 * 3 / self.sources.len();
+        // The rest is for the program, the allocator, and loops that take more than was guessed.
+        let share = summary.spare_bytes / 2 / self.sources.len();
         let sizes = |(source, tile): (&Source, &Dims)| {
             let mut row = source.shape;
             if let Some(axis) = (0..row.len()).find(|&axis| tile[axis] < row[axis]) {
