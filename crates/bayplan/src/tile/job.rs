@@ -129,7 +129,9 @@ impl Job {
                 row[..=axis].copy_from_slice(&tile[..=axis]);
             }
             let least = source.cache_bytes(tile);
-            let more = source.cache_bytes(&row).saturating_add(least).min(share);
+            // A part of a row would be pushed out before the next row came to it.
+            let row = source.cache_bytes(&row);
+            let more = if row <= share { row.saturating_add(least) } else { least }.min(share);
             [least + more, more]
         };
         self.sources.iter().zip(&summary.reads).map(sizes).collect()
