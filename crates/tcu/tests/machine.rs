@@ -172,6 +172,29 @@ fn hazards_are_reported_exactly_where_the_hardware_has_them() {
 }
 
 #[test]
+fn only_a_clamp_saturates_uncounted() {
+    let add = |local, sum| transfer(Route::OntoAccumulators, local, sum, 2);
+    let fetch = transfer(Route::FromDram0, 8, 0, 1);
+    let cases: [(&[_], _); 5] = [
+        (&[add(0, 0), add(2, 0)], 0),
+        (&[add(0, 0), fetch, add(2, 0)], 0),
+        (&[add(0, 0)], 2),
+        (&[add(0, 0), add(2, 2)], 2),
+        (&[add(4, 0), add(2, 0)], 2),
+    ];
+    for (index, (program, saturations)) in cases.into_iter().enumerate() {
+        let mut emulator = Emulator::new(PAIR, None);
+        let addends = [[32767; 4], [-32767; 4], [32767, 32767, 32767, 32766]];
+        emulator.write(Store::Local, 0, addends.as_flattened()).unwrap();
+        emulator.write(Store::Accumulators, 0, &[5, -5, -32768, 32767]).unwrap();
+        assert_eq!(emulator.run(program).unwrap().saturations, saturations, "case {index}");
+        if saturations == 0 {
+            assert_eq!(emulator.read(Store::Accumulators, 0, 2).unwrap(), [0, -5, -32768, 0]);
+        }
+    }
+}
+
+#[test]
 fn unwritten_memory_and_wild_addresses_are_named() {
     let mut emulator = Emulator::new(PAIR, Some(1));
     let report = emulator.run(&[

@@ -14,7 +14,9 @@ use bayplan_plan::backend::{self, Backend, Call};
 use bayplan_plan::{Budget, ReferenceBackend, Signature};
 use bayplan_tcu::compiler::prepare;
 use bayplan_tcu::files::Manifest;
-use bayplan_tcu::{Architecture, Bus, Compiled, DataType, Encoding, Lowered, Residency};
+use bayplan_tcu::{
+    Architecture, Bus, Compiled, DataType, Encoding, Instruction, Lowered, Residency, Route,
+};
 use bayplan_tensor::{ElementType, Tensor};
 use fastrand::Rng;
 use support::{URAM, run};
@@ -327,6 +329,92 @@ fn large_filters_over_few_channels_are_unfolded() {
         unfolded += usize::from(layers.windows(2).any(|pair| pair[0].origin == pair[1].origin));
     }
     assert!(unfolded >= 40, "{unfolded}");
+}
+
+#[test]
+fn relus_by_saturation_are_exact_over_the_whole_range() {
+    // Programs that take a Relu by moves, as the last step and between two convolutions.
+    let mut seen = [0; 2];
+    for seed in 0..120 {
+        let mut net = Net { rng: Rng::with_seed(seed), b: Builder::default() };
+        let data_type = net.pick(&[DataType::Fp8Bp4, DataType::Fp16Bp8, DataType::Fp18Bp10]);
+        let (channels, is_inner) = (net.pick(&[3, 9, 20]), seed % 2 == 1);
+        let shape = [1, net.rng.usize(6..12), net.rng.usize(6..12), channels];
+        let mut y = net.b.input("x", ElementType::F32, &shape.map(InputAxis::Fixed)).unwrap();
+        // These weights pick one channel and perhaps negate it, so nothing is rounded.
+        let pick_channels = |net: &mut Net, x| {
+            let mut weights = vec![0_f32; channels * channels];
+            for filter in weights.chunks_mut(channels) {
+                filter[net.rng.usize(..channels)] = net.pick(&[1.0, -1.0]);
+            }
+            let weights =
+                net.b.constant(Tensor::new(&[channels, channels, 1, 1], &weights).unwrap());
+            let window = Window { strides: vec![1, 1], ..net.window(0) };
+            net.b.add(Conv { window, groups: 1, ..Conv::default() }, &[x, weights]).unwrap()
+        };
+        y = pick_channels(&mut net, y);
+        y = net.b.unary(Unary::Relu, y).unwrap();
+        if is_inner {
+            y = pick_channels(&mut net, y);
+        }
+        let (step, steps) = (data_type.step() as f32, (data_type.max() / data_type.step()) as i32);
+        let xs = (0..shape.iter().product()).map(|_: usize| {
+            let any = net.rng.i32(-steps..=steps);
+            step * net.pick(&[any, any, -steps, -1, 0, 1, steps]) as f32
+        });
+        let xs: Vec<_> = xs.collect();
+        let (array_size, accumulator_depth) = (net.pick(&[4, 6, 8, 32]), net.pick(&[20, 4096]));
+        let local_depth = net.pick(&[200, 5000]);
+        let architecture =
+            Architecture { data_type, array_size, accumulator_depth, local_depth, ..URAM };
+        let graph = net.b.finish(vec![("y".into(), y)]);
+        let expected = reference(&graph, &Tensor::new(&shape, &xs).unwrap());
+        let lowered = Lowered::new(&graph, &[true], architecture, Bus::default()).unwrap();
+        let compiled = lowered.compile_fastest().unwrap();
+        let found = run(&compiled, &[&xs], 1, Some(seed));
+        assert_eq!(found[0], expected[0].as_slice::<f32>().unwrap(), "seed {seed}");
+
+        let (instructions, mut emulator) =
+            (&compiled.program.instructions, compiled.program.emulator(None).unwrap());
+        compiled.write_inputs(&mut emulator, &[&xs], 0).unwrap();
+        assert_eq!(emulator.run(instructions).unwrap().saturations, 0, "seed {seed}");
+        let is_clamp = |it: &Instruction| {
+            matches!(it, Instruction::DataMove { route: Route::OntoAccumulators, count: 2.., .. })
+        };
+        seen[usize::from(is_inner)] += usize::from(instructions.iter().any(is_clamp));
+    }
+    assert!(seen.iter().all(|&seen| seen >= 10), "{seen:?}");
+}
+
+#[test]
+fn narrow_dense_layers_share_their_tiles() {
+    let mut shared = 0;
+    for seed in 0..100 {
+        let mut net = Net { rng: Rng::with_seed(seed), b: Builder::default() };
+        let (height, width) = (net.pick(&[1, 7, 12, 25]), net.rng.usize(1..14));
+        let shape = [net.pick(&[1, 2]), height, width, net.pick(&[1, 4, 8, 20])];
+        let x = net.b.input("x", ElementType::F32, &shape.map(InputAxis::Fixed)).unwrap();
+        let (features, outputs) = (shape[1..].iter().product(), net.pick(&[1, 2, 4, 10]));
+        let active = net.b.unary(Unary::Relu, x).unwrap();
+        let flat = net.b.reshape(active, sizes(&[shape[0], features])).unwrap();
+        let weights = net.constant(&[features, outputs], -0.1, 0.1);
+        let (y, bias) = (
+            net.b.add(MatMul::default(), &[flat, weights]).unwrap(),
+            net.constant(&[outputs], -1.0, 1.0),
+        );
+        let y = net.b.binary(Binary::Add, y, bias).unwrap();
+        let (image, array_size) = (net.tensor(&shape, -1.0, 1.0), net.pick(&[8, 12, 32]));
+        let graph = net.b.finish(vec![("y".into(), y)]);
+        let architecture = Architecture { data_type: DataType::Float32, array_size, ..URAM };
+        let lowered = Lowered::new(&graph, &[true], architecture, Bus::default()).unwrap();
+        let compiled = lowered.compile_fastest().unwrap();
+        let expected = reference(&graph, &image);
+        check(&compiled, &image, &expected, seed, &format!("seed {seed}\n{graph}"));
+        let is_side_by_side = |shape: [usize; 4]| shape[3] == shape[1] * shape[2] * outputs;
+        let inner = compiled.summary.layers.iter().rev().nth(1);
+        shared += usize::from(inner.is_some_and(|it| is_side_by_side(it.shape)));
+    }
+    assert!(shared >= 40, "{shared}");
 }
 
 #[test]

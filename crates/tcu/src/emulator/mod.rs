@@ -38,6 +38,7 @@ pub struct Emulator {
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     /// How many results were out of range, and were replaced by the nearest that is not.
+    /// Those of a Relu by saturation do not count.
     pub saturations: u64,
     /// How many instructions have each kind of finding.
     pub hazards: usize,
@@ -116,8 +117,12 @@ impl Emulator {
         let mut vectors = [0; 3].map(|_| vec![0; self.architecture.array_size]);
         for (index, instruction) in instructions.iter().enumerate() {
             self.hazards.begin(instruction);
+            let saturations = self.report.saturations;
             self.execute(*instruction, &mut vectors)
                 .map_err(|cause| invalid!("{}: {cause}", place(index, instruction)))?;
+            if self.report.saturations > saturations && self.is_clamp(&instructions[index..]) {
+                self.report.saturations = saturations;
+            }
             let Some((kind, cause)) = self.fault.take() else { continue };
             match kind {
                 FindingKind::Hazard => self.report.hazards += 1,
@@ -133,6 +138,27 @@ impl Emulator {
             }
         }
         Ok(std::mem::take(&mut self.report))
+    }
+
+    /// Whether the first of `instructions` saturates on purpose, as for a Relu: it adds an end of
+    /// the range to all lanes of some sums, and the next move adds to the same sums.
+    fn is_clamp(&mut self, instructions: &[Instruction]) -> bool {
+        let addition = |instruction: &Instruction| match *instruction {
+            Instruction::DataMove { route: Route::OntoAccumulators, local, other, count } => {
+                Some((local, (other, count)))
+            }
+            _ => None,
+        };
+        let Some((local, sums)) = addition(&instructions[0]) else { return false };
+        let next = instructions[1..].iter().find(|it| {
+            !matches!(it, Instruction::DataMove { route, .. } if route.other() != Store::Accumulators)
+        });
+        let ends = [f32::MIN, f32::MAX].map(|it| self.architecture.data_type.raw(it));
+        let memory = &mut self.memories[Store::Local as usize];
+        next.and_then(addition).is_some_and(|next| next.1 == sums)
+            && ends.into_iter().any(|end| {
+                (0..sums.1).all(|at| memory.vector(local.item(at)).0.iter().all(|&it| it == end))
+            })
     }
 
     fn execute(

@@ -8,7 +8,6 @@ use crate::{Instruction, Simd, Store};
 
 /// Reorders one layer's instructions. The SIMD ones keep their order, and so do the others.
 pub(super) fn interleave_simd(instructions: &mut [Instruction], lanes: usize) {
-    let is_simd = |it: &Instruction| matches!(it, Instruction::Simd(_));
     for part in instructions.chunk_by_mut(|a, b| !is_simd(a) || is_simd(b)) {
         let (before, simd) = part.split_at(part.partition_point(|it| !is_simd(it)));
         if !simd.is_empty() && before.iter().any(|it| matches!(it, Instruction::MatMul { .. })) {
@@ -18,7 +17,36 @@ pub(super) fn interleave_simd(instructions: &mut [Instruction], lanes: usize) {
     }
 }
 
+/// For how many of the first `count` sums a step in place would be free after `instructions`.
+pub(super) fn hidden_sums(instructions: &[Instruction], count: usize, lanes: usize) -> usize {
+    let before = instructions.rsplit(is_simd).next().unwrap_or_default();
+    // The first instruction sets the register.
+    let steps = (0..count).map(|sum| [Some(sum); 2]);
+    places(before, [[None; 2]].into_iter().chain(steps), lanes).len().saturating_sub(1)
+}
+
+fn is_simd(instruction: &Instruction) -> bool {
+    matches!(instruction, Instruction::Simd(_))
+}
+
 fn merge(before: &[Instruction], simd: &[Instruction], lanes: usize) -> Vec<Instruction> {
+    let accesses = simd.iter().map(|instruction| match *instruction {
+        Instruction::Simd(Simd { read, write, .. }) => [read, write],
+        _ => [None; 2],
+    });
+    let places = places(before, accesses, lanes).into_iter().chain(std::iter::repeat(before.len()));
+    let mut merged: Vec<_> = places.zip(simd).chain(before.iter().enumerate()).collect();
+    merged.sort_by_key(|it| it.0);
+    merged.into_iter().map(|it| *it.1).collect()
+}
+
+/// For as many SIMD instructions as are free, the position in `before` that they go in front of.
+/// Each is given as the sums that it reads and writes.
+fn places(
+    before: &[Instruction],
+    simd: impl Iterator<Item = [Option<usize>; 2]>,
+    lanes: usize,
+) -> Vec<usize> {
     let mut last_uses = HashMap::new();
     for (position, instruction) in before.iter().enumerate() {
         let (sums, count) = match *instruction {
@@ -33,22 +61,20 @@ fn merge(before: &[Instruction], simd: &[Instruction], lanes: usize) -> Vec<Inst
         last_uses.extend((0..count).map(|at| (sums.item(at), position)));
     }
 
-    let (mut merged, mut waiting, mut is_draining) = (Vec::new(), simd.iter().peekable(), false);
+    let (mut places, mut waiting, mut is_draining) = (Vec::new(), simd.peekable(), false);
     for (position, instruction) in before.iter().enumerate() {
         let is_load = matches!(instruction, Instruction::LoadWeights { .. });
         let mut free = if is_load && std::mem::take(&mut is_draining) { lanes + 1 } else { 0 };
-        while let Some(&&Instruction::Simd(Simd { read, write, .. })) = waiting.peek() {
-            let cycles = 2 * (usize::from(read.is_some()) + usize::from(write.is_some()));
+        while let Some(sums) = waiting.peek() {
+            let cycles = 2 * sums.iter().flatten().count();
             let is_done = |sum: &usize| last_uses.get(sum).is_none_or(|&last| last < position);
-            if cycles.max(1) > free || !read.iter().chain(&write).all(is_done) {
+            if cycles.max(1) > free || !sums.iter().flatten().all(is_done) {
                 break;
             }
             free -= cycles;
-            merged.extend(waiting.next());
+            places.extend(waiting.next().map(|_| position));
         }
         is_draining |= matches!(instruction, Instruction::MatMul { .. });
-        merged.push(*instruction);
     }
-    merged.extend(waiting);
-    merged
+    places
 }

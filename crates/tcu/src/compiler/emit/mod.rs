@@ -4,6 +4,7 @@
 //! blocks. Each such *piece* fills the accumulators, takes the layer's steps and stores its
 //! results.
 
+mod clamps;
 mod cover;
 mod curves;
 mod cut;
@@ -78,6 +79,10 @@ struct Emitter<'a> {
     free_accumulators: usize,
     /// Whether the current layer's SIMD work is to cover fetches.
     covers: bool,
+    /// Whether it takes its Relus by moves.
+    clamps: bool,
+    /// The current piece's first instruction.
+    piece_start: usize,
 }
 
 /// The accumulators that one vector of a layer needs with its operands, if a pool takes `rows` of
@@ -134,6 +139,30 @@ pub(super) fn emit(
     architecture: &Architecture,
     bus: Bus,
 ) -> Emitted {
+    let emit = |clamps: &[bool]| emit_with(network, works, placement, architecture, bus, clamps);
+    let can_clamp: Vec<_> = works.iter().map(|it| it.clamps.iter().any(Option::is_some)).collect();
+    let by_moves = emit(&can_clamp);
+    if !can_clamp.contains(&true) {
+        return by_moves;
+    }
+    // Moves are quicker than the SIMD unit, but no transfer can hide behind them.
+    let by_simd = emit(&vec![false; works.len()]);
+    let layers = by_moves.layers.iter().zip(&by_simd.layers).zip(&can_clamp);
+    let gains = layers.map(|((a, b), &can)| can && a.cycles.total() < b.cycles.total());
+    let gains: Vec<_> = gains.collect();
+    let mixed = (gains != can_clamp && gains.contains(&true)).then(|| emit(&gains));
+    [by_simd, by_moves].into_iter().chain(mixed).min_by_key(|it| it.cycles).expect("there are two")
+}
+
+/// `clamps` says of each layer whether it takes its Relus by moves.
+fn emit_with(
+    network: &Network,
+    works: &[Work],
+    placement: &Placement,
+    architecture: &Architecture,
+    bus: Bus,
+    clamps: &[bool],
+) -> Emitted {
     let mut emitter = Emitter {
         network,
         architecture,
@@ -143,14 +172,17 @@ pub(super) fn emit(
         reserved: Vec::new(),
         free_accumulators: 0,
         covers: false,
+        clamps: false,
+        piece_start: 0,
     };
     // A bias alone shifts in only one row, and the others must not be left as they were found.
     emitter.writer.load_weights(None, architecture.array_size);
     let areas = placement.free_areas(network, architecture.local_depth);
     let covers = layers_that_cover(network, works, architecture, bus);
-    let layers = network.layers.iter().zip(works).zip(areas.into_iter().zip(covers));
-    let layers = layers.map(|((layer, work), (area, covers))| {
-        emitter.covers = covers && !placement.constants_are_local;
+    let layers = network.layers.iter().zip(works).zip(areas).enumerate();
+    let layers = layers.map(|(index, ((layer, work), area))| {
+        emitter.covers = covers[index] && !placement.constants_are_local;
+        emitter.clamps = clamps[index];
         let inputs = emitter.scratch.begin_layer(area, most_inputs(layer, work, placement));
         emitter.layer(layer, work, inputs)
     });
@@ -183,6 +215,7 @@ impl Emitter<'_> {
             for start in (0..blocks).step_by(stage_blocks) {
                 let own = piece(start..blocks.min(start + stage_blocks));
                 let mut steps_taken = 0;
+                self.piece_start = self.writer.instructions.len();
                 if let Source::Pool(pool) = &layer.source {
                     steps_taken = self.pool(layer, pool, work, &own);
                 } else if layer.source.simd_filters().is_some() {

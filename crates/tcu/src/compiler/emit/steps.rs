@@ -29,19 +29,23 @@ impl Emitter<'_> {
             lot.sort_unstable_by_key(|it| it.sum);
             let mut at = first;
             while at < layer.steps.len() {
-                at += self.step(layer, (&layer.steps[at..], &work.operands[at..]), piece, lot);
+                at += self.step(layer, work, at, piece, lot);
             }
         }
     }
 
-    /// Takes the first of some steps, or more in one go, and returns how many.
+    /// Takes step number `at`, or more in one go, and returns how many.
     fn step(
         &mut self,
         layer: &Layer,
-        (steps, operands): (&[Step], &[Vec<Option<Vectors>>]),
+        work: &Work,
+        at: usize,
         piece: &Piece,
         lot: &[Held],
     ) -> usize {
+        let (steps, operands) = (&layer.steps[at..], &work.operands[at..]);
+        let span = lot[0].sum..lot[lot.len() - 1].sum + 1;
+        let clamp = work.clamps[at].filter(|_| self.clamps && span.len() == lot.len());
         let blocks = lot.chunk_by(|a, b| a.block == b.block);
         let blocks = blocks.map(|held| (held[0].block, held.iter().map(|it| it.sum)));
         match *steps {
@@ -57,6 +61,7 @@ impl Emitter<'_> {
                 }
                 return 2;
             }
+            [Step::Constant(op, _), ..] if let Some(clamp) = clamp => self.clamp(op, clamp, span),
             [Step::Constant(op, _), ..] => {
                 blocks.for_each(|(block, sums)| self.apply_constant(op, operands[0][block], sums))
             }

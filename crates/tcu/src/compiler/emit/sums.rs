@@ -28,7 +28,7 @@ impl Emitter<'_> {
             products.chunk_by(|a, b| a.0 == b.0 && block(a.1) == block(b.1)).map(|own| Pass {
                 tile: own[0].0,
                 bias: None,
-                pairs: own.iter().map(|&(_, sum, source)| [source, sum]).collect(),
+                pairs: in_turns(own.iter().map(|&(_, sum, source)| [source, sum]).collect()),
             });
         let mut passes: Vec<_> = passes.collect();
 
@@ -88,6 +88,17 @@ impl Emitter<'_> {
             }
         }
     }
+}
+
+/// Where sums have several products each, they take turns: none can take two in a row.
+fn in_turns(pairs: Vec<[usize; 2]>) -> Vec<[usize; 2]> {
+    if pairs.is_sorted_by(|a, b| a[1] < b[1]) {
+        return pairs;
+    }
+    let turns = pairs.chunk_by(|a, b| a[1] == b[1]).flat_map(|own| own.iter().enumerate());
+    let mut turns: Vec<_> = turns.collect();
+    turns.sort_by_key(|it| it.0);
+    turns.into_iter().map(|it| *it.1).collect()
 }
 
 /// Every product adds the array's bias, so each sum must get its own from just one. The longest

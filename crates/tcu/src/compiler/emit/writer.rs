@@ -37,9 +37,13 @@ impl Writer {
         }
     }
 
+    pub fn has_just_written(&self, sum: usize) -> bool {
+        self.last_write == Some(sum)
+    }
+
     /// Makes it safe to accumulate onto `sum` next. This may overwrite the register.
     pub fn prepare_to_accumulate(&mut self, sum: usize) {
-        if self.last_write == Some(sum) {
+        if self.has_just_written(sum) {
             self.load_register(sum);
         }
     }

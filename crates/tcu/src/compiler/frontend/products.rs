@@ -7,7 +7,7 @@ use bayplan_tensor::shape::Dims;
 use super::{Frame, Frontend, Pending, floats};
 use crate::SimdOp;
 use crate::compiler::grid::Extent;
-use crate::compiler::network::{Filters, Map, Pool, Source, Step, Taps, Term};
+use crate::compiler::network::{Filters, Map, Pool, Source, Step, Taps, TensorId, Term};
 
 /// A mean of a whole axis that is longer is taken in levels, since a plain sum would saturate.
 const MAX_PLAIN_MEAN: usize = 4;
@@ -183,7 +183,8 @@ impl Frontend<'_> {
             let sees_input = (0..outputs).all(|at| taps.sources(at, len).next().is_some());
             ensure!(sees_input, "the TCU has no pools whose window covers only padding");
         }
-        let (mut input, mut extent, mut factor) = (self.store(x), from, 1.0);
+        let (input, mut extent, mut factor) = (self.store(x), from, 1.0);
+        let mut levels = Vec::new();
         loop {
             let mut level = [Taps::POINT; 2];
             let lengths = [&mut extent.height, &mut extent.width];
@@ -206,16 +207,32 @@ impl Frontend<'_> {
             if level == [Taps::POINT; 2] {
                 break;
             }
-            let source =
-                Source::Pool(Pool { input, function: Pooling::MeanWithPadding, taps: level });
-            let shape = [extent.images, extent.height, extent.width, extent.channels];
-            let (origin, frame) =
-                (self.origin.clone(), Frame::new(shape.into_iter().collect(), false));
-            input = self.store(Pending { origin, frame, source, steps: Vec::new() });
+            levels.push((level, extent));
         }
+        let input = self.means(input, &levels);
         let scaling =
             (factor != 1.0).then(|| Step::Constant(SimdOp::Multiply, vec![factor; to.channels]));
         let source = Source::Pool(Pool { input, function, taps });
         Ok(Pending { origin: self.origin.clone(), frame, source, steps: Vec::from_iter(scaling) })
+    }
+
+    /// Takes the means of each level's windows in turn. One tile of the array does for all taps.
+    fn means(&mut self, mut input: TensorId, levels: &[([Taps; 2], Extent)]) -> TensorId {
+        for (index, &(taps, extent)) in levels.iter().enumerate() {
+            let Extent { images, height, width, channels } = extent;
+            // Each product is rounded, so the levels have twice the means until the last is done.
+            let window = taps[0].count * taps[1].count;
+            let weight = if index == 0 { 2.0 } else { 1.0 } / window as f32;
+            let halving = Step::Constant(SimdOp::Multiply, vec![0.5; channels]);
+            let steps = Vec::from_iter((index + 1 == levels.len()).then_some(halving));
+
+            let map =
+                Map::Filters(Filters::new(taps, channels, 1, vec![weight; channels * window]));
+            let source =
+                Source::Sum { terms: vec![Term { input, map }], bias: vec![0.0; channels] };
+            let frame = Frame::new([images, height, width, channels].into_iter().collect(), false);
+            input = self.store(Pending { origin: self.origin.clone(), frame, source, steps });
+        }
+        input
     }
 }

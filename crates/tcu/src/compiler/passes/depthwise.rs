@@ -18,10 +18,13 @@ pub(super) fn choose_units(network: &mut Network, architecture: &Architecture, f
             continue;
         };
         let (grid, taps) = (&layer.grid, filters.filter_len());
+        // A mean has the same tile for all its taps and blocks.
+        let is_mean = filters.weights.iter().all(|&weight| weight == filters.weights[0]);
+        let products_per_tile = grid.places() * if is_mean { taps * grid.blocks() } else { 1 };
         filters.is_on_simd = (filters.depth, filters.groups) == (1, grid.extent.channels)
             && taps > 1
             && [grid.packing, network.tensors[*input].packing] == [Packing::NONE; 2]
             && 16 * (1 + taps) <= architecture.accumulator_depth / 2
-            && EXTRA_CYCLES * (grid.places() as u64) < tile_cycles;
+            && EXTRA_CYCLES * (products_per_tile as u64) < tile_cycles;
     }
 }

@@ -7,6 +7,8 @@ mod needs;
 mod packing;
 mod pools;
 mod ranges;
+mod sharing;
+mod signs;
 mod thresholds;
 mod unfolding;
 
@@ -31,6 +33,8 @@ pub(super) fn optimize(
     thresholds::fold_scales_past_relus(network, ty);
     ranges::split_constants(network, ty);
     pools::pool_before_activations(network);
+    signs::negate_relus(network, ty);
+    sharing::share_tiles(network);
 
     let other = unfolding::unfolded(network, ty, fetch_cycles(network, architecture, bus));
     let plain = lay_out(network, architecture, bus);

@@ -48,12 +48,20 @@ impl Constants {
 
         let mut raw: Vec<_> = values.iter().map(|&value| self.ty.raw(value + 0.0)).collect();
         raw.truncate((raw.iter().rposition(|&raw| raw != 0)? + 1).next_multiple_of(self.lanes));
-        let vectors = self.known.entry(raw).or_insert_with_key(|raw| {
+        Some(self.intern(raw))
+    }
+
+    /// `count` vectors that have `raw` in every lane.
+    pub fn repeated(&mut self, raw: Raw, count: usize) -> Vectors {
+        self.intern(vec![raw; count * self.lanes])
+    }
+
+    fn intern(&mut self, raw: Vec<Raw>) -> Vectors {
+        *self.known.entry(raw).or_insert_with_key(|raw| {
             let start = self.scalars.len() / self.lanes;
             self.scalars.extend(raw);
             Vectors { start: start as u32, count: (raw.len() / self.lanes) as u32 }
-        });
-        Some(*vectors)
+        })
     }
 
     /// The vector with each lane's channel's value.

@@ -1,5 +1,6 @@
 //! A layer's work as products of single vectors and *tiles* of weights, with all its constants.
 
+mod clamps;
 mod constants;
 mod filters;
 mod shuffle;
@@ -8,6 +9,7 @@ use std::collections::HashSet;
 
 use bayplan_graph::ops::Pooling;
 
+pub(crate) use self::clamps::Clamp;
 pub(crate) use self::constants::{Constants, Vectors};
 use self::filters::Convolution;
 use self::shuffle::Shuffle;
@@ -50,6 +52,8 @@ pub(crate) struct Work {
     pub biases: Vec<Option<Vectors>>,
     /// For each step, its constant for each block, or those of its curve.
     pub operands: Vec<Vec<Option<Vectors>>>,
+    /// For each step, the moves that could take it in place of the SIMD unit.
+    pub clamps: Vec<Option<Clamp>>,
     /// For a mean and each place: what each row's sum is multiplied by, and then their sum.
     pub shares: Vec<[Option<Vectors>; 2]>,
     /// For a mean and each place, a last factor where the shares are too coarse for the window.
@@ -68,7 +72,8 @@ impl Work {
                 work.add_shares(pool, &network.tensors[pool.input], grid, constants)
             }
         }
-        for step in &layer.steps {
+        for (at, step) in layer.steps.iter().enumerate() {
+            work.clamps.push(Clamp::of(layer, at, constants));
             work.operands.push(match step {
                 Step::Constant(_, values) | Step::LeakyRelu(values) => (0..grid.blocks())
                     .map(|block| constants.by_channel(grid, block, |at| values[at]))
