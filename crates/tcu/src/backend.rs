@@ -89,12 +89,13 @@ impl Accelerator {
             if let Some(finding) = report.findings.first() {
                 return Err(invalid!("the compiled program is faulty: {finding}"));
             }
-            if report.saturations > 0 && !self.allows_clipping {
-                // A run never overwrites its inputs, so it can be repeated as it is.
-                let layer = self.compiled.first_saturating(&mut self.emulator)?;
+            // A run never overwrites its inputs, so it can be repeated as it is.
+            if report.saturations > 0
+                && !self.allows_clipping
+                && let Some(layer) = self.compiled.first_saturating(&mut self.emulator)?
+            {
                 return Err(invalid!(
-                    "a sum or product in {} is beyond {}; {CLIPPING_HELP}",
-                    layer.map_or("a layer".to_owned(), ToString::to_string),
+                    "a sum or product in {layer} is beyond {}; {CLIPPING_HELP}",
                     self.compiled.program.architecture.data_type.range(),
                 ));
             }

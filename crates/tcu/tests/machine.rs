@@ -175,8 +175,9 @@ fn hazards_are_reported_exactly_where_the_hardware_has_them() {
 fn only_a_clamp_saturates_uncounted() {
     let add = |local, sum| transfer(Route::OntoAccumulators, local, sum, 2);
     let fetch = transfer(Route::FromDram0, 8, 0, 1);
-    let cases: [(&[_], _); 5] = [
+    let cases: [(&[_], _); 6] = [
         (&[add(0, 0), add(2, 0)], 0),
+        (&[add(0, 0), add(0, 0)], 5),
         (&[add(0, 0), fetch, add(2, 0)], 0),
         (&[add(0, 0)], 2),
         (&[add(0, 0), add(2, 2)], 2),

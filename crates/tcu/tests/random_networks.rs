@@ -353,7 +353,9 @@ fn relus_by_saturation_are_exact_over_the_whole_range() {
             net.b.add(Conv { window, groups: 1, ..Conv::default() }, &[x, weights]).unwrap()
         };
         y = pick_channels(&mut net, y);
-        y = net.b.unary(Unary::Relu, y).unwrap();
+        let high = net.pick(&[data_type.step(), 3.0, 6.0]);
+        let activation = net.pick(&[Unary::Relu, Unary::Clip { low: 0.0, high }]);
+        y = net.b.unary(activation, y).unwrap();
         if is_inner {
             y = pick_channels(&mut net, y);
         }
@@ -386,35 +388,69 @@ fn relus_by_saturation_are_exact_over_the_whole_range() {
     assert!(seen.iter().all(|&seen| seen >= 10), "{seen:?}");
 }
 
+/// An input, perhaps a Relu, and a dense layer with a bias.
+fn dense(net: &mut Net, shape: [usize; 4], weights: Tensor) -> ValueId {
+    let x = net.b.input("x", ElementType::F32, &shape.map(InputAxis::Fixed)).unwrap();
+    let x = if net.rng.bool() { net.b.unary(Unary::Relu, x).unwrap() } else { x };
+    let flat = net.b.reshape(x, sizes(&[1, weights.shape()[0]])).unwrap();
+    let (bias, weights) = (net.constant(&weights.shape()[1..], -1.0, 1.0), net.b.constant(weights));
+    let y = net.b.add(MatMul::default(), &[flat, weights]).unwrap();
+    net.b.binary(Binary::Add, y, bias).unwrap()
+}
+
+fn is_streamed(compiled: &Compiled) -> bool {
+    let (layer, lanes) = (compiled.summary.layers.last(), compiled.program.architecture.array_size);
+    layer.is_some_and(|it| it.accumulators >= it.vectors / it.stages + 2 * lanes * lanes - 1)
+}
+
 #[test]
-fn narrow_dense_layers_share_their_tiles() {
-    let mut shared = 0;
+fn the_weights_of_long_dense_layers_pass_through_the_array() {
+    // Streams, and those that are cut into stages.
+    let mut seen = [0; 2];
     for seed in 0..100 {
         let mut net = Net { rng: Rng::with_seed(seed), b: Builder::default() };
-        let (height, width) = (net.pick(&[1, 7, 12, 25]), net.rng.usize(1..14));
-        let shape = [net.pick(&[1, 2]), height, width, net.pick(&[1, 4, 8, 20])];
-        let x = net.b.input("x", ElementType::F32, &shape.map(InputAxis::Fixed)).unwrap();
-        let (features, outputs) = (shape[1..].iter().product(), net.pick(&[1, 2, 4, 10]));
-        let active = net.b.unary(Unary::Relu, x).unwrap();
-        let flat = net.b.reshape(active, sizes(&[shape[0], features])).unwrap();
-        let weights = net.constant(&[features, outputs], -0.1, 0.1);
-        let (y, bias) = (
-            net.b.add(MatMul::default(), &[flat, weights]).unwrap(),
-            net.constant(&[outputs], -1.0, 1.0),
-        );
-        let y = net.b.binary(Binary::Add, y, bias).unwrap();
-        let (image, array_size) = (net.tensor(&shape, -1.0, 1.0), net.pick(&[8, 12, 32]));
+        let shape = [1, net.pick(&[1, 7, 12]), net.rng.usize(1..14), net.pick(&[1, 4, 8, 21, 70])];
+        let outputs = net.pick(&[1, 2, 4, 10, 37]);
+        let weights = net.tensor(&[shape.iter().product(), outputs], -0.02, 0.02);
+        let y = dense(&mut net, shape, weights);
+        let (image, array_size) = (net.tensor(&shape, -1.0, 1.0), net.pick(&[2, 3, 4, 8, 16]));
+        let architecture = Architecture {
+            data_type: net.pick(&[DataType::Float32, DataType::Fp32Bp16]),
+            array_size,
+            local_depth: net.pick(&[100, 50_000]),
+            accumulator_depth: net.pick(&[2, 3, 20]) * array_size * array_size + 1,
+            ..URAM
+        };
         let graph = net.b.finish(vec![("y".into(), y)]);
-        let architecture = Architecture { data_type: DataType::Float32, array_size, ..URAM };
         let lowered = Lowered::new(&graph, &[true], architecture, Bus::default()).unwrap();
-        let compiled = lowered.compile_fastest().unwrap();
         let expected = reference(&graph, &image);
-        check(&compiled, &image, &expected, seed, &format!("seed {seed}\n{graph}"));
-        let is_side_by_side = |shape: [usize; 4]| shape[3] == shape[1] * shape[2] * outputs;
-        let inner = compiled.summary.layers.iter().rev().nth(1);
-        shared += usize::from(inner.is_some_and(|it| is_side_by_side(it.shape)));
+        for compiled in Residency::ALL.into_iter().filter_map(|it| lowered.compile(it)) {
+            check(&compiled, &image, &expected, seed, &format!("seed {seed}\n{graph}"));
+            let stages = compiled.summary.layers.last().unwrap().stages;
+            seen[0] += usize::from(is_streamed(&compiled));
+            seen[1] += usize::from(is_streamed(&compiled) && stages > 1);
+        }
     }
-    assert!(shared >= 40, "{shared}");
+    assert!(seen[0] >= 80 && seen[1] >= 20, "{seen:?}");
+}
+
+#[test]
+fn only_the_lanes_that_a_stream_uses_count_as_saturated() {
+    // The even channels have large weights, and the odd ones none.
+    let (shape, mut net) = ([1, 8, 8, 8], Net { rng: Rng::with_seed(0), b: Builder::default() });
+    let weights = (0..512 * 2).map(|at| if at / 2 % 2 == 0 { 1.0 + net.rng.f32() } else { 0.0 });
+    let weights = Tensor::new(&[512, 2], &weights.collect::<Vec<_>>()).unwrap();
+    let y = dense(&mut net, shape, weights);
+    let (graph, architecture) =
+        (net.b.finish(vec![("y".into(), y)]), Architecture { array_size: 8, ..URAM });
+    let lowered = Lowered::new(&graph, &[true], architecture, Bus::default()).unwrap();
+    let compiled = lowered.compile_fastest().unwrap();
+    assert!(is_streamed(&compiled));
+    for (pair, saturates) in [([0.0, 100.0], false), ([100.0, 0.0], true)] {
+        let errors = compiled.layer_errors(&[&pair.repeat(256)], 1).unwrap();
+        let last = errors.last().unwrap();
+        assert_eq!((last.saturations > 0, last.max_error > 0.01), (saturates, saturates));
+    }
 }
 
 #[test]

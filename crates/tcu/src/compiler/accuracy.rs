@@ -52,9 +52,10 @@ impl Compiled {
                 for ((it, emulator), done) in twins.iter_mut().zip(&mut done) {
                     let mut layers = it.translation.network.layers.iter();
                     let index = layers.position(|layer| layer.stores().any(|it| it == tensor));
-                    let end = it.summary.layers[index.expect("both store it")].instructions.end;
-                    let instructions = &it.program.instructions[std::mem::replace(done, end)..end];
-                    error.saturations += emulator.run(instructions)?.saturations;
+                    let end = index.expect("both store it") + 1;
+                    for index in std::mem::replace(done, end)..end {
+                        error.saturations += it.run_layer(emulator, index)?;
+                    }
                 }
                 let kept = unpruned.as_ref().and_then(|it| it.kept[tensor].as_deref());
                 let found = own.elements(&mut twins[0].1, tensor, None)?;
@@ -89,18 +90,26 @@ impl Compiled {
         twin.ok_or_else(|| invalid!("the model is too large to repeat in `f32`"))
     }
 
-    /// Runs one layer at a time, and returns the first whose sums or products leave the range.
+    /// Runs one layer at a time, and returns the first whose sums or products leave the range. There
+    /// is none if only unused lanes do.
     pub(crate) fn first_saturating(
         &self,
         emulator: &mut Emulator,
     ) -> Result<Option<&Origin>, Invalid> {
-        for layer in &self.summary.layers {
-            let instructions = &self.program.instructions[layer.instructions.clone()];
-            if emulator.run(instructions)?.saturations > 0 {
+        for (index, layer) in self.summary.layers.iter().enumerate() {
+            if self.run_layer(emulator, index)? > 0 {
                 return Ok(Some(&layer.origin));
             }
         }
         Ok(None)
+    }
+
+    /// Returns how often it saturated in lanes that are used.
+    fn run_layer(&self, emulator: &mut Emulator, index: usize) -> Result<u64, Invalid> {
+        let is_stream = self.translation.network.layers[index].source.is_stream();
+        let run = if is_stream { Emulator::run_stream } else { Emulator::run };
+        let own = self.summary.layers[index].instructions.clone();
+        Ok(run(emulator, &self.program.instructions[own])?.saturations)
     }
 
     /// The elements of a tensor that are stored, in all channels or in these.

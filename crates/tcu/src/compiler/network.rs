@@ -62,8 +62,18 @@ pub(crate) struct Filters {
     pub weights: Vec<f32>,
     /// For each input channel, the value that stands for zero. Empty if that is zero for all.
     pub zero_points: Vec<f32>,
-    /// Whether the SIMD unit computes it. It is then depthwise, and its layer's only term.
-    pub is_on_simd: bool,
+    pub unit: Unit,
+}
+
+/// What computes a convolution. For all but the first, it must be its layer's only term.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unit {
+    /// The array, with tiles of weights.
+    Array,
+    /// The SIMD unit, for a depthwise one.
+    Simd,
+    /// The array, with tiles of inputs, for a dense layer.
+    Stream,
 }
 
 /// A window along one axis.
@@ -128,7 +138,7 @@ impl Taps {
 
 impl Filters {
     pub fn new(taps: [Taps; 2], groups: usize, depth: usize, weights: Vec<f32>) -> Self {
-        Self { taps, groups, depth, weights, zero_points: Vec::new(), is_on_simd: false }
+        Self { taps, groups, depth, weights, zero_points: Vec::new(), unit: Unit::Array }
     }
 
     /// The weights of one output channel.
@@ -184,7 +194,11 @@ impl Source {
     }
 
     pub fn simd_filters(&self) -> Option<&Filters> {
-        self.terms().first()?.filters().filter(|filters| filters.is_on_simd)
+        self.terms().first()?.filters().filter(|filters| filters.unit == Unit::Simd)
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.terms().first().and_then(Term::filters).is_some_and(|it| it.unit == Unit::Stream)
     }
 
     pub fn terms_mut(&mut self) -> &mut [Term] {

@@ -37,6 +37,15 @@ impl Array {
         let terms = input.iter().zip(self.rows.iter().skip(1)).map(|(&x, (row, _))| (x, &row[..]));
         dispatch!(self.level, _simd => add_products(self.data_type.fixed(), terms, sums))
     }
+
+    /// The same for one lane, with zeros in the others.
+    pub fn multiply_lane(&self, input: &[Raw], lane: usize, sums: &mut [Raw]) -> u64 {
+        sums.fill(0);
+        sums[lane] = self.rows[0].0[lane];
+        let weights = self.rows.iter().skip(1).map(|(row, _)| &row[lane..=lane]);
+        let terms = input.iter().copied().zip(weights);
+        add_products(self.data_type.fixed(), terms, &mut sums[lane..=lane])
+    }
 }
 
 #[inline(always)]

@@ -1,6 +1,7 @@
 //! Runs programs bit for bit as the hardware does, and reports what the hardware would get wrong.
 
 mod array;
+mod clamps;
 mod hazards;
 mod lanes;
 mod memory;
@@ -31,6 +32,7 @@ pub struct Emulator {
     array: Array,
     hazards: Hazards,
     report: Report,
+    is_in_stream: bool,
     /// What is wrong with the current instruction.
     fault: Option<(FindingKind, String)>,
 }
@@ -87,6 +89,7 @@ impl Emulator {
             array: Array::new(data_type, (0..=lanes).map(|row| rows.vector(row).0.to_vec())),
             hazards: Hazards::default(),
             report: Report::default(),
+            is_in_stream: false,
             fault: None,
         }
     }
@@ -140,25 +143,13 @@ impl Emulator {
         Ok(std::mem::take(&mut self.report))
     }
 
-    /// Whether the first of `instructions` saturates on purpose, as for a Relu: it adds an end of
-    /// the range to all lanes of some sums, and the next move adds to the same sums.
-    fn is_clamp(&mut self, instructions: &[Instruction]) -> bool {
-        let addition = |instruction: &Instruction| match *instruction {
-            Instruction::DataMove { route: Route::OntoAccumulators, local, other, count } => {
-                Some((local, (other, count)))
-            }
-            _ => None,
-        };
-        let Some((local, sums)) = addition(&instructions[0]) else { return false };
-        let next = instructions[1..].iter().find(|it| {
-            !matches!(it, Instruction::DataMove { route, .. } if route.other() != Store::Accumulators)
-        });
-        let ends = [f32::MIN, f32::MAX].map(|it| self.architecture.data_type.raw(it));
-        let memory = &mut self.memories[Store::Local as usize];
-        next.and_then(addition).is_some_and(|next| next.1 == sums)
-            && ends.into_iter().any(|end| {
-                (0..sums.1).all(|at| memory.vector(local.item(at)).0.iter().all(|&it| it == end))
-            })
+    /// The same for a layer whose weights pass through the array. Of a product for accumulator `a`,
+    /// from `N * N` on, only lane `a / N % N` is used. The others stay zero, and cannot saturate.
+    pub(crate) fn run_stream(&mut self, instructions: &[Instruction]) -> Result<Report, Invalid> {
+        self.is_in_stream = true;
+        let report = self.run(instructions);
+        self.is_in_stream = false;
+        report
     }
 
     fn execute(
@@ -177,7 +168,12 @@ impl Emulator {
                 }
                 for item in 0..count {
                     self.fetch_or_zero(source, item, input);
-                    self.report.saturations += self.array.multiply(input, output);
+                    self.report.saturations += match sums.item(item) / lanes {
+                        column if self.is_in_stream && column >= lanes => {
+                            self.array.multiply_lane(input, column % lanes, output)
+                        }
+                        _ => self.array.multiply(input, output),
+                    };
                     self.store(Store::Accumulators, sums.item(item), output, accumulate);
                 }
             }

@@ -3,31 +3,35 @@
 use std::ops::Range;
 
 use super::Emitter;
-use super::interleave::hidden_sums;
+use super::interleave::free_instructions;
+use crate::Route;
 use crate::compiler::tiles::Clamp;
-use crate::{Route, SimdOp};
 
 impl Emitter<'_> {
-    /// Bounds `sums` by zero. The SIMD unit takes as many as it can while tiles are loaded.
-    pub(super) fn clamp(&mut self, op: SimdOp, clamp: Clamp, sums: Range<usize>) {
-        let (run, lanes) = (clamp.addends[0].count as usize, self.architecture.array_size);
-        let own = &self.writer.instructions[self.piece_start..];
-        let mut first =
-            if sums.start == 0 { hidden_sums(own, sums.end, lanes) } else { sums.start };
+    /// Those of `sums` that are for moves. The SIMD unit takes the first while tiles are loaded.
+    pub(super) fn sums_to_clamp(&self, clamp: Clamp, mut sums: Range<usize>) -> Range<usize> {
+        if sums.start == 0 {
+            // What the instructions of a Relu6 read and write. A Relu has only the last.
+            let accesses = |sum| [[None; 2], [sum, None], [sum; 2]];
+            let len = if clamp.steps == 1 { 1 } else { 3 };
+            let simd = sums.clone().flat_map(|it| accesses(Some(it)).into_iter().skip(3 - len));
+            let before = &self.writer.instructions[self.piece_start..];
+            sums.start = free_instructions(before, simd, self.architecture.array_size) / len;
+        }
         // No sum may be accumulated onto straight after a write to it.
-        first += usize::from(first < sums.end && self.writer.has_just_written(first));
-        first += usize::from((sums.end - first) % run == 1);
-        if first > sums.start {
-            self.apply_constant(op, None, sums.start..first);
+        while !sums.is_empty()
+            && (self.writer.has_just_written(sums.start) || sums.len() % clamp.run == 1)
+        {
+            sums.start += 1;
         }
-        if first == sums.end {
-            return;
-        }
+        sums
+    }
 
-        let [end, back] = self.scratch.constants(&mut self.writer, clamp.addends.map(Some));
-        for start in (first..sums.end).step_by(run) {
-            for local in end.into_iter().chain(back.into_iter().cycle().take(clamp.returns)) {
-                let pairs = (local..).zip(start..sums.end.min(start + run));
+    pub(super) fn clamp(&mut self, Clamp { addends, run, moves, .. }: Clamp, sums: Range<usize>) {
+        for start in sums.clone().step_by(run) {
+            let local = self.scratch.constant(&mut self.writer, addends);
+            for addend in moves {
+                let pairs = (local + addend * run..).zip(start..sums.end.min(start + run));
                 let pairs: Vec<_> = pairs.map(<[usize; 2]>::from).collect();
                 self.writer.move_vectors(Route::OntoAccumulators, &pairs);
             }

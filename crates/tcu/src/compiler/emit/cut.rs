@@ -27,6 +27,9 @@ impl Emitter<'_> {
     ///
     /// Their inputs take the `usual` vectors of local memory, or the `most` to save a partition.
     pub(super) fn cut(&self, layer: &Layer, work: &Work, [most, usual]: [usize; 2]) -> Cut {
+        if work.stream.is_some() {
+            return self.cut_stream(layer, usual);
+        }
         let (places, blocks) = (layer.grid.places(), layer.grid.blocks());
         let most_vectors = self.free_accumulators / self.accumulators_per_vector(layer);
         let cut = |count: usize| Cut {

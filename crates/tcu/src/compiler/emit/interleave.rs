@@ -17,12 +17,14 @@ pub(super) fn interleave_simd(instructions: &mut [Instruction], lanes: usize) {
     }
 }
 
-/// For how many of the first `count` sums a step in place would be free after `instructions`.
-pub(super) fn hidden_sums(instructions: &[Instruction], count: usize, lanes: usize) -> usize {
-    let before = instructions.rsplit(is_simd).next().unwrap_or_default();
-    // The first instruction sets the register.
-    let steps = (0..count).map(|sum| [Some(sum); 2]);
-    places(before, [[None; 2]].into_iter().chain(steps), lanes).len().saturating_sub(1)
+/// How many SIMD instructions would be free if they followed `instructions`. Each is given as the
+/// sums that it reads and writes.
+pub(super) fn free_instructions(
+    instructions: &[Instruction],
+    simd: impl Iterator<Item = [Option<usize>; 2]>,
+    lanes: usize,
+) -> usize {
+    places(instructions.rsplit(is_simd).next().unwrap_or_default(), simd, lanes).len()
 }
 
 fn is_simd(instruction: &Instruction) -> bool {
@@ -41,7 +43,6 @@ fn merge(before: &[Instruction], simd: &[Instruction], lanes: usize) -> Vec<Inst
 }
 
 /// For as many SIMD instructions as are free, the position in `before` that they go in front of.
-/// Each is given as the sums that it reads and writes.
 fn places(
     before: &[Instruction],
     simd: impl Iterator<Item = [Option<usize>; 2]>,

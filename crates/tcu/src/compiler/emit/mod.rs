@@ -14,12 +14,13 @@ mod overlap;
 mod pools;
 mod scratch;
 mod steps;
+mod stream;
 mod sums;
 mod writer;
 
 use std::ops::Range;
 
-use self::cover::layers_that_cover;
+use self::cover::{Form, relu_forms};
 use self::cut::Cut;
 use self::interleave::interleave_simd;
 use self::overlap::{Scheduled, overlap_transfers};
@@ -77,10 +78,8 @@ struct Emitter<'a> {
     reserved: Vec<Option<Option<Vectors>>>,
     /// The accumulators that the current layer does not reserve.
     free_accumulators: usize,
-    /// Whether the current layer's SIMD work is to cover fetches.
-    covers: bool,
-    /// Whether it takes its Relus by moves.
-    clamps: bool,
+    /// That of the current layer's Relus.
+    form: Form,
     /// The current piece's first instruction.
     piece_start: usize,
 }
@@ -89,6 +88,7 @@ struct Emitter<'a> {
 /// its window at once.
 fn accumulators_per_vector(layer: &Layer, rows: usize) -> usize {
     let window = match &layer.source {
+        sum if sum.is_stream() => layer.grid.lanes.pow(2) - 1,
         Source::Pool(pool) => rows * pool.taps[1].count,
         sum => sum.simd_filters().map_or(0, Filters::filter_len),
     };
@@ -102,14 +102,25 @@ fn reserved_accumulators(layer: &Layer, work: &Work) -> usize {
     1 + curves.map(|(_, constants)| constants.len()).max().unwrap_or(0)
 }
 
+/// Those before a stream's own, which are left to its layer's sums.
+fn skipped_accumulators(layer: &Layer) -> usize {
+    if layer.source.is_stream() { layer.grid.lanes.pow(2) } else { 0 }
+}
+
 pub(super) fn least_accumulators(network: &Network, works: &[Work]) -> usize {
-    let least =
-        |(layer, work)| accumulators_per_vector(layer, 1) + reserved_accumulators(layer, work);
+    let least = |(layer, work)| {
+        accumulators_per_vector(layer, 1)
+            + skipped_accumulators(layer)
+            + reserved_accumulators(layer, work)
+    };
     network.layers.iter().zip(works).map(least).max().unwrap_or(1)
 }
 
-/// The most vectors that one vector of a sum reads from DRAM.
+/// The most vectors that one vector of a sum reads from DRAM, or that a stream needs at once.
 fn most_inputs(layer: &Layer, work: &Work, placement: &Placement) -> usize {
+    if work.stream.is_some() {
+        return layer.grid.lanes;
+    }
     let is_in_dram = |tensor: usize| matches!(placement.homes[tensor], Home::Dram(_));
     if !layer.source.terms().iter().any(|term| is_in_dram(term.input)) {
         return 0;
@@ -139,30 +150,6 @@ pub(super) fn emit(
     architecture: &Architecture,
     bus: Bus,
 ) -> Emitted {
-    let emit = |clamps: &[bool]| emit_with(network, works, placement, architecture, bus, clamps);
-    let can_clamp: Vec<_> = works.iter().map(|it| it.clamps.iter().any(Option::is_some)).collect();
-    let by_moves = emit(&can_clamp);
-    if !can_clamp.contains(&true) {
-        return by_moves;
-    }
-    // Moves are quicker than the SIMD unit, but no transfer can hide behind them.
-    let by_simd = emit(&vec![false; works.len()]);
-    let layers = by_moves.layers.iter().zip(&by_simd.layers).zip(&can_clamp);
-    let gains = layers.map(|((a, b), &can)| can && a.cycles.total() < b.cycles.total());
-    let gains: Vec<_> = gains.collect();
-    let mixed = (gains != can_clamp && gains.contains(&true)).then(|| emit(&gains));
-    [by_simd, by_moves].into_iter().chain(mixed).min_by_key(|it| it.cycles).expect("there are two")
-}
-
-/// `clamps` says of each layer whether it takes its Relus by moves.
-fn emit_with(
-    network: &Network,
-    works: &[Work],
-    placement: &Placement,
-    architecture: &Architecture,
-    bus: Bus,
-    clamps: &[bool],
-) -> Emitted {
     let mut emitter = Emitter {
         network,
         architecture,
@@ -171,18 +158,16 @@ fn emit_with(
         weights: None,
         reserved: Vec::new(),
         free_accumulators: 0,
-        covers: false,
-        clamps: false,
+        form: Form::Simd,
         piece_start: 0,
     };
     // A bias alone shifts in only one row, and the others must not be left as they were found.
     emitter.writer.load_weights(None, architecture.array_size);
     let areas = placement.free_areas(network, architecture.local_depth);
-    let covers = layers_that_cover(network, works, architecture, bus);
-    let layers = network.layers.iter().zip(works).zip(areas).enumerate();
-    let layers = layers.map(|(index, ((layer, work), area))| {
-        emitter.covers = covers[index] && !placement.constants_are_local;
-        emitter.clamps = clamps[index];
+    let forms = relu_forms(network, works, placement, architecture, bus);
+    let layers = network.layers.iter().zip(works).zip(areas.into_iter().zip(forms));
+    let layers = layers.map(|((layer, work), (area, form))| {
+        emitter.form = form;
         let inputs = emitter.scratch.begin_layer(area, most_inputs(layer, work, placement));
         emitter.layer(layer, work, inputs)
     });
@@ -230,6 +215,9 @@ impl Emitter<'_> {
                         self.scratch.stage(&mut self.writer, inputs);
                     }
                     self.sum(layer, work, &own);
+                    if let Some(stream) = &work.stream {
+                        self.stream(layer, stream, &own);
+                    }
                 }
                 self.steps(layer, work, &own, steps_taken);
             }
@@ -242,7 +230,9 @@ impl Emitter<'_> {
             scratch: self.scratch.used.clone(),
             partitions: partitions.len(),
             stages: blocks.div_ceil(stage_blocks),
-            accumulators: places * stage_blocks * self.accumulators_per_vector(layer) + reserved
+            accumulators: places * stage_blocks * self.accumulators_per_vector(layer)
+                + skipped_accumulators(layer)
+                + reserved
                 - 1,
         }
     }

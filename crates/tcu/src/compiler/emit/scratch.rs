@@ -179,6 +179,15 @@ impl<'a> Scratch<'a> {
         self.staged = missing;
     }
 
+    /// The address of `count` vectors for the caller's own use, in place of what was staged.
+    pub fn spare(&mut self, count: usize) -> usize {
+        let start = self.buffer.area.end;
+        assert!(start + count <= self.ring.area.start, "the layer was cut to fit");
+        self.used.end = self.used.end.max(start + count);
+        self.staged.clear();
+        start
+    }
+
     /// The address of a vector that is resident or staged.
     pub fn address(&self, vector: VectorId) -> usize {
         match self.home(vector) {

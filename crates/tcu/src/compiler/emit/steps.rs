@@ -1,5 +1,6 @@
 //! A layer's steps, which work on the accumulators in place.
 
+use super::cover::Form;
 use super::writer::{Destination, Operands};
 use super::{Emitter, Piece};
 use crate::compiler::network::{Layer, Step, TensorId};
@@ -27,30 +28,37 @@ impl Emitter<'_> {
         let lot_len = if is_spilled { self.scratch.lot_len() } else { held.len() };
         for lot in held.chunks_mut(lot_len) {
             lot.sort_unstable_by_key(|it| it.sum);
-            let mut at = first;
+            let (mut at, span) = (first, lot[0].sum..lot[lot.len() - 1].sum + 1);
+            let can_clamp = self.form == Form::Moves && span.len() == lot.len();
             while at < layer.steps.len() {
-                at += self.step(layer, work, at, piece, lot);
+                let rest = (&layer.steps[at..], &work.operands[at..]);
+                let Some(clamp) = work.clamps[at].filter(|_| can_clamp) else {
+                    at += self.step(layer, rest, piece, lot);
+                    continue;
+                };
+                let sums = self.sums_to_clamp(clamp, span.clone());
+                self.step(layer, rest, piece, &lot[..sums.start - span.start]);
+                self.clamp(clamp, sums);
+                at += clamp.steps;
             }
         }
     }
 
-    /// Takes step number `at`, or more in one go, and returns how many.
+    /// Takes the first of some steps, or more in one go, and returns how many.
     fn step(
         &mut self,
         layer: &Layer,
-        work: &Work,
-        at: usize,
+        (steps, operands): (&[Step], &[Vec<Option<Vectors>>]),
         piece: &Piece,
         lot: &[Held],
     ) -> usize {
-        let (steps, operands) = (&layer.steps[at..], &work.operands[at..]);
-        let span = lot[0].sum..lot[lot.len() - 1].sum + 1;
-        let clamp = work.clamps[at].filter(|_| self.clamps && span.len() == lot.len());
         let blocks = lot.chunk_by(|a, b| a.block == b.block);
         let blocks = blocks.map(|held| (held[0].block, held.iter().map(|it| it.sum)));
         match *steps {
             // Zeroing the register is free after a write, so Relu6 takes 6 cycles and not 8.
-            [ref relu, Step::Constant(op, _), ..] if relu.is_relu() && !self.covers => {
+            [ref relu, Step::Constant(op, _), ..]
+                if relu.is_relu() && self.form != Form::SlowSimd =>
+            {
                 for (block, sums) in blocks {
                     let constant = self.constant_sum(operands[1][block]);
                     for sum in sums {
@@ -61,7 +69,6 @@ impl Emitter<'_> {
                 }
                 return 2;
             }
-            [Step::Constant(op, _), ..] if let Some(clamp) = clamp => self.clamp(op, clamp, span),
             [Step::Constant(op, _), ..] => {
                 blocks.for_each(|(block, sums)| self.apply_constant(op, operands[0][block], sums))
             }

@@ -8,10 +8,10 @@ use crate::compiler::network::Layer;
 use crate::compiler::tiles::{Vectors, Work};
 
 /// The products of one tile for one block, as pairs of a local address and an accumulator.
-struct Pass {
-    tile: Vectors,
-    bias: Option<Vectors>,
-    pairs: Vec<[usize; 2]>,
+pub(super) struct Pass {
+    pub tile: Vectors,
+    pub bias: Option<Vectors>,
+    pub pairs: Vec<[usize; 2]>,
 }
 
 impl Emitter<'_> {
@@ -60,7 +60,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn pass(&mut self, &Pass { tile, bias, ref pairs }: &Pass, is_written: &mut [bool]) {
+    pub(super) fn pass(&mut self, &Pass { tile, bias, ref pairs }: &Pass, is_written: &mut [bool]) {
         if is_written[pairs[0][1]] {
             // Before the weights, since anything between those and their products costs time.
             self.writer.prepare_to_accumulate(pairs[0][1]);

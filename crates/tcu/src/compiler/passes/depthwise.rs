@@ -5,7 +5,7 @@
 
 use crate::Architecture;
 use crate::compiler::grid::Packing;
-use crate::compiler::network::{Map, Network, Term};
+use crate::compiler::network::{Map, Network, Term, Unit};
 
 /// A SIMD product takes 4 cycles where the array takes 1.
 const EXTRA_CYCLES: u64 = 3;
@@ -21,10 +21,11 @@ pub(super) fn choose_units(network: &mut Network, architecture: &Architecture, f
         // A mean has the same tile for all its taps and blocks.
         let is_mean = filters.weights.iter().all(|&weight| weight == filters.weights[0]);
         let products_per_tile = grid.places() * if is_mean { taps * grid.blocks() } else { 1 };
-        filters.is_on_simd = (filters.depth, filters.groups) == (1, grid.extent.channels)
+        let is_faster = (filters.depth, filters.groups) == (1, grid.extent.channels)
             && taps > 1
             && [grid.packing, network.tensors[*input].packing] == [Packing::NONE; 2]
             && 16 * (1 + taps) <= architecture.accumulator_depth / 2
             && EXTRA_CYCLES * (products_per_tile as u64) < tile_cycles;
+        filters.unit = if is_faster { Unit::Simd } else { Unit::Array };
     }
 }

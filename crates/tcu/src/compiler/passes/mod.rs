@@ -7,8 +7,8 @@ mod needs;
 mod packing;
 mod pools;
 mod ranges;
-mod sharing;
 mod signs;
+mod streams;
 mod thresholds;
 mod unfolding;
 
@@ -34,7 +34,6 @@ pub(super) fn optimize(
     ranges::split_constants(network, ty);
     pools::pool_before_activations(network);
     signs::negate_relus(network, ty);
-    sharing::share_tiles(network);
 
     let other = unfolding::unfolded(network, ty, fetch_cycles(network, architecture, bus));
     let plain = lay_out(network, architecture, bus);
@@ -61,6 +60,7 @@ fn lay_out(network: &mut Network, architecture: &Architecture, bus: Bus) -> Opti
     let fetch_cycles = fetch_cycles(network, architecture, bus);
     packing::pack_pixels(network, ty, fetch_cycles, &copies);
     depthwise::choose_units(network, architecture, fetch_cycles);
+    streams::choose_streams(network, architecture, bus, fetch_cycles);
     kept.iter().any(Option::is_some).then_some(Unpruned { network: whole, kept })
 }
 

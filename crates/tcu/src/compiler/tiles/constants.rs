@@ -41,19 +41,29 @@ impl Constants {
         &self.scalars[start as usize * self.lanes..][..count as usize * self.lanes]
     }
 
-    /// Rounds `values` and drops their last vectors of zeros. Returns `None` if that is all.
-    pub fn add(&mut self, values: &[f32]) -> Option<Vectors> {
+    fn round(&mut self, values: &[f32]) -> Vec<Raw> {
         let beyond = values.iter().copied().filter(|&value| !self.ty.holds(value));
         self.excess = beyond.chain(self.excess).max_by(|a, b| a.abs().total_cmp(&b.abs()));
+        values.iter().map(|&value| self.ty.raw(value + 0.0)).collect()
+    }
 
-        let mut raw: Vec<_> = values.iter().map(|&value| self.ty.raw(value + 0.0)).collect();
+    /// Rounds `values` and keeps all their vectors.
+    pub fn whole(&mut self, values: &[f32]) -> Vectors {
+        let raw = self.round(values);
+        self.intern(raw)
+    }
+
+    /// Rounds `values` and drops their last vectors of zeros. Returns `None` if that is all.
+    pub fn add(&mut self, values: &[f32]) -> Option<Vectors> {
+        let mut raw = self.round(values);
         raw.truncate((raw.iter().rposition(|&raw| raw != 0)? + 1).next_multiple_of(self.lanes));
         Some(self.intern(raw))
     }
 
-    /// `count` vectors that have `raw` in every lane.
-    pub fn repeated(&mut self, raw: Raw, count: usize) -> Vectors {
-        self.intern(vec![raw; count * self.lanes])
+    /// For each of `scalars`, `count` vectors that have it in every lane.
+    pub fn repeated(&mut self, scalars: &[Raw], count: usize) -> Vectors {
+        let len = count * self.lanes;
+        self.intern(scalars.iter().flat_map(|&raw| std::iter::repeat_n(raw, len)).collect())
     }
 
     fn intern(&mut self, raw: Vec<Raw>) -> Vectors {

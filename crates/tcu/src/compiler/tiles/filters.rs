@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{Constants, Product, Vectors};
 use crate::compiler::grid::Grid;
-use crate::compiler::network::{Filters, TensorId};
+use crate::compiler::network::{Filters, TensorId, Unit};
 
 /// How one vector of a row feeds another: for each pair of their slots, the tap between them.
 type Pattern = Vec<[usize; 3]>;
@@ -14,6 +14,8 @@ pub(super) struct Convolution<'a> {
     input: TensorId,
     from: &'a Grid,
     to: &'a Grid,
+    /// How many of the input's first vectors are left to a stream.
+    streamed: usize,
     patterns: Vec<Pattern>,
     /// For each place in a row of the result, the input's places in a row, and their patterns.
     feeds: Vec<Vec<(usize, usize)>>,
@@ -23,7 +25,12 @@ pub(super) struct Convolution<'a> {
 }
 
 impl<'a> Convolution<'a> {
-    pub fn new(filters: &'a Filters, input: TensorId, from: &'a Grid, to: &'a Grid) -> Self {
+    pub fn new(
+        filters: &'a Filters,
+        input: TensorId,
+        [from, to]: [&'a Grid; 2],
+        streamed: usize,
+    ) -> Self {
         let (mut patterns, mut known) = (Vec::new(), HashMap::new());
         let feeds = (0..to.places_in_row()).map(|place| {
             let columns =
@@ -46,8 +53,8 @@ impl<'a> Convolution<'a> {
             });
             feeds.collect()
         });
-        let feeds = feeds.collect();
-        Self { filters, input, from, to, patterns, feeds, block: usize::MAX, tiles: Vec::new() }
+        let (feeds, block) = (feeds.collect(), usize::MAX);
+        Self { filters, input, from, to, streamed, patterns, feeds, block, tiles: Vec::new() }
     }
 
     pub fn add_products(
@@ -72,16 +79,19 @@ impl<'a> Convolution<'a> {
             for &(from_place, pattern) in &self.feeds[place_in_row] {
                 let first = (tap * self.patterns.len() + pattern) * blocks.len();
                 for (at, from_block) in (first..).zip(blocks.clone()) {
+                    let vector = from.vector(row + from_place, from_block);
+                    if vector < self.streamed {
+                        continue;
+                    }
                     if self.tiles[at].is_none() {
                         let matrix = self.matrix(tap, pattern, from_block);
                         let diagonal =
                             || Vec::from_iter(matrix.iter().copied().step_by(to.lanes + 1));
-                        self.tiles[at] = Some(match filters.is_on_simd {
-                            true => constants.add(&diagonal()),
-                            false => constants.tile(&matrix, (from, from_block), (to, block)),
+                        self.tiles[at] = Some(match filters.unit {
+                            Unit::Simd => constants.add(&diagonal()),
+                            _ => constants.tile(&matrix, (from, from_block), (to, block)),
                         });
                     }
-                    let vector = from.vector(row + from_place, from_block);
                     products.extend(
                         self.tiles[at].flatten().map(|tile| Product::new(tile, self.input, vector)),
                     );

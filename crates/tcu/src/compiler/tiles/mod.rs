@@ -4,6 +4,7 @@ mod clamps;
 mod constants;
 mod filters;
 mod shuffle;
+mod stream;
 
 use std::collections::HashSet;
 
@@ -13,8 +14,9 @@ pub(crate) use self::clamps::Clamp;
 pub(crate) use self::constants::{Constants, Vectors};
 use self::filters::Convolution;
 use self::shuffle::Shuffle;
+pub(crate) use self::stream::Stream;
 use super::grid::Grid;
-use super::network::{Layer, Map, Network, Pool, Source, Step, TensorId};
+use super::network::{Layer, Map, Network, Pool, Source, Step, TensorId, Term};
 
 /// The relative error that the rounding of its shares may give a mean.
 const MAX_MEAN_ERROR: f32 = 0.01;
@@ -49,6 +51,8 @@ impl Product {
 pub(crate) struct Work {
     products: Vec<Product>,
     ends: Vec<usize>,
+    /// What is added to those products.
+    pub stream: Option<Stream>,
     pub biases: Vec<Option<Vectors>>,
     /// For each step, its constant for each block, or those of its curve.
     pub operands: Vec<Vec<Option<Vectors>>>,
@@ -113,7 +117,8 @@ impl Work {
         }
         let load_and_drain = 3 * layer.grid.lanes as u64 + 1;
         let tile = |tile: Vectors| load_and_drain + fetch_cycles * u64::from(tile.count);
-        [vectors as u64, self.tiles().into_iter().map(tile).sum()]
+        let stream = self.stream.as_ref().map_or(0, |it| it.cycles(&layer.grid, fetch_cycles));
+        [vectors as u64 + stream, self.tiles().into_iter().map(tile).sum()]
     }
 
     pub fn product_count(&self) -> usize {
@@ -136,8 +141,16 @@ impl Work {
 
     fn add_products(&mut self, network: &Network, layer: &Layer, constants: &mut Constants) {
         let (grid, terms) = (&layer.grid, layer.source.terms());
+        if let ([Term { input, map: Map::Filters(filters) }], true) =
+            (terms, layer.source.is_stream())
+        {
+            let grids = [&network.tensors[*input], grid];
+            self.stream = Some(Stream::new(filters, *input, grids, constants));
+        }
+        let streamed = self.stream.as_ref().map_or(0, |stream| stream.vectors);
         let convolutions = terms.iter().filter_map(|term| {
-            Some(Convolution::new(term.filters()?, term.input, &network.tensors[term.input], grid))
+            let grids = [&network.tensors[term.input], grid];
+            Some(Convolution::new(term.filters()?, term.input, grids, streamed))
         });
         let mut convolutions: Vec<_> = convolutions.collect();
         let shuffles = terms.iter().filter_map(|term| match &term.map {
