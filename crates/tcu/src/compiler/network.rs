@@ -157,6 +157,11 @@ impl Filters {
         self.first_input(output) + within / (self.filter_len() / self.depth)
     }
 
+    /// Whether it is depthwise with one weight throughout, as the levels of a mean are.
+    pub fn is_mean(&self) -> bool {
+        self.depth == 1 && self.weights.iter().all(|&weight| weight == self.weights[0])
+    }
+
     /// Whether it only scales each channel.
     pub fn is_diagonal(&self) -> bool {
         self.taps == [Taps::POINT; 2] && self.depth == 1 && self.groups == self.weights.len()

@@ -19,8 +19,8 @@ pub(super) fn choose_units(network: &mut Network, architecture: &Architecture, f
         };
         let (grid, taps) = (&layer.grid, filters.filter_len());
         // A mean has the same tile for all its taps and blocks.
-        let is_mean = filters.weights.iter().all(|&weight| weight == filters.weights[0]);
-        let products_per_tile = grid.places() * if is_mean { taps * grid.blocks() } else { 1 };
+        let products_per_tile =
+            grid.places() * if filters.is_mean() { taps * grid.blocks() } else { 1 };
         let is_faster = (filters.depth, filters.groups) == (1, grid.extent.channels)
             && taps > 1
             && [grid.packing, network.tensors[*input].packing] == [Packing::NONE; 2]

@@ -27,14 +27,15 @@ pub(super) fn negate_relus(network: &mut Network, ty: DataType) {
         }
 
         let layer = &mut network.layers[index];
+        let stored = layer.stored_bias(ty);
         layer.steps[0] = Step::Constant(SimdOp::Min, vec![0.0; layer.grid.extent.channels]);
         if let Source::Sum { terms, bias } = &mut layer.source {
-            terms.iter_mut().for_each(negate);
-            bias.iter_mut().for_each(|bias| *bias = -*bias);
+            terms.iter_mut().for_each(|term| negate(term, ty));
+            bias.iter_mut().zip(stored).for_each(|(it, stored)| *it = -*it - nudge(stored, ty));
         }
         for &reader in &readers[tensor] {
             let terms = network.layers[reader].source.terms_mut().iter_mut();
-            terms.filter(|term| term.input == tensor).for_each(negate);
+            terms.filter(|term| term.input == tensor).for_each(|term| negate(term, ty));
         }
     }
 }
@@ -48,8 +49,13 @@ fn can_negate(term: &Term, ty: DataType) -> bool {
     })
 }
 
-fn negate(term: &mut Term) {
+/// Constants round ties up, so the opposite of a tie has to be this much lower.
+fn nudge(value: f32, ty: DataType) -> f32 {
+    if ty.round(-value) == -ty.round(value) { 0.0 } else { ty.step() as f32 / 16.0 }
+}
+
+fn negate(term: &mut Term, ty: DataType) {
     if let Map::Filters(filters) = &mut term.map {
-        filters.weights.iter_mut().for_each(|weight| *weight = -*weight);
+        filters.weights.iter_mut().for_each(|weight| *weight = -*weight - nudge(*weight, ty));
     }
 }

@@ -71,12 +71,14 @@ impl Norm {
             && (typical >= MIN_TYPICAL_SCALE || ty.fixed().is_none())
     }
 
-    /// Whether `reader` can take the norm in. Padding could not, as it must stay zero.
+    /// Whether `reader` can take the norm in. Padding could not, as it must stay zero. A mean's
+    /// small weights would lose digits of the scale.
     fn fits(&self, reader: &Layer, tensor: TensorId, ty: DataType) -> bool {
         let mut terms = reader.source.terms().iter().filter(|term| term.input == tensor);
         reader.unmoved_reads().all(|read| read != tensor)
             && terms.all(|term| {
-                let Some(filters) = term.filters().filter(|it| !it.is_diagonal()) else {
+                let Some(filters) = term.filters().filter(|it| !it.is_diagonal() && !it.is_mean())
+                else {
                     return false;
                 };
                 let mut weights = filters.weights.iter().enumerate();
