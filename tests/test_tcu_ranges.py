@@ -111,3 +111,13 @@ def test_the_program_has_a_flag_for_it(tmp_path):
         refused = subprocess.run([PROGRAM, *command], cwd=tmp_path, capture_output=True, text=True)
         assert refused.returncode == 1 and "--allow-clipping" in refused.stderr
         subprocess.run([PROGRAM, *command, "--allow-clipping"], cwd=tmp_path, check=True)
+
+
+def test_a_long_dense_layer_fails_only_if_its_own_sums_saturate():
+    # Only the even inputs have weights, so the odd ones may be as large as they like.
+    weights = np.random.default_rng(0).integers(1, 3, (512, 2)) * (np.arange(512)[:, None] % 2 == 0)
+    function = on_tcu(model_of("y = MatMul(x, a)", (1, 512), a=weights))
+    x = np.tile(np.float32([1 / 8, 100]), (1, 256))
+    np.testing.assert_array_equal(function(x)["y"], x @ weights)
+    with pytest.raises(bayplan.ArgumentError, match=r"MatMul.* is beyond"):
+        function(x[:, ::-1].copy())
