@@ -454,6 +454,43 @@ fn only_the_lanes_that_a_stream_uses_count_as_saturated() {
 }
 
 #[test]
+fn a_border_of_zeros_joins_its_convolution_and_a_short_mean_leaves_the_rest_out() {
+    for seed in 0..60 {
+        let mut net = Net { rng: Rng::with_seed(seed), b: Builder::default() };
+        let shape = [net.pick(&[1, 2]), net.rng.usize(16..26), net.rng.usize(5..12), 3];
+        let x = net.b.input("x", ElementType::F32, &shape.map(InputAxis::Fixed)).unwrap();
+        let [before, after] =
+            [0; 2].map(|_| sizes(&[0, net.rng.usize(1..5), net.rng.usize(..3), 0]));
+        let (mode, value) =
+            (net.pick(&[PadMode::Constant, PadMode::Edge]), net.pick(&[0.0, 0.0, 0.5]));
+        let border = net.b.scalar(ElementType::F32, value).unwrap();
+        let padded = net.b.add(Pad { mode, before, after }, &[x, border]).unwrap();
+        let y = net.conv(padded, true).unwrap();
+        let dims = net.dims(y);
+        let kernel = vec![dims[1] - net.rng.usize(..3), dims[2]];
+        let window = Window { strides: kernel.clone(), dilations: vec![1, 1], ..net.window(0) };
+        let pool = Pool { function: Pooling::Mean, kernel, window, round_up: false };
+        let mean = net.b.add(pool, &[y]).unwrap();
+
+        let (image, array_size) = (net.tensor(&shape, -1.0, 1.0), net.pick(&[2, 4]));
+        let graph = net.b.finish(vec![("y".into(), y), ("mean".into(), mean)]);
+        let architecture = Architecture { data_type: DataType::Float32, array_size, ..URAM };
+        let lowered = Lowered::new(&graph, &[true], architecture, Bus::default()).unwrap();
+        let compiled = lowered.compile(Residency::BOTH).unwrap();
+        check(
+            &compiled,
+            &image,
+            &reference(&graph, &image),
+            seed,
+            &format!("seed {seed}\n{graph}"),
+        );
+        if mode == PadMode::Constant && value == 0.0 {
+            assert_eq!(compiled.summary.layers[0].shape[..], dims, "seed {seed}");
+        }
+    }
+}
+
+#[test]
 fn a_wide_mean_neither_saturates_nor_loses_small_values() {
     let mut rng = Rng::with_seed(0);
     for [height, width] in [[56, 56], [14, 14], [9, 100], [100, 3], [1, 300]] {

@@ -38,13 +38,13 @@ impl Frontend<'_> {
         let (lengths, weights) = (weights.shape().to_vec(), floats(weights));
         let term = match op {
             Op::Conv(conv) => {
-                let filters = Filters::new(
-                    self.taps(&conv.window, &lengths[2..])?,
-                    conv.groups,
-                    lengths[1],
-                    weights,
-                );
-                Term { input: self.store(x), map: Map::Filters(filters) }
+                let mut taps = self.taps(&conv.window, &lengths[2..])?;
+                let (input, pads) = self.padded(&x).unwrap_or_else(|| (self.store(x), [[0; 2]; 2]));
+                for (taps, [before, after]) in taps.iter_mut().zip(pads) {
+                    (taps.before, taps.after) = (taps.before + before, taps.after + after);
+                }
+                let filters = Filters::new(taps, conv.groups, lengths[1], weights);
+                Term { input, map: Map::Filters(filters) }
             }
             _ => self.dense(x, &lengths, &weights, frame)?,
         };
@@ -75,6 +75,24 @@ impl Frontend<'_> {
             after: self.sizes.get(window.after[axis]) as usize,
         };
         Ok([2, 1].map(|back| kernel.len().checked_sub(back).map_or(Taps::POINT, along)))
+    }
+
+    /// The stored tensor that `x` is with a border of zeros, and that border along y and x.
+    fn padded(&self, x: &Pending) -> Option<(TensorId, [[usize; 2]; 2])> {
+        let (input, sources) = x.as_shuffle()?;
+        let (own, stored) = (x.frame.extent(), self.network.tensors[input].extent);
+        let [_, top, left, _] = own.element(sources.iter().position(Option::is_some)?);
+        let bottom = own.height.checked_sub(top + stored.height)?;
+        let right = own.width.checked_sub(left + stored.width)?;
+        let expected = |at: usize| {
+            let [image, y, x, channel] = own.element(at);
+            let y = y.checked_sub(top).filter(|&y| y < stored.height)?;
+            let x = x.checked_sub(left).filter(|&x| x < stored.width)?;
+            Some((stored.index([image, y, x, channel]) as u32, 1.0))
+        };
+        let is_padded = [own.images, own.channels] == [stored.images, stored.channels]
+            && sources.iter().enumerate().all(|(at, &it)| it == expected(at));
+        is_padded.then_some((input, [[top, bottom], [left, right]]))
     }
 
     /// `x` times a matrix. If `x` is a flattened map, the weights are put in its order instead.
@@ -113,19 +131,16 @@ impl Frontend<'_> {
 
     /// The stored tensor that each row of `x` is one image of, and the order of its elements there.
     fn flattened(&self, x: &Pending) -> Option<(usize, Vec<usize>)> {
-        let Source::Sum { terms, bias } = &x.source else { return None };
-        let [Term { input, map: Map::Shuffle(sources) }] = &terms[..] else { return None };
-        let (own, stored) = (x.frame.extent(), self.network.tensors[*input].extent);
+        let (input, sources) = x.as_shuffle()?;
+        let (own, stored) = (x.frame.extent(), self.network.tensors[input].extent);
         let row = sources[..own.channels].iter().map(|source| source.map(|it| it.0 as usize));
         let order: Vec<_> = row.collect::<Option<_>>()?;
         let expected = |at: usize| at / own.channels * own.channels + order[at % own.channels];
-        let is_flattened = x.steps.is_empty()
-            && [own.images, own.images * own.channels, own.len()]
-                == [stored.images, stored.len(), stored.len()]
-            && bias.iter().all(|&bias| bias == 0.0)
+        let is_flattened = [own.images, own.images * own.channels, own.len()]
+            == [stored.images, stored.len(), stored.len()]
             && order.iter().all(|&at| at < own.channels)
             && sources.iter().enumerate().all(|(at, &it)| it == Some((expected(at) as u32, 1.0)));
-        is_flattened.then_some((*input, order))
+        is_flattened.then_some((input, order))
     }
 
     fn count_macs(&mut self, term: &Term, to: Extent) {
@@ -187,11 +202,16 @@ impl Frontend<'_> {
         let mut levels = Vec::new();
         loop {
             let mut level = [Taps::POINT; 2];
-            let lengths = [&mut extent.height, &mut extent.width];
-            for ((level, taps), len) in level.iter_mut().zip(&mut taps).zip(lengths) {
-                let is_whole =
-                    [taps.count, taps.dilation, taps.before, taps.after] == [*len, 1, 0, 0];
-                if function != Pooling::Max && is_whole && *len > MAX_PLAIN_MEAN {
+            let lengths = [(&mut extent.height, to.height), (&mut extent.width, to.width)];
+            for ((level, taps), (len, outputs)) in level.iter_mut().zip(&mut taps).zip(lengths) {
+                // The only window may also stop short of the end, if no zeros have to fill it.
+                let is_whole = [taps.dilation, taps.before, taps.after] == [1, 0, 0]
+                    && (taps.count == *len
+                        || (outputs == 1
+                            && taps.count < *len
+                            && taps.count.is_multiple_of(LEVEL_WINDOW)));
+                if function != Pooling::Max && is_whole && taps.count > MAX_PLAIN_MEAN {
+                    *len = taps.count;
                     // Zeros fill the last window, and the factor makes up for them.
                     let padded = len.next_multiple_of(LEVEL_WINDOW);
                     *level = Taps {

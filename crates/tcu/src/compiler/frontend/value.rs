@@ -4,7 +4,7 @@ use bayplan_graph::Origin;
 use bayplan_tensor::shape::{Dims, Offsets, permute, strides};
 
 use crate::compiler::grid::Extent;
-use crate::compiler::network::{Source, Step, TensorId};
+use crate::compiler::network::{Map, Source, Step, TensorId, Term};
 
 /// A shape, and which of its axes goes along the lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,5 +85,13 @@ impl Pending {
     pub fn is_movable(&self) -> bool {
         let mut filters = self.source.terms().iter().filter_map(|term| term.filters());
         self.is_sum() && filters.all(|filters| filters.is_diagonal())
+    }
+
+    /// The tensor whose elements this only moves and scales, and the source of each of its own.
+    #[expect(clippy::type_complexity, reason = "it is that of `Map::Shuffle`")]
+    pub fn as_shuffle(&self) -> Option<(TensorId, &[Option<(u32, f32)>])> {
+        let Source::Sum { terms, bias } = &self.source else { return None };
+        let [Term { input, map: Map::Shuffle(sources) }] = &terms[..] else { return None };
+        (self.steps.is_empty() && bias.iter().all(|&it| it == 0.0)).then_some((*input, sources))
     }
 }
