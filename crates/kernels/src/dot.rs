@@ -5,7 +5,6 @@
 use fearless_simd::prelude::*;
 
 use crate::Isa;
-use crate::quantised_tile::TILE_ROWS;
 
 pub(crate) type Words<D, const PARTS: usize> = <<D as Dot<PARTS>>::Simd as Simd>::i32s;
 
@@ -18,11 +17,8 @@ pub(crate) trait Dot<const PARTS: usize>: Copy + Sync {
     /// Whether the left operand's bytes are taken as `i8`. The weights always are.
     const IS_LHS_SIGNED: bool = false;
 
-    /// The most rows whose sums fit the registers.
-    const TILE_ROWS: usize = TILE_ROWS;
-
-    /// Whether [`add_quiet`](Self::add_quiet) saves time.
-    const GAINS_BY_QUIET: bool = false;
+    /// Whether it has [`multiply_short`](Self::multiply_short).
+    const HAS_SHORT_SUMS: bool = false;
 
     fn simd(self) -> Self::Simd;
 
@@ -49,16 +45,14 @@ pub(crate) trait Dot<const PARTS: usize>: Copy + Sync {
         weights: Words<Self, PARTS>,
     ) -> Words<Self, PARTS>;
 
-    /// Adds two dwords of a *quiet* row: one in which the bytes of their lower halves add up to less
-    /// than 512, and so do those of the upper ones. Most rows after a ReLU are.
+    /// The sum of two products in each half of a lane, at half the cost of [`add`](Self::add).
     #[inline(always)]
-    fn add_quiet(
+    fn multiply_short(
         self,
-        sums: Words<Self, PARTS>,
-        lhs: [Words<Self, PARTS>; 2],
-        weights: [Words<Self, PARTS>; 2],
-    ) -> Words<Self, PARTS> {
-        self.add(self.add(sums, lhs[0], weights[0]), lhs[1], weights[1])
+        _lhs: Words<Self, PARTS>,
+        _weights: Words<Self, PARTS>,
+    ) -> <Self::Simd as Simd>::i16s {
+        unreachable!("this way has no short sums")
     }
 }
 
@@ -124,14 +118,11 @@ impl<S: Simd> Dot<2> for Widening<S> {
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86 {
-    use std::arch::x86_64::{
-        _mm256_add_epi16, _mm256_dpbusd_avx_epi32, _mm256_madd_epi16, _mm256_maddubs_epi16,
-        _mm256_set1_epi16, _mm512_dpbusd_epi32,
-    };
+    use std::arch::x86_64::{_mm256_dpbusd_avx_epi32, _mm256_maddubs_epi16, _mm512_dpbusd_epi32};
 
     use fearless_simd::prelude::*;
     use fearless_simd::x86::{Avx2, Avx512};
-    use fearless_simd::{i32x8, i32x16};
+    use fearless_simd::{i16x16, i32x8, i32x16};
 
     use super::Dot;
 
@@ -209,25 +200,12 @@ pub(crate) mod x86 {
     impl Dot<1> for SmallWeights {
         type Simd = Avx2;
 
-        /// Registers go to the second dword of a quiet row.
-        const TILE_ROWS: usize = 4;
-        const GAINS_BY_QUIET: bool = true;
+        const HAS_SHORT_SUMS: bool = true;
 
-        /// Four products fit in `i16`, so widening takes half as many multiplications.
         #[inline(always)]
-        fn add_quiet(
-            self,
-            sums: i32x8<Avx2>,
-            lhs: [i32x8<Avx2>; 2],
-            weights: [i32x8<Avx2>; 2],
-        ) -> i32x8<Avx2> {
-            // SAFETY: an `Avx2` proves that the processor has these instructions.
-            let products = unsafe {
-                let near = _mm256_maddubs_epi16(lhs[0].into(), weights[0].into());
-                let far = _mm256_maddubs_epi16(lhs[1].into(), weights[1].into());
-                _mm256_madd_epi16(_mm256_add_epi16(near, far), _mm256_set1_epi16(1))
-            };
-            sums + i32x8::simd_from(self.0, products)
+        fn multiply_short(self, lhs: i32x8<Avx2>, weights: i32x8<Avx2>) -> i16x16<Avx2> {
+            // SAFETY: an `Avx2` proves that the processor has the instruction.
+            unsafe { _mm256_maddubs_epi16(lhs.into(), weights.into()) }.simd_into(self.0)
         }
 
         #[inline(always)]
@@ -237,12 +215,7 @@ pub(crate) mod x86 {
 
         #[inline(always)]
         fn add(self, sums: i32x8<Avx2>, lhs: i32x8<Avx2>, weights: i32x8<Avx2>) -> i32x8<Avx2> {
-            // SAFETY: an `Avx2` proves that the processor has these instructions.
-            let products = unsafe {
-                let pairs = _mm256_maddubs_epi16(lhs.into(), weights.into());
-                _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))
-            };
-            sums + i32x8::simd_from(self.0, products)
+            sums + self.multiply_short(lhs, weights).pairwise_widening_add()
         }
     }
 }

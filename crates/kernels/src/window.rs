@@ -35,12 +35,17 @@ impl Axis {
     #[inline]
     pub(crate) fn taps(&self, at: usize) -> Range<usize> {
         let start = at * self.stride;
-        let count = |len: usize| match self.dilation {
+        self.taps_within(self.before.saturating_sub(start))
+            ..self.taps_within((self.before + self.input).saturating_sub(start))
+    }
+
+    /// How many of a window's taps lie in its first `len` positions.
+    #[inline]
+    fn taps_within(&self, len: usize) -> usize {
+        match self.dilation {
             1 => len.min(self.kernel),
             _ => len.div_ceil(self.dilation).min(self.kernel),
-        };
-        count(self.before.saturating_sub(start))
-            ..count((self.before + self.input).saturating_sub(start))
+        }
     }
 
     /// The output positions at which `tap` falls on the input.
@@ -60,9 +65,10 @@ impl Axis {
     }
 
     /// How many taps fall on the input or its padding.
+    #[inline]
     pub(crate) fn padded_taps(&self, at: usize) -> usize {
         let room = (self.before + self.input + self.after).saturating_sub(at * self.stride);
-        room.div_ceil(self.dilation).min(self.kernel)
+        self.taps_within(room)
     }
 
     /// The input position under one of [`taps`](Self::taps).
@@ -83,6 +89,16 @@ impl Window {
     pub(crate) fn place_of_line(&self, line: usize) -> [usize; 3] {
         let planes = line / self.y.output;
         [planes / self.z.output, planes % self.z.output, line % self.y.output]
+    }
+
+    /// The place of the next line, without dividing.
+    #[inline]
+    pub(crate) fn place_after(&self, [image, plane, row]: [usize; 3]) -> [usize; 3] {
+        match (plane + 1 < self.z.output, row + 1 < self.y.output) {
+            (_, true) => [image, plane, row + 1],
+            (true, false) => [image, plane + 1, 0],
+            (false, false) => [image + 1, 0, 0],
+        }
     }
 
     /// The input's line, counted through all images, under the taps along `z` and `y` of the

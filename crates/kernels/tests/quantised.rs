@@ -101,6 +101,33 @@ fn weights_on_both_sides_of_what_16_bits_can_sum_are_exact() {
 }
 
 #[test]
+fn codes_at_any_distance_from_their_zero_point_are_exact() {
+    let mut rng = Rng::with_seed(4);
+    for case in 0..120 {
+        let extents @ [rows, depth, columns] =
+            [rng.usize(5..13), rng.usize(1..700), rng.usize(1..40)];
+        let (zero, spread, largest) =
+            (rng.u8(..) * u8::from(case % 3 > 0), 1 + case, rng.i8(1..=64));
+        // Signs that agree make each sum as large as its energies allow.
+        let signs: Vec<i16> = (0..depth).map(|_| if rng.bool() { 1 } else { -1 }).collect();
+        let code = |at: usize| {
+            let distance = if case % 2 == 0 { spread } else { rng.i16(0..=spread) };
+            (i16::from(zero) + signs[at % depth] * distance).clamp(0, 255) as u8
+        };
+        let flip = if case % 5 == 0 { 0x80 } else { 0 };
+        let codes = (0..rows * depth).map(code).map(|it| it ^ flip).collect();
+        let lhs = Matrix { codes, zero: [zero ^ flip], is_signed: flip != 0 };
+        let weight = |at: usize| match at % columns % 3 {
+            0 => signs[at / columns] as i8 * largest,
+            1 => -signs[at / columns] as i8 * largest,
+            _ => rng.i8(-largest..=largest),
+        };
+        let codes = (0..depth * columns).map(weight).map(i8::cast_unsigned).collect();
+        check_product(extents, &lhs, &Matrix { codes, zero: [case as u8 % 4], is_signed: true });
+    }
+}
+
+#[test]
 fn a_sum_past_the_range_of_i32_wraps() {
     let full = || Matrix { codes: vec![255; 70_000], zero: [0], is_signed: false };
     check_product([1, 70_000, 1], &full(), &full());

@@ -5,12 +5,13 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::pack::{ROW_HEADER, Weights};
+use super::short_sums::{Bounds, Shares};
 use super::tile::{Steps, accumulate, part_of};
 use super::{Coder, Dequantise, Requantise, per_column};
 use crate::dot::{Dot, Words};
 use crate::prefetch::prefetch_range;
 use crate::quantised_tile::{
-    evenly, load_up_to, store_up_to, task_width, tiles, with_constant, with_height,
+    TILE_ROWS, evenly, load_up_to, store_up_to, task_width, tiles, with_constant, with_height,
 };
 use crate::threads::Block;
 use crate::vector::{Native, lanes};
@@ -19,7 +20,7 @@ use crate::{Cpu, Operand, unary};
 pub(super) const BLOCK_ROWS: usize = 144;
 
 /// So many dwords of a panel stay in the L1 cache, even when widened.
-const BLOCK_DWORDS: usize = 128;
+pub(super) const BLOCK_DWORDS: usize = 128;
 
 /// Up to so many rows make one tile, which takes the weights straight from memory and has the
 /// registers to widen them.
@@ -39,6 +40,7 @@ pub(super) struct Band<'a> {
     pub finish: Finish<'a>,
     /// Counted through the whole batch.
     pub first_row: usize,
+    pub bounds: Bounds,
 }
 
 impl Band<'_> {
@@ -83,6 +85,8 @@ struct Panel<'a, S: Simd> {
     dwords: &'a [[S::i32s; 2]],
     /// The columns' sums. For codes, all that is added to every row's sums.
     sums: [S::i32s; 2],
+    /// What short sums leave out: the columns' sums times the centre.
+    centres: [S::i32s; 2],
     zeros: [S::i32s; 2],
     units: [Native<S>; 2],
     biases: [Native<S>; 2],
@@ -151,10 +155,15 @@ impl<'a> PreparedBand<'a> {
         let (simd, dwords) = (dot.simd(), self.band.weights.dwords());
         let zero = [Words::<D, PARTS>::splat(simd, 0); 2];
         let (mut sums, mut widened) = ([zero; BLOCK_ROWS], [[zero; PARTS]; BLOCK_DWORDS]);
-        let tiles = tiles(block.rows.len(), D::TILE_ROWS);
-        let is_quiet = |row: usize| self.rows[(block.rows.start + row) * self.row_len + 2] != 0;
-        let quiet_tiles: u64 =
-            (0..).zip(tiles.clone()).map(|(at, mut it)| u64::from(it.all(is_quiet)) << at).sum();
+        let tiles = tiles(block.rows.len(), TILE_ROWS);
+        let (mut runs, centre) = ([0; BLOCK_ROWS], self.band.bounds.centre);
+        if D::HAS_SHORT_SUMS {
+            let own = |row: usize| self.rows[(block.rows.start + row) * self.row_len + 2] as u8;
+            for (run, rows) in runs.iter_mut().zip(tiles.clone()) {
+                *run = rows.map(own).min().unwrap_or(0);
+            }
+        }
+        let (mut shares, has_shares) = (Shares::new(simd), centre != 0 && runs != [0; _]);
         let fetch_step = BLOCK_DWORDS.min(dwords).div_ceil(tiles.len());
 
         for left in (0..block.columns.len()).step_by(2 * lanes(simd)) {
@@ -169,6 +178,9 @@ impl<'a> PreparedBand<'a> {
                         }
                     }
                 }
+                if D::HAS_SHORT_SUMS && has_shares {
+                    shares.set(dot, centre, packed);
+                }
                 let steps = if PARTS > 1 { Steps::Parts(widened) } else { Steps::Packed(packed) };
                 for (index, Range { start: top, end: bottom }) in tiles.clone().enumerate() {
                     // Each tile fetches its share of the next block, so that memory and arithmetic
@@ -177,25 +189,17 @@ impl<'a> PreparedBand<'a> {
                     prefetch_range(panel.dwords, upcoming..upcoming + fetch_step);
                     let (lhs, sums) =
                         (self.lhs(block.rows.start + top, start * PARTS), &mut sums[top..bottom]);
-                    with_height!(sums.len().min(D::TILE_ROWS), |ROWS| {
+                    with_height!(sums.len(), |ROWS| {
                         let sums: &mut [_; ROWS] = sums.first_chunk_mut().expect("it is as long");
-                        let so_far = if start == 0 { [zero; ROWS] } else { *sums };
-                        *sums = if D::GAINS_BY_QUIET && quiet_tiles >> index & 1 == 1 {
-                            let whole = (end.min(self.band.weights.depth / 8 * 2) - start) / 2;
-                            let pairs = Steps::Quiet(&packed.as_chunks().0[..whole]);
-                            let sums = accumulate(dot, so_far, lhs, pairs);
-                            match &packed[2 * whole..] {
-                                [] => sums,
-                                rest => accumulate(
-                                    dot,
-                                    sums,
-                                    (&lhs.0[2 * whole..], lhs.1),
-                                    Steps::Packed(rest),
-                                ),
+                        if D::HAS_SHORT_SUMS && runs[index] != 0 {
+                            if start == 0 {
+                                *sums = [panel.centres; ROWS];
                             }
+                            shares.accumulate(dot, sums, lhs, (packed, runs[index].into()));
                         } else {
-                            accumulate(dot, so_far, lhs, steps)
-                        };
+                            let so_far = if start == 0 { [zero; ROWS] } else { *sums };
+                            *sums = accumulate(dot, so_far, lhs, steps);
+                        }
                     });
                     if end == dwords {
                         self.finish(simd, &panel, sums, top, block);
@@ -226,6 +230,8 @@ impl<'a> PreparedBand<'a> {
             Finish::Sums => (&[0.0][..], &[0.0][..]),
         };
         let (mut sums, mut coder) = (vectors[0], None);
+        let centre = i32::from(self.band.bounds.centre);
+        let centres = [sums[0] * centre, sums[1] * centre];
         if let Finish::Codes(requantise @ Requantise { biases, .. }) = self.band.finish {
             coder = Some(requantise.coder());
             let biases: [S::i32s; 2] = per_column(simd, biases, column, |bias| bias);
@@ -235,6 +241,7 @@ impl<'a> PreparedBand<'a> {
             left,
             dwords: &vectors[1..],
             sums,
+            centres,
             coder,
             zeros: per_column(simd, self.band.zeros, column, |zero| {
                 self.band.weights.value(zero).into()
@@ -288,29 +295,42 @@ impl<'a> PreparedBand<'a> {
             }
             return;
         }
+        let epilogue = match self.band.finish {
+            Finish::Floats(Dequantise { epilogue, .. }) => {
+                Some((epilogue.scale, epilogue.residual))
+            }
+            _ => None,
+        };
+        let (columns, left) = (self.band.weights.columns, block.columns.start + panel.left);
         for (index, sums) in (top..).zip(sums) {
             let row = block.rows.start + index;
             let header = &self.rows[row * self.row_len..][..ROW_HEADER];
-            let corner = (self.band.first_row + row) * self.band.weights.columns
-                + block.columns.start
-                + panel.left;
-            let output: &mut [f32] =
-                &mut bytemuck::cast_slice_mut(block.bytes.row(index))[panel.left..][..width];
-            for (half, output) in output.chunks_mut(lanes(simd)).enumerate().take(2) {
-                let sum = sums[half] - panel.sums[half] * header[0] - panel.zeros[half] * header[1];
-                let mut result: Native<S> = sum.bitcast();
-                if let Finish::Floats(Dequantise { epilogue, .. }) = &self.band.finish {
-                    // Each step rounds, as ONNX's separate operators do, since the result is often
-                    // quantised again.
-                    result = sum.to_float::<Native<S>>() * panel.units[half] * epilogue.scale;
-                    result += panel.biases[half];
-                    if let Some(residual) = epilogue.residual {
-                        let residual = residual.part(corner + half * lanes(simd), output.len());
-                        result += load_up_to::<S>(simd, residual.or(output));
-                    }
-                }
-                store_up_to(simd, result, output);
+            let mut sums =
+                [sums[0] - panel.sums[0] * header[0], sums[1] - panel.sums[1] * header[0]];
+            if block.has_zero_points {
+                sums = [sums[0] - panel.zeros[0] * header[1], sums[1] - panel.zeros[1] * header[1]];
             }
+            let bytes = &mut block.bytes.row(index)[4 * panel.left..][..4 * width];
+            let output: &mut [f32] = bytemuck::cast_slice_mut(bytes);
+            let mut results: [Native<S>; 2] = [sums[0].bitcast(), sums[1].bitcast()];
+            let near = width.min(lanes(simd));
+            if let Some((scale, residual)) = epilogue {
+                // Each step rounds, as ONNX's separate operators do, since the result is often
+                // quantised again.
+                for half in 0..2 {
+                    results[half] = sums[half].to_float::<Native<S>>() * panel.units[half] * scale;
+                    results[half] += panel.biases[half];
+                }
+                if let Some(residual) = residual {
+                    let corner = (self.band.first_row + row) * columns + left;
+                    let (first, second) = residual.part(corner, width).or(output).split_at(near);
+                    results[0] += load_up_to::<S>(simd, first);
+                    results[1] += load_up_to::<S>(simd, second);
+                }
+            }
+            let (first, second) = output.split_at_mut(near);
+            store_up_to(simd, results[0], first);
+            store_up_to(simd, results[1], second);
         }
     }
 }

@@ -45,9 +45,10 @@ impl IntegerConv {
     ) {
         let (weights, height) = (self.weights, band_rows(self.weights, self.pixels));
         let finish = requantise.map_or(Finish::Sums, Finish::Codes);
+        let bounds = Weights::bounds(packed, image.zero, image.is_signed);
         let bands = output.chunks_mut(height * weights.columns * finish.element_bytes());
         for (first_row, output) in (0..).step_by(height).zip(bands) {
-            let band = Band { weights, packed, zeros, finish, first_row };
+            let band = Band { weights, packed, zeros, finish, first_row, bounds };
             let job = Job { conv: self, cpu, image, band, scratch, output };
             dot::dispatch(cpu.isa, Weights::largest(packed), job);
         }
@@ -103,8 +104,8 @@ impl WithDot for Job<'_> {
         let chunk_len = (CHUNK / 2).next_multiple_of(row_len);
         cpu.threads.for_each_chunk_with(rows, chunk_len, patches, |start, chunk, patch| {
             let (first, patch) = (band.first_row + start / row_len, &mut patch[..depth]);
-            let (mut line, mut column) = (first / x.output, first % x.output);
-            let mut place = conv.window.place_of_line(line);
+            let (mut place, mut column) =
+                (conv.window.place_of_line(first / x.output), first % x.output);
             dot.vectorize(
                 #[inline(always)]
                 || {
@@ -115,11 +116,10 @@ impl WithDot for Job<'_> {
                             conv.gather(image, place, column, patch);
                             &*patch
                         };
-                        prepare_row::<D, PARTS>(Image { codes, ..image }, needs_sums, row);
+                        prepare_row(dot, Image { codes, ..image }, &band.bounds, needs_sums, row);
                         column += 1;
                         if column == x.output {
-                            (line, column) = (line + 1, 0);
-                            place = conv.window.place_of_line(line);
+                            (place, column) = (conv.window.place_after(place), 0);
                         }
                     }
                 },

@@ -12,6 +12,7 @@ mod block;
 mod conv;
 mod pack;
 mod requantise;
+mod short_sums;
 mod tile;
 
 pub use conv::{Image, IntegerConv};
@@ -94,11 +95,12 @@ impl IntegerMatMul<'_> {
                 &*packing
             };
             let zeros = &rhs.zeros[zeros..][..zero_count];
+            let bounds = Weights::bounds(packed, lhs.zeros[0], self.is_lhs_signed);
             for (index, output) in output.chunks_mut(self.band_rows() * weights.columns).enumerate()
             {
                 let first_row = group * self.group_rows() + index * self.band_rows();
                 let finish = dequantise.map_or(Finish::Sums, Finish::Floats);
-                let band = Band { weights, packed, zeros, finish, first_row };
+                let band = Band { weights, packed, zeros, finish, first_row, bounds };
                 let job = Job { extents: self, cpu, lhs, band, prepared, output };
                 dot::dispatch(cpu.isa, Weights::largest(packed), job);
             }
@@ -159,38 +161,33 @@ impl WithDot for Job<'_> {
         let Self { extents, cpu, lhs, band, prepared, output } = self;
         let row_len = row_len(extents.weights, PARTS);
         let rows = &mut prepared[..output.len() / extents.weights.columns * row_len];
-        prepare_rows(dot, cpu, extents, lhs, band.first_row, rows);
+        prepare_rows(dot, cpu, extents, lhs, &band, rows);
         PreparedBand { band, rows, row_len }.multiply(dot, cpu, bytemuck::cast_slice_mut(output));
     }
 }
 
-/// Prepares the rows from `first` on, which is counted through the whole batch.
 fn prepare_rows<D: Dot<PARTS>, const PARTS: usize>(
     dot: D,
     cpu: &Cpu,
     extents: &IntegerMatMul<'_>,
     lhs: Factor<'_>,
-    first: usize,
+    band: &Band<'_>,
     prepared: &mut [i32],
 ) {
     let IntegerMatMul { batch, rows, weights: Weights { depth, .. }, is_lhs_signed, .. } = *extents;
     let (row_len, zero_stride) =
         (row_len(extents.weights, PARTS), lhs.zero_strides[batch.len()] as usize);
     let matrices = Runs::new(batch, [lhs.strides, lhs.zero_strides]);
+    let (first, bounds, needs_sums) = (band.first_row, &band.bounds, band.has_zero_points());
     cpu.threads.for_each_chunk(prepared, CHUNK.next_multiple_of(row_len), |start, chunk| {
         for (index, prepared) in (first + start / row_len..).zip(chunk.chunks_mut(row_len)) {
             let [codes, zeros] = matrices.offsets(index / rows).map(|offset| offset as usize);
             let codes = &from(lhs.codes, codes)[index % rows * depth..][..depth];
             let zero = lhs.zeros[zeros + index % rows * zero_stride];
+            let row = Image { codes, zero, is_signed: is_lhs_signed };
             dot.vectorize(
                 #[inline(always)]
-                || {
-                    prepare_row::<D, PARTS>(
-                        Image { codes, zero, is_signed: is_lhs_signed },
-                        true,
-                        prepared,
-                    )
-                },
+                || prepare_row(dot, row, bounds, needs_sums, prepared),
             );
         }
     });

@@ -1,9 +1,10 @@
 //! Puts both factors in the form that tiles read.
 
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU8};
 
 use super::Image;
+use super::short_sums::{Bounds, Energies, weight_energies};
 use crate::dot::Dot;
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
@@ -12,9 +13,11 @@ use crate::{Cpu, Isa};
 /// Columns that are packed together: a cache line of each row, and a whole number of panels.
 const BAND: usize = 64;
 
+const TRAILER: usize = size_of::<Energies>() / size_of::<i32>() + 1;
+
 /// A matrix of weights. Packed, it is `[panel][1 + dwords][two vectors]` of words: each column's
-/// sum, and then its dwords of `i8`, with zeros past the last row and column. One last word has
-/// the largest magnitude among them.
+/// sum, and then its dwords of `i8`, with zeros past the last row and column. The last words have
+/// their [`Energies`] and their largest magnitude.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Weights {
     pub depth: usize,
@@ -29,21 +32,33 @@ pub struct Weights {
 impl Weights {
     /// The length of what [`pack`](Self::pack) writes.
     pub fn packed_len(self, isa: Isa) -> usize {
-        (1 + self.dwords()) * self.columns.next_multiple_of(2 * isa.lanes()) + 1
+        (1 + self.dwords()) * self.columns.next_multiple_of(2 * isa.lanes()) + TRAILER
     }
 
     pub fn pack(self, cpu: &Cpu, codes: &[u8], packed: &mut [i32]) {
         let (band_len, width) = ((1 + self.dwords()) * BAND, 2 * cpu.isa.lanes());
-        let (panels, last) = packed.split_at_mut(self.packed_len(cpu.isa) - 1);
-        let largest = AtomicU8::new(0);
+        let (panels, trailer) = packed.split_at_mut(self.packed_len(cpu.isa) - TRAILER);
+        let (largest, energies) = (AtomicU8::new(0), Energies::default().map(AtomicI32::new));
         cpu.threads.for_each_chunk(panels, CHUNK.next_multiple_of(band_len), |start, bands| {
             for (band, panels) in (start / band_len..).zip(bands.chunks_mut(band_len)) {
-                let left = band * BAND;
-                let found = vectorize!(cpu.isa, |_simd| self.pack_band(codes, left, width, panels));
-                largest.fetch_max(found, Relaxed);
+                let (magnitude, found) = vectorize!(cpu.isa, |simd| (
+                    self.pack_band(codes, band * BAND, width, panels),
+                    weight_energies(simd, panels, self.dwords())
+                ));
+                largest.fetch_max(magnitude, Relaxed);
+                for (energy, found) in energies.iter().zip(found) {
+                    energy.fetch_max(found, Relaxed);
+                }
             }
         });
-        last[0] = largest.into_inner().into();
+        trailer[..TRAILER - 1].copy_from_slice(&energies.map(AtomicI32::into_inner));
+        trailer[TRAILER - 1] = largest.into_inner().into();
+    }
+
+    /// The bounds on short sums of rows whose zero point is about this one.
+    pub(super) fn bounds(packed: &[i32], zero: u8, is_signed: bool) -> Bounds {
+        let energies = packed[..packed.len() - 1].last_chunk().expect("weights have a trailer");
+        Bounds::new(zero ^ flip(is_signed, false), *energies)
     }
 
     pub(super) fn largest(packed: &[i32]) -> u8 {
@@ -100,14 +115,16 @@ impl Weights {
 }
 
 /// A prepared row of the left operand begins with its zero point, the sum of its codes less that
-/// zero point, and whether it is known to be [quiet](Dot::add_quiet).
+/// zero point, and the longest run of its [short sums](super::short_sums).
 pub(super) const ROW_HEADER: usize = 3;
 
 /// Writes a row's header, and then the parts of each of its dwords. The sum counts only if the weights
 /// have zero points.
 #[inline(always)]
 pub(super) fn prepare_row<D: Dot<PARTS>, const PARTS: usize>(
+    dot: D,
     Image { codes, zero, is_signed }: Image<'_>,
+    bounds: &Bounds,
     needs_sum: bool,
     row: &mut [i32],
 ) {
@@ -124,25 +141,14 @@ pub(super) fn prepare_row<D: Dot<PARTS>, const PARTS: usize>(
         *parts = D::lhs_parts(i32::from_le_bytes(dword) ^ flips);
     }
 
-    header[2] = i32::from(D::GAINS_BY_QUIET && is_quiet(codes, flips.cast_unsigned()));
+    if D::HAS_SHORT_SUMS {
+        header[2] = bounds.longest_run(dot.simd(), parts.as_flattened()) as i32;
+    }
     let unsigned = |code: u8| i32::from(code ^ flip(is_signed, false));
     let summed = if needs_sum { codes } else { &[] };
     let sum = summed.iter().fold(0_i32, |sum, &code| sum.wrapping_add(unsigned(code)));
     header[0] = unsigned(zero) - if D::IS_LHS_SIGNED { 128 } else { 0 };
     header[1] = sum.wrapping_sub(unsigned(zero).wrapping_mul(codes.len() as i32));
-}
-
-/// A last pair of dwords that is not whole does not count, as tiles take it one by one.
-#[inline(always)]
-fn is_quiet(codes: &[u8], flips: u32) -> bool {
-    const EVEN: u64 = 0x00ff_00ff_00ff_00ff;
-    let mut all = 0;
-    for &pair in codes.as_chunks::<8>().0 {
-        let bytes = u64::from_le_bytes(pair) ^ (u64::from(flips) << 32 | u64::from(flips));
-        let halves = (bytes & EVEN) + (bytes >> 8 & EVEN);
-        all |= halves + (halves >> 32);
-    }
-    all & 0x0200_0200 == 0
 }
 
 /// Flipping the top bit turns `u8` into `i8` or back. It moves a code and its zero point by the

@@ -16,8 +16,6 @@ pub(super) fn part_of<D: Dot<PARTS>, const PARTS: usize>(
 #[derive(Clone, Copy)]
 pub(super) enum Steps<'a, V, const PARTS: usize> {
     Packed(&'a [[V; 2]]),
-    /// In pairs, for rows that are all [quiet](Dot::add_quiet).
-    Quiet(&'a [[[V; 2]; 2]]),
     Parts(&'a [[[V; 2]; PARTS]]),
 }
 
@@ -41,22 +39,6 @@ pub(super) fn accumulate<D: Dot<PARTS>, const PARTS: usize, const ROWS: usize>(
                 }
             }
         }
-        Steps::Quiet(pairs) => {
-            let rows = tile_rows::<ROWS, 2>(lhs, pairs.len());
-            for index in 0..pairs.len() {
-                let [first, second] = pairs[index];
-                for (sums, row) in sums.iter_mut().zip(rows) {
-                    let lhs = [
-                        Words::<D, PARTS>::splat(dot.simd(), row[index][0]),
-                        Words::<D, PARTS>::splat(dot.simd(), row[index][1]),
-                    ];
-                    *sums = [
-                        dot.add_quiet(sums[0], lhs, [first[0], second[0]]),
-                        dot.add_quiet(sums[1], lhs, [first[1], second[1]]),
-                    ];
-                }
-            }
-        }
         Steps::Parts(parts) => {
             let parts = parts.as_flattened();
             let rows = tile_rows::<ROWS, 1>(lhs, parts.len());
@@ -72,7 +54,7 @@ pub(super) fn accumulate<D: Dot<PARTS>, const PARTS: usize, const ROWS: usize>(
 
 /// Rows of one known length, which lets the loops over them do without checks.
 #[inline(always)]
-fn tile_rows<const ROWS: usize, const STEP: usize>(
+pub(super) fn tile_rows<const ROWS: usize, const STEP: usize>(
     (lhs, stride): (&[i32], usize),
     len: usize,
 ) -> [&[[i32; STEP]]; ROWS] {
