@@ -264,6 +264,19 @@ fn windows_over_few_channels() {
 }
 
 #[test]
+fn pools_of_planes() {
+    for_seeds(300, |case| {
+        let axes = case.rng.usize(1..=3);
+        let image = [&[3], &[4, 7, case.rng.usize(4..70)][3 - axes..], &[1]].concat();
+        let (kernel, window) =
+            ((0..axes).map(|_| case.rng.usize(1..=4)).collect(), case.window(axes));
+        let function = case.pick(&[Pooling::Max, Pooling::Mean, Pooling::MeanWithPadding]);
+        let (x, round_up) = (sometimes_nan(case, &image), case.rng.bool());
+        case.builder.add(Pool { function, kernel, window, round_up }, &[x]).ok()
+    });
+}
+
+#[test]
 fn positions_of_maxima() {
     for_seeds(150, |case| {
         let axes = case.rng.usize(1..=3);

@@ -51,10 +51,12 @@ impl Kernel for Pool {
         mut result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
         let (pool, cpu) = (extents(self, inputs.shapes), inputs.cpu);
-        if self.function == Pooling::Max {
+        if result.element_type() != ElementType::F32 {
             with_type!(result.element_type(), |T| {
                 pool.max::<T>(cpu, inputs.elements(0), scratch, cast_slice_mut(result.as_mut_bytes()));
-            }; F32 f32, U8 u8, I8 i8);
+            }; U8 u8, I8 i8);
+        } else if self.function == Pooling::Max {
+            pool.max_of_floats(cpu, inputs.floats(0)?, scratch, result.into_slice()?);
         } else {
             let counts_padding = self.function == Pooling::MeanWithPadding;
             pool.mean(cpu, counts_padding, inputs.floats(0)?, scratch, result.into_slice()?);

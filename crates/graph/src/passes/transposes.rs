@@ -14,6 +14,9 @@ use crate::{Graph, Op, Size, ValueId};
 const FEW_CHANNELS: usize = 8;
 const LONG_LINE: usize = 160;
 
+/// The same for windows of floats that skip no more than every other pixel.
+const DENSE_LINE: usize = 32;
+
 /// Turns `op(transpose(x))` into `transpose(op(x))`, and joins transposes that meet.
 pub fn sink_transposes(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| match (node.op, node.operands) {
@@ -48,13 +51,15 @@ pub fn relax_transposes(graph: Graph) -> Graph {
 pub fn pool_planes(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| {
         let (Op::Transpose(back), &[pooled]) = (node.op, node.operands) else { return None };
-        let (pool @ Op::Pool(_), operands) = cx.sole_producer(pooled)? else { return None };
+        let (Op::Pool(pool), operands) = cx.sole_producer(pooled)? else { return None };
         let [x] =
             cx.sole_operands(operands[0], Transpose { axes: Transpose::inverse(&back.axes) })?;
         let shape = cx.ty(x).shape.clone();
         let (channels, width) = (shape[1].fixed(), shape.last()?.fixed());
+        let is_dense = node.ty.element.is_float() && *pool.window.strides.last()? <= 2;
+        let long = if is_dense { DENSE_LINE } else { LONG_LINE };
         let pays =
-            channels.is_some_and(|it| it < FEW_CHANNELS) || width.is_some_and(|it| it >= LONG_LINE);
+            channels.is_some_and(|it| it < FEW_CHANNELS) || width.is_some_and(|it| it >= long);
         (back.is_channels_first() && pays).then_some(())?;
         let count = cx.sizes().mul(shape[0], shape[1]);
         let planes = cx.reshape(x, [&[count], &shape[2..], &[Size::ONE]].concat()).ok()?;
