@@ -1,6 +1,8 @@
 //! One model's part of the cache: its packed weights, and the facts that say how to pack them.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bayplan_cache::Cache;
 use bayplan_cpu::BlockStore;
@@ -18,7 +20,7 @@ pub(crate) struct ModelCache {
     files: Vec<(Digest, ModelFile)>,
     model: Arc<Files>,
     /// How many the cache has.
-    fact_count: usize,
+    fact_count: AtomicUsize,
 }
 
 impl ModelCache {
@@ -30,15 +32,24 @@ impl ModelCache {
             let contents: Vec<_> = files.iter().map(|(it, file)| (it, &file.location)).collect();
             let (own, model) = (all.within(&contents), model.files().clone());
             let fact_count = own.read(&FACTS).map_or(0, |bytes| model.facts().add_bytes(&bytes));
-            Arc::new(Self { all, own, files, model, fact_count })
+            Arc::new(Self { all, own, files, model, fact_count: fact_count.into() })
         })
     }
 
     pub fn keep_facts(&self) {
-        let facts = self.model.facts();
-        if facts.count() > self.fact_count && self.is_unchanged() {
-            self.own.write(&FACTS, &facts.to_bytes());
+        if self.has_new_facts() && self.is_unchanged() {
+            self.write_facts();
         }
+    }
+
+    fn has_new_facts(&self) -> bool {
+        self.model.facts().count() > self.fact_count.load(Relaxed)
+    }
+
+    fn write_facts(&self) {
+        let facts = self.model.facts();
+        self.fact_count.store(facts.count(), Relaxed);
+        self.own.write(&FACTS, &facts.to_bytes());
     }
 
     /// What was made from a file while it was being rewritten must not outlive this process.
@@ -54,7 +65,14 @@ impl BlockStore for ModelCache {
     }
 
     fn keep(&self, key: Digest, block: &Block) -> Option<Block> {
-        let share = || self.is_unchanged().then(|| self.own.share(&key, block))?;
+        let share = || {
+            self.is_unchanged().then_some(())?;
+            // That check may read every file, so the facts share it.
+            if self.has_new_facts() {
+                self.write_facts();
+            }
+            self.own.share(&key, block)
+        };
         trace::phase("fill the cache", share).map(Block::from)
     }
 }

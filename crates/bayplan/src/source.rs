@@ -26,9 +26,7 @@ pub(crate) struct Source {
 }
 
 struct Mapped {
-    path: PathBuf,
     file: ModelFile,
-    stamp: Option<Stamp>,
     checksum: OnceLock<Option<Checksum>>,
 }
 
@@ -49,11 +47,8 @@ impl Source {
     /// compiling to report, with all other faults.
     pub fn note(&self, model: &bayplan_onnx::Model, options: &Options, with_checksums: bool) {
         let mapped = self.mapped.get_or_init(|| {
-            let mapped = model.all_files().into_iter().filter_map(|file| {
-                let path = file.path()?.to_owned();
-                Some(Mapped { stamp: Stamp::at(&path), path, file, checksum: OnceLock::new() })
-            });
-            mapped.collect()
+            let files = model.all_files().into_iter().filter(|file| file.path().is_some());
+            files.map(|file| Mapped { file, checksum: OnceLock::new() }).collect()
         });
         for file in mapped.iter().filter(|_| with_checksums) {
             file.checksum.get_or_init(|| file.take_checksum(options.open_cache().ok().flatten()));
@@ -70,7 +65,7 @@ impl Source {
         changed.map_or(Ok(()), |file| {
             let message = format!(
                 "`{}` has changed since it was compiled: compile it again",
-                file.path.display()
+                file.path().display()
             );
             Err(Error::new(ErrorKind::Io, message))
         })
@@ -85,8 +80,12 @@ impl Source {
 }
 
 impl Mapped {
+    fn path(&self) -> &Path {
+        self.file.path().expect("a mapped file has one")
+    }
+
     fn has_its_stamp(&self) -> bool {
-        self.stamp.is_some() && Stamp::at(&self.path) == self.stamp
+        Stamp::at(self.path()) == self.file.stamp()
     }
 
     fn take_checksum(&self, cache: Option<Cache>) -> Option<Checksum> {
@@ -94,7 +93,7 @@ impl Mapped {
             Some(cache) => Checksum::Cached(cache.clone(), cache::digest(&cache, &self.file)),
             None => {
                 // Through the mapping the whole file would be in memory at once.
-                let read = self.has_its_stamp().then(|| checksum(&self.path).ok()).flatten();
+                let read = self.has_its_stamp().then(|| checksum(self.path()).ok()).flatten();
                 Checksum::Crc(read.unwrap_or_else(|| crc32fast::hash(&self.file.bytes)))
             }
         })

@@ -15,9 +15,6 @@ use bayplan_tensor::Digest;
 
 use crate::packing::{PIECE_BYTES, Packing};
 
-/// Beside packing this much, giving back what the passes and the recipes have freed takes no time.
-const LARGE_BYTES: usize = 64 << 20;
-
 /// Remembering a constant may take this share of the bytes that it saves.
 const REMEMBERED_SHARE: usize = 8;
 
@@ -116,9 +113,7 @@ impl Constants {
         let block = match store.as_ref().and_then(|(store, key)| store.find(*key)) {
             Some(found) => {
                 drop(self.places);
-                if self.total_bytes >= LARGE_BYTES {
-                    trim_heap();
-                }
+                trim_heap_beside(self.total_bytes);
                 found
             }
             None => {
@@ -156,14 +151,21 @@ fn fill(cpu: &Cpu, places: Places, total_bytes: usize) -> Result<Block, Invalid>
     let mut block = Block::new(total_bytes).map_err(|cause| invalid!("{cause}"))?;
     let mut entries: Vec<_> = places.into_iter().collect();
     entries.sort_unstable_by_key(|(key, bytes)| packing_order(key, bytes));
-    let mut is_to_trim = total_bytes >= LARGE_BYTES;
+    let mut is_to_trim = true;
     for ((constant, packing), bytes) in entries {
         if packing.working_bytes(&constant) == 0 && std::mem::take(&mut is_to_trim) {
-            trim_heap();
+            trim_heap_beside(total_bytes);
         }
         packing.pack_constant(cpu, &constant, &mut block[bytes])?;
     }
     Ok(block)
+}
+
+/// Gives back what the passes and the recipes have freed, if that takes no time beside so large a block.
+fn trim_heap_beside(block_bytes: usize) {
+    if block_bytes >= 64 << 20 {
+        trim_heap();
+    }
 }
 
 /// The constants that take the most memory to pack go first, while there is little else. The others
