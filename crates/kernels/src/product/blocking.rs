@@ -190,12 +190,13 @@ impl Shape {
     pub(super) fn task_rows(
         &self,
         threads: usize,
+        tile_rows: usize,
         row_blocks: usize,
         block: usize,
     ) -> Range<usize> {
         let (units, height) = match self.reading {
             Reading::Bytes => (block..block + 1, self.byte_group_rows(threads)),
-            _ => (share(self.rows.div_ceil(MAX_ROWS), row_blocks, block), MAX_ROWS),
+            _ => (share(self.rows.div_ceil(tile_rows), row_blocks, block), tile_rows),
         };
         units.start * height..self.rows.min(units.end * height)
     }

@@ -12,7 +12,7 @@ use super::encoded::{ByteRows, EncodedWeights, MAX_STREAMED_ROWS};
 use super::pack::{Matrix, PanelSource, packed_len, panel_width};
 use super::paired::Pairing;
 use super::sparse::{self, Nonzeros};
-use super::tile::{FEW_ROWS, Strip, panels_abreast};
+use super::tile::{FEW_ROWS, MAX_ROWS, Strip, panels_abreast};
 use crate::isa::vectorize;
 use crate::{Cpu, Isa, Operand, unary};
 
@@ -42,7 +42,13 @@ pub(crate) trait Operands: Sync {
         None
     }
 
-    /// Present if the left operand has been prepared for [pairing](super::paired).
+    /// Tasks start at multiples of this. Located rows must keep the default, which sizes their table.
+    fn tile_rows(&self) -> usize {
+        MAX_ROWS
+    }
+
+    /// Present if the left operand has been prepared for [pairing](super::paired). It is then not
+    /// located.
     fn pairing(&self, _rows: Range<usize>) -> Option<Pairing<'_>> {
         None
     }
@@ -123,6 +129,7 @@ pub(crate) fn multiply(
         false => 1,
     };
     let (row_blocks, panel_blocks) = shape.task_grid(cpu.threads.count(), panels.div_ceil(abreast));
+    let tile_rows = operands.tile_rows();
     let job = Job { isa: cpu.isa, shape, epilogue, output: output.as_mut_ptr() };
     let scratch = &mut scratch[..shape.scratch_bytes(cpu)];
     cpu.threads.for_each_task(
@@ -130,7 +137,8 @@ pub(crate) fn multiply(
         scratch,
         |task, scratch| {
             let (block, panel_block) = (task / panel_blocks, task % panel_blocks);
-            let rows = shape.task_rows(cpu.threads.count(), row_blocks, block % row_blocks);
+            let rows =
+                shape.task_rows(cpu.threads.count(), tile_rows, row_blocks, block % row_blocks);
             let sets = share(panels.div_ceil(abreast), panel_blocks, panel_block);
             let panels = sets.start * abreast..panels.min(sets.end * abreast);
             // SAFETY: tasks differ in their batch, rows or panels, so no two share an output
@@ -176,7 +184,8 @@ impl Job<'_> {
         let bytes = operands.lhs_bytes(rows.clone());
         assert!(matches!(rhs, Rhs::Encoded(_)) || !shape.reading.is_direct());
         assert_eq!(bytes.is_some(), shape.reading == Reading::Bytes);
-        if bytes.is_none() {
+        assert!(pairing.is_none() || !(shape.reading.is_direct() || shape.looks_for_zeros(isa)));
+        if bytes.is_none() && pairing.is_none() {
             operands.locate(batch, rows.clone(), spare, &mut table);
             assert_eq!(table.filled, rows.len() * shape.segments);
         }

@@ -115,17 +115,53 @@ impl Strip {
         simd.vectorize(
             #[inline(always)]
             || {
-                for _ in 0..count {
-                    // SAFETY: the tile lies within the strip, for which the caller vouches.
-                    unsafe {
-                        let sums = self.accumulate::<S, ROWS, VECTORS>(simd, fetch_step);
-                        self.store(simd, sums);
+                // Shallow tiles spend a third of their time on starting and finishing, and less
+                // where the compiler knows these.
+                let whole = Self { columns: VECTORS * lanes(simd), ..self.clone() };
+                let simple = Self { segments_per_row: 1, segments: 0..1, ..whole.clone() };
+                // SAFETY: each is this strip, for which the caller vouches.
+                *self = unsafe {
+                    match (ROWS == MAX_ROWS && self.columns == whole.columns, self.segments_per_row)
+                    {
+                        (true, 1) => {
+                            simple.after_tiles::<S, ROWS, VECTORS>(simd, count, fetch_step)
+                        }
+                        (true, _) => whole.after_tiles::<S, ROWS, VECTORS>(simd, count, fetch_step),
+                        _ => self.clone().after_tiles::<S, ROWS, VECTORS>(simd, count, fetch_step),
                     }
-                    self.table = self.table.wrapping_add(ROWS * self.segments_per_row);
-                    self.skip_rows(ROWS);
-                }
+                };
             },
         );
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run_tiles`](Self::run_tiles).
+    #[inline(always)]
+    unsafe fn after_tiles<S: Simd, const ROWS: usize, const VECTORS: usize>(
+        mut self,
+        simd: S,
+        count: usize,
+        fetch_step: usize,
+    ) -> Self {
+        for _ in 0..count {
+            // SAFETY: the tile lies within the strip, for which the caller vouches.
+            unsafe {
+                let sums = self.accumulate::<S, ROWS, VECTORS>(simd, fetch_step);
+                self.store(simd, sums);
+            }
+            self.table = self.table.wrapping_add(ROWS * self.segments_per_row);
+            self.skip_rows(ROWS);
+        }
+        self
+    }
+
+    #[inline(always)]
+    pub fn prefetch_output(&self, rows: usize) {
+        for offset in (0..rows).map(|row| row * self.row_stride) {
+            prefetch::<L1>(self.output.wrapping_add(offset));
+            self.addend.inspect(|addend| prefetch::<L1>(addend.wrapping_add(offset)));
+        }
     }
 
     /// # Safety
@@ -167,12 +203,7 @@ impl Strip {
         simd: S,
         fetch_step: usize,
     ) -> [[Native<S>; VECTORS]; ROWS] {
-        for row in 0..ROWS {
-            let offset = row * self.row_stride;
-            prefetch::<L1>(self.output.wrapping_add(offset));
-            self.addend.inspect(|addend| prefetch::<L1>(addend.wrapping_add(offset)));
-        }
-
+        self.prefetch_output(ROWS);
         let mut sums = [[Native::<S>::splat(simd, 0.0); VECTORS]; ROWS];
         let (mut panel, mut upcoming) = (self.panel, self.upcoming);
         let Range { start, end } = self.depth;
@@ -256,9 +287,16 @@ impl Strip {
                 );
             }
             let len = |column: usize| lanes(simd).min(self.columns - column);
+            // This path needs the sums in memory. A copy keeps them in registers on the other.
+            let mut spilled = [[Native::<S>::splat(simd, 0.0); VECTORS]; ROWS];
+            for (spilled, sums) in spilled.iter_mut().zip(sums) {
+                for (spilled, sum) in spilled.iter_mut().zip(sums) {
+                    *spilled = std::hint::black_box(sum);
+                }
+            }
             self.finish(
                 simd,
-                sums,
+                spilled,
                 #[inline(always)]
                 |from, column| {
                     vector::load_partial(simd, slice(from.add(column), len(column)), 0.0)

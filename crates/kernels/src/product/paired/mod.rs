@@ -19,11 +19,10 @@ mod tile;
 
 use std::ops::Range;
 
-use self::rows::{HEADER, Header, prepare_row, row_len};
+use self::rows::{TILE_ROWS, prepare_row, row_len, tile_len};
 pub use self::survey::Survey;
 use self::survey::Surveyed;
 use super::blocking::{BLOCK_ROWS, Batching, Shape};
-use super::tile::MAX_ROWS;
 use super::{Epilogue, Operands, Rhs, RowTable};
 use crate::Cpu;
 use crate::quantised_tile::evenly;
@@ -35,8 +34,13 @@ const BAND_FLOATS: usize = 1 << 21;
 
 pub(crate) fn scratch_bytes(cpu: &Cpu, shape: &Shape) -> usize {
     let rows = band_rows(cpu, shape);
-    let working = shape.scratch_bytes(cpu).max(band_shape(shape, rows).scratch_bytes(cpu));
-    rows * row_len(shape.depth()) * size_of::<f32>() + working
+    let working = preparing_bytes(cpu, shape).max(band_shape(shape, rows).scratch_bytes(cpu));
+    rows / TILE_ROWS * tile_len(shape.depth()) * size_of::<f32>() + working
+}
+
+/// Each thread has a row, and then what it takes to locate one.
+fn preparing_bytes(cpu: &Cpu, shape: &Shape) -> usize {
+    cpu.threads.count() * row_len(shape.depth()) * size_of::<f32>() + shape.scratch_bytes(cpu)
 }
 
 /// As [`multiply`](super::multiply), for one product whose weights have this `survey`.
@@ -52,22 +56,25 @@ pub(crate) fn multiply(
     let Some(survey) = Surveyed::read(survey, shape.depth()) else {
         return super::multiply(cpu, shape, operands, epilogue, scratch, output);
     };
-    let (height, len) = (band_rows(cpu, shape), row_len(shape.depth()));
-    let (prepared, scratch) = scratch.split_at_mut(height * len * size_of::<f32>());
+    let (height, len) = (band_rows(cpu, shape), tile_len(shape.depth()));
+    let (prepared, scratch) = scratch.split_at_mut(height / TILE_ROWS * len * size_of::<f32>());
     for (first, output) in (0..).step_by(height).zip(output.chunks_mut(height * shape.columns)) {
         let rows = output.len() / shape.columns;
-        let prepared = &mut bytemuck::cast_slice_mut(prepared)[..rows * len];
+        let prepared = &mut bytemuck::cast_slice_mut(prepared)[..rows.div_ceil(TILE_ROWS) * len];
         let [table_bytes, _, spare_bytes, ..] = shape.scratch_parts(cpu.isa);
-        let tables = &mut scratch[..shape.scratch_bytes(cpu)];
-        cpu.threads.for_each_chunk_with(prepared, MAX_ROWS * len, tables, |start, chunk, own| {
-            let (table, spare) = own.split_at_mut(table_bytes);
-            let (top, spare) = (first + start / len, &mut spare[..spare_bytes]);
+        let parts = [row_len(shape.depth()) * size_of::<f32>(), table_bytes, spare_bytes];
+        let tables = &mut scratch[..preparing_bytes(cpu, shape)];
+        cpu.threads.for_each_chunk_with(prepared, len, tables, |start, tile, mut own| {
+            let [values, table, spare] =
+                parts.map(|bytes| own.split_off_mut(..bytes).expect("the scratch has room"));
+            let (top, values) = (first + start / len * TILE_ROWS, bytemuck::cast_slice_mut(values));
             let mut table = RowTable::new(table, shape.segment_len);
-            let located = top..top + chunk.len() / len;
-            operands.locate(0, located, bytemuck::cast_slice_mut(spare), &mut table);
+            let located = top..(first + rows).min(top + TILE_ROWS);
+            operands.locate(0, located.clone(), bytemuck::cast_slice_mut(spare), &mut table);
             let mut segments = table.segments();
-            for row in chunk.chunks_exact_mut(len) {
-                prepare_row(cpu.isa, &survey, segments.by_ref().take(shape.segments), row);
+            for row in 0..located.len() {
+                let own = segments.by_ref().take(shape.segments);
+                prepare_row(cpu.isa, &survey, own, values, (tile, row));
             }
         });
         let residual = epilogue.residual.map(|it| it.part(first * shape.columns, output.len()));
@@ -77,9 +84,11 @@ pub(crate) fn multiply(
     }
 }
 
+/// A whole number of tiles.
 fn band_rows(cpu: &Cpu, shape: &Shape) -> usize {
-    let fitting = BAND_FLOATS / row_len(shape.depth());
-    evenly(shape.rows, fitting.clamp(BLOCK_ROWS, BLOCK_ROWS * cpu.threads.count())).max(1)
+    let (fitting, least) = (BAND_FLOATS / tile_len(shape.depth()), BLOCK_ROWS / TILE_ROWS);
+    let most = fitting.clamp(least, least * cpu.threads.count());
+    evenly(shape.rows.div_ceil(TILE_ROWS), most).max(1) * TILE_ROWS
 }
 
 fn band_shape(whole: &Shape, rows: usize) -> Shape {
@@ -90,6 +99,7 @@ fn band_shape(whole: &Shape, rows: usize) -> Shape {
         segment_len: whole.depth(),
         spare_per_row: 0,
         spare_per_task: 0,
+        may_skip_zeros: false,
         ..*whole
     }
 }
@@ -102,14 +112,12 @@ struct Band<'a> {
 }
 
 impl Operands for Band<'_> {
-    fn locate<'a>(
-        &'a self,
-        _: usize,
-        rows: Range<usize>,
-        _: &'a mut [f32],
-        table: &mut RowTable<'a>,
-    ) {
-        rows.for_each(|row| table.push(&self.prepared[row * self.len + HEADER..]));
+    fn locate<'a>(&'a self, _: usize, _: Range<usize>, _: &'a mut [f32], _: &mut RowTable<'a>) {
+        unreachable!("paired rows are not located")
+    }
+
+    fn tile_rows(&self) -> usize {
+        TILE_ROWS
     }
 
     fn rhs(&self, batch: usize) -> Rhs<'_> {
@@ -117,19 +125,18 @@ impl Operands for Band<'_> {
     }
 
     fn pairing(&self, rows: Range<usize>) -> Option<Pairing<'_>> {
-        let Self { len, corrections, .. } = *self;
-        let rows = &self.prepared[rows.start * len..rows.end * len];
-        let are_all_scaled = rows.chunks(len).all(|row| Header::of(row).factor != 0.0);
-        Some(Pairing { rows, len, are_all_scaled, corrections })
+        let Self { prepared, len, corrections, .. } = *self;
+        assert!(rows.start.is_multiple_of(TILE_ROWS));
+        let tiles = &prepared[rows.start / TILE_ROWS * len..rows.end.div_ceil(TILE_ROWS) * len];
+        Some(Pairing { tiles, len, corrections })
     }
 }
 
 /// A task's prepared rows, and the corrections of all panels.
 #[derive(Clone, Copy)]
 pub(crate) struct Pairing<'a> {
-    rows: &'a [f32],
-    /// How far apart the rows are.
+    tiles: &'a [f32],
+    /// Of one tile.
     len: usize,
-    are_all_scaled: bool,
     corrections: &'a [f32],
 }

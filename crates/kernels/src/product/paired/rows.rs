@@ -1,5 +1,9 @@
-//! Copies a row of the left operand, scaled to the weights, behind a header.
+//! Copies the left operand's rows into tiles, scaled to the weights.
+//!
+//! A tile has a header, and then [`STEP`] elements of each row in turn. As one stream, the processor
+//! fetches it better than it would five.
 
+use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
 use super::survey::Surveyed;
@@ -7,8 +11,12 @@ use crate::Isa;
 use crate::isa::vectorize;
 use crate::vector::{WIDE, Wide, load, splat};
 
-/// The floats before a row. They keep it aligned.
-pub(super) const HEADER: usize = WIDE;
+/// Five rows of two vectors, four vectors of the panel and two broadcasts fill 16 registers.
+pub(super) const TILE_ROWS: usize = 5;
+/// Two pairs.
+pub(super) const STEP: usize = 4;
+/// The floats before a tile's elements. They keep those aligned.
+const HEADER: usize = WIDE;
 /// Outside this, a row's squares could have overflowed or vanished.
 const MEAN_SQUARES: std::ops::Range<f32> = 1e-24..1e24;
 /// A row's squares, each weighed by the least that the weights which it meets can be, must keep this
@@ -26,35 +34,57 @@ pub(super) struct Header {
 }
 
 impl Header {
+    const UNSCALED: Self = Self { factor: 0.0, correction: 0.0 };
+
     #[inline(always)]
-    pub fn of(row: &[f32]) -> Self {
-        Self { factor: row[0], correction: row[1] }
+    pub fn of(tile: &[f32], row: usize) -> Self {
+        Self { factor: tile[2 * row], correction: tile[2 * row + 1] }
     }
 }
 
-pub(super) fn row_len(depth: usize) -> usize {
-    HEADER + (depth + 1).next_multiple_of(WIDE)
+/// Where a tile has element `k` of its first row.
+#[inline(always)]
+pub(super) fn position(k: usize) -> usize {
+    HEADER + k / STEP * STEP * TILE_ROWS + k % STEP
 }
 
+pub(super) fn tile_len(depth: usize) -> usize {
+    position(depth.next_multiple_of(STEP)).next_multiple_of(WIDE)
+}
+
+/// The floats in which a row is put together.
+pub(super) fn row_len(depth: usize) -> usize {
+    (depth + 1).next_multiple_of(WIDE)
+}
+
+/// Sets one `row` of a `tile`. `values` is scratch of [`row_len`].
 pub(super) fn prepare_row<'a>(
     isa: Isa,
     survey: &Surveyed<'_>,
     segments: impl Iterator<Item = &'a [f32]>,
-    row: &mut [f32],
+    values: &mut [f32],
+    (tile, row): (&mut [f32], usize),
 ) {
-    let (header, values) = row.split_at_mut(HEADER);
     let mut depth = 0;
     for segment in segments {
         values[depth..][..segment.len()].copy_from_slice(segment);
         depth += segment.len();
     }
     values[depth..].fill(0.0);
-    let found = vectorize!(isa, |simd| scale(simd, survey, depth, values));
-    header[..2].copy_from_slice(&[found.factor, found.correction]);
+    assert!(row < TILE_ROWS);
+    vectorize!(isa, |simd| {
+        let Header { factor, correction } = measure(simd, survey, depth, values);
+        tile[2 * row..][..2].copy_from_slice(&[factor, correction]);
+        let gain = if factor == 0.0 { 1.0 } else { factor.recip() };
+        let steps = tile[HEADER..].as_chunks_mut::<STEP>().0.as_chunks_mut::<TILE_ROWS>().0;
+        for (step, values) in steps.iter_mut().zip(values.as_chunks().0) {
+            step[row] = (f32x4::load_array_ref(simd, values) * gain).to_array();
+        }
+    });
 }
 
 #[inline(always)]
-fn scale<S: Simd>(simd: S, survey: &Surveyed<'_>, depth: usize, values: &mut [f32]) -> Header {
+fn measure<S: Simd>(simd: S, survey: &Surveyed<'_>, depth: usize, values: &[f32]) -> Header {
     let [mut squares, mut weighed, mut neighbours, mut filled] = [splat(simd, 0.0); 4];
     let whole = depth - depth % WIDE;
     for at in (0..whole).step_by(WIDE) {
@@ -76,11 +106,10 @@ fn scale<S: Simd>(simd: S, survey: &Surveyed<'_>, depth: usize, values: &mut [f3
     let is_sparse = filled.reduce_sum() < LEAST_FILLED_SHARE * depth as f32;
     if is_sparse || !MEAN_SQUARES.contains(&mean_square) || weighed < LEAST_WEIGHED_SHARE * squares
     {
-        return Header { factor: 0.0, correction: 0.0 };
+        return Header::UNSCALED;
     }
     // The nearest power of two, by which scaling is exact.
     let ratio = survey.typical / mean_square.sqrt() * std::f32::consts::SQRT_2;
     let gain = f32::from_bits(ratio.to_bits() & f32::INFINITY.to_bits());
-    values.iter_mut().for_each(|x| *x *= gain);
     Header { factor: gain.recip(), correction: correction * gain * gain }
 }

@@ -5,14 +5,11 @@
 use fearless_simd::prelude::*;
 
 use super::Pairing;
-use super::rows::Header;
+use super::rows::{Header, STEP, TILE_ROWS, position};
 use crate::prefetch::{L1, L2, prefetch};
 use crate::product::tile::{CACHE_LINE_FLOATS, Strip};
-use crate::quantised_tile::{tiles, with_constant};
+use crate::quantised_tile::with_constant;
 use crate::vector::{Native, lanes, load, load_unchecked};
-
-/// Five rows of two vectors, four vectors of the panel and two broadcasts fill 16 registers.
-const MAX_ROWS: usize = 5;
 
 type Sums<S, const ROWS: usize> = [[Native<S>; 2]; ROWS];
 
@@ -21,53 +18,32 @@ impl Pairing<'_> {
     ///
     /// # Safety
     ///
-    /// As for [`Strip::run`].
+    /// As for [`Strip::run`], but the strip needs no table.
     pub(in crate::product) unsafe fn run<S: Simd>(self, simd: S, mut strip: Strip, panel: usize) {
-        assert!(
-            lanes(simd) >= 8 && strip.segments_per_row == 1 && strip.depth.start.is_multiple_of(4)
-        );
-        let is_scaled = |row: usize| Header::of(&self.rows[row * self.len..]).factor != 0.0;
+        assert!(lanes(simd) >= 8 && strip.depth.start.is_multiple_of(STEP));
+        assert!(position(strip.depth.end.next_multiple_of(STEP)) <= self.len);
         let corrections = &self.corrections[panel * lanes(simd)..][..lanes(simd)];
-        let (mut row, end) = (0, strip.rows);
-        let fetch_step = (8 * lanes(simd)).div_ceil(end.div_ceil(MAX_ROWS)).min(CACHE_LINE_FLOATS);
-        while row < end {
-            let alike = match self.are_all_scaled {
-                true => end,
-                false => (row..end).take_while(|&it| is_scaled(it) == is_scaled(row)).count(),
-            };
-            if !is_scaled(row) {
-                // SAFETY: these are some of the strip's rows, for which the caller vouches.
-                unsafe { Strip { rows: alike, ..strip.clone() }.run(simd) };
-                strip.table = strip.table.wrapping_add(alike);
-                strip.skip_rows(alike);
-                row += alike;
-                continue;
+        let fetch_step = (8 * lanes(simd)).div_ceil(strip.rows.div_ceil(TILE_ROWS));
+        let (whole, rest) = self.tiles.split_at(strip.rows / TILE_ROWS * self.len);
+        for (tiles, height) in [(whole, TILE_ROWS), (rest, strip.rows % TILE_ROWS)] {
+            if height > 0 {
+                let run =
+                    with_constant!(height, [1, 2, 3, 4, 5], |ROWS| Self::run_tiles::<S, ROWS>
+                        as unsafe fn(Self, S, &mut Strip, usize));
+                let own = Self { tiles, corrections, ..self };
+                // SAFETY: together these are the strip's rows, for which the caller vouches.
+                unsafe { run(own, simd, &mut strip, fetch_step.min(CACHE_LINE_FLOATS)) };
             }
-            // Only the last two tiles share their rows evenly, since whole ones are the fastest.
-            let whole = (alike / MAX_ROWS)
-                .saturating_sub(usize::from(!alike.is_multiple_of(MAX_ROWS)))
-                * MAX_ROWS;
-            let last =
-                (whole < alike).then(|| tiles(alike - whole, MAX_ROWS)).into_iter().flatten();
-            let tops = (0..whole).step_by(MAX_ROWS).map(|top| top..top + MAX_ROWS);
-            for tile in tops.chain(last.map(|it| whole + it.start..whole + it.end)) {
-                let own =
-                    Self { rows: &self.rows[(row + tile.start) * self.len..], corrections, ..self };
-                let run = with_constant!(tile.len(), [1, 2, 3, 4, 5], |ROWS| Self::tile::<S, ROWS>
-                    as unsafe fn(Self, S, &mut Strip, usize));
-                // SAFETY: as above.
-                unsafe { run(own, simd, &mut strip, fetch_step) };
-            }
-            row += alike;
         }
     }
 
-    /// Computes the first rows, for the panel whose corrections come first, and moves the strip on.
+    /// Computes `ROWS` rows of each tile, for the panel whose corrections come first, and moves the
+    /// strip on.
     ///
     /// # Safety
     ///
-    /// As for [`run`](Self::run), and the strip must have `ROWS` rows left.
-    unsafe fn tile<S: Simd, const ROWS: usize>(
+    /// As for [`run`](Self::run), and the strip must have those rows left.
+    unsafe fn run_tiles<S: Simd, const ROWS: usize>(
         self,
         simd: S,
         strip: &mut Strip,
@@ -76,84 +52,110 @@ impl Pairing<'_> {
         simd.vectorize(
             #[inline(always)]
             || {
-                let (zero, is_paired) =
-                    (Native::<S>::splat(simd, 0.0), !self.corrections[0].is_nan());
-                let mut sums = [[zero; 2]; ROWS];
-                for (row, sums) in sums.iter_mut().enumerate() {
-                    let offset = row * strip.row_stride;
-                    prefetch::<L1>(strip.output.wrapping_add(offset));
-                    strip.addend.inspect(|addend| prefetch::<L1>(addend.wrapping_add(offset)));
-                    if is_paired && strip.depth.start == 0 {
-                        let own = Header::of(&self.rows[row * self.len..]).correction;
-                        sums[0] = -(load::<S, Native<S>>(simd, self.corrections, 0) + own);
+                let mut own = strip.clone();
+                for tile in self.tiles.chunks_exact(self.len) {
+                    own.prefetch_output(ROWS);
+                    // SAFETY: the tile lies within the strip, for which the caller vouches.
+                    unsafe {
+                        let sums = self.sums::<S, ROWS>(simd, tile, &mut own, fetch_step);
+                        let mut first_halves = [[sums[0][0]]; ROWS];
+                        for row in 0..ROWS {
+                            first_halves[row] = [sums[row][0]];
+                        }
+                        match own.columns > lanes(simd) {
+                            true => own.store(simd, sums),
+                            false => own.store(simd, first_halves),
+                        }
                     }
+                    own.skip_rows(ROWS);
                 }
-                // SAFETY: the tile lies within the strip, for which the caller vouches.
-                unsafe {
-                    sums = accumulate(simd, sums, (strip, self), is_paired, fetch_step);
-                    let mut first_halves = [[zero]; ROWS];
-                    for (row, sums) in sums.iter_mut().enumerate() {
-                        let factor = Header::of(&self.rows[row * self.len..]).factor;
-                        *sums = [sums[0] * factor, sums[1] * factor];
-                        first_halves[row] = [sums[0]];
-                    }
-                    match strip.columns > lanes(simd) {
-                        true => strip.store(simd, sums),
-                        false => strip.store(simd, first_halves),
-                    }
-                }
-                strip.table = strip.table.wrapping_add(ROWS);
-                strip.skip_rows(ROWS);
+                *strip = own;
             },
         );
+    }
+
+    /// # Safety
+    ///
+    /// The tile and the strip's panel must have the strip's depth.
+    #[inline(always)]
+    unsafe fn sums<S: Simd, const ROWS: usize>(
+        self,
+        simd: S,
+        tile: &[f32],
+        strip: &mut Strip,
+        fetch_step: usize,
+    ) -> Sums<S, ROWS> {
+        let (zero, header) = (Native::<S>::splat(simd, 0.0), &tile[..2 * ROWS]);
+        let scaled = (0..ROWS).filter(|&row| Header::of(header, row).factor != 0.0).count();
+        let is_paired = scaled > 0 && !self.corrections[0].is_nan();
+        let mut sums = [[zero; 2]; ROWS];
+        if is_paired && strip.depth.start == 0 {
+            let columns: Native<S> = load(simd, self.corrections, 0);
+            for (row, sums) in sums.iter_mut().enumerate() {
+                sums[0] = -(columns + Header::of(header, row).correction);
+            }
+        }
+        // SAFETY: the caller vouches for the depth.
+        sums = unsafe { accumulate(simd, sums, tile, strip, is_paired, fetch_step) };
+        if scaled == ROWS {
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let factor = Header::of(header, row).factor;
+                *sums = [sums[0] * factor, sums[1] * factor];
+            }
+            return sums;
+        }
+        let mut plain = sums;
+        if is_paired {
+            // SAFETY: as above.
+            plain = unsafe { accumulate(simd, [[zero; 2]; ROWS], tile, strip, false, 0) };
+        }
+        for (row, (sums, plain)) in sums.iter_mut().zip(plain).enumerate() {
+            let factor = Header::of(header, row).factor;
+            *sums = if factor == 0.0 { plain } else { [sums[0] * factor, sums[1] * factor] };
+        }
+        sums
     }
 }
 
 /// # Safety
 ///
-/// The strip must be valid, and have `ROWS` rows of one segment, which are the first of `_pairing`.
+/// The tile and the strip's panel must have the strip's depth, which must start at a whole step.
 #[inline(always)]
 unsafe fn accumulate<S: Simd, const ROWS: usize>(
     simd: S,
     mut sums: Sums<S, ROWS>,
-    (strip, _pairing): (&mut Strip, Pairing<'_>),
+    tile: &[f32],
+    strip: &mut Strip,
     is_paired: bool,
     fetch_step: usize,
 ) -> Sums<S, ROWS> {
     let (mut panel, mut upcoming, half) = (strip.panel, strip.upcoming, lanes(simd));
-    let (mut k, end) = (strip.depth.start, strip.depth.end);
-    // SAFETY: each row reaches to `end`, and the panel's block has a row for each step.
+    let (start, len) = (strip.depth.start, strip.depth.len());
+    // SAFETY: the tile reaches to the depth's end, and the panel's block has a row for each element.
     unsafe {
-        let rows: [_; ROWS] = std::array::from_fn(|row| strip.segment(row, 0));
+        let (mut values, mut steps) = (tile.as_ptr().add(position(start)), len / STEP);
         #[cfg(target_arch = "x86_64")]
-        if is_paired && k + 4 <= end && (ROWS, half) == (MAX_ROWS, 8) && !cfg!(miri) {
-            let fours = (end - k) / 4;
+        if is_paired && steps > 0 && (ROWS, half) == (TILE_ROWS, 8) && !cfg!(miri) {
             // Eight lanes are those of AVX2, whose registers have the same layout.
-            let (own, top) = (
-                &mut *(&raw mut sums).cast(),
-                (_pairing.rows[super::rows::HEADER + k..].as_ptr(), _pairing.len),
-            );
-            super::avx2::add_fours(own, top, panel, fours, (upcoming, fetch_step));
-            (k, panel) = (k + 4 * fours, panel.add(8 * half * fours));
-            upcoming = upcoming.wrapping_add(fours * fetch_step);
+            let own = &mut *(&raw mut sums).cast();
+            super::avx2::add_steps(own, values, panel, steps, (upcoming, fetch_step));
+            (values, panel) = (values.add(steps * STEP * TILE_ROWS), panel.add(8 * half * steps));
+            (upcoming, steps) = (upcoming.wrapping_add(steps * fetch_step), 0);
         }
-        while is_paired && k + 4 <= end {
+        for _ in 0..steps {
+            prefetch::<L1>(values.wrapping_add(8 * CACHE_LINE_FLOATS));
             prefetch::<L2>(upcoming);
             upcoming = upcoming.wrapping_add(fetch_step);
-            // Every other pair is subtracted, so that the corrections of positive values cancel.
-            add_pair::<S, ROWS, false>(simd, &mut sums, &rows, k, panel);
-            add_pair::<S, ROWS, true>(simd, &mut sums, &rows, k + 2, panel.add(4 * half));
-            (k, panel) = (k + 4, panel.add(8 * half));
-        }
-        for k in k..end {
-            let weights = [load_unchecked(simd, panel), load_unchecked(simd, panel.add(half))];
-            for (sums, row) in sums.iter_mut().zip(rows) {
-                let value = Native::<S>::splat(simd, *row.add(k));
-                *sums = [value.mul_add(weights[0], sums[0]), value.mul_add(weights[1], sums[1])];
+            if is_paired {
+                // Every other pair is subtracted, so that the corrections of positive values cancel.
+                add_pair::<S, ROWS, false>(simd, &mut sums, values, panel);
+                add_pair::<S, ROWS, true>(simd, &mut sums, values.add(2), panel.add(4 * half));
+            } else {
+                add_plainly(simd, &mut sums, values, panel, STEP);
             }
-            prefetch::<L2>(upcoming);
-            (panel, upcoming) = (panel.add(2 * half), upcoming.wrapping_add(fetch_step / 4));
+            (values, panel) = (values.add(STEP * TILE_ROWS), panel.add(8 * half));
         }
+        add_plainly(simd, &mut sums, values, panel, len % STEP);
     }
     strip.upcoming = upcoming;
     sums
@@ -161,13 +163,36 @@ unsafe fn accumulate<S: Simd, const ROWS: usize>(
 
 /// # Safety
 ///
-/// Each row must have the two elements from `k` on, and the panel two rows.
+/// `values` must start a step of a tile, and the panel must have `len` rows, which are at most a step.
+#[inline(always)]
+unsafe fn add_plainly<S: Simd, const ROWS: usize>(
+    simd: S,
+    sums: &mut Sums<S, ROWS>,
+    values: *const f32,
+    panel: *const f32,
+    len: usize,
+) {
+    for k in 0..len {
+        // SAFETY: the caller vouches for all that is read.
+        unsafe {
+            let line = panel.add(2 * k * lanes(simd));
+            let weights = [load_unchecked(simd, line), load_unchecked(simd, line.add(lanes(simd)))];
+            for (row, sums) in sums.iter_mut().enumerate() {
+                let value = Native::<S>::splat(simd, *values.add(row * STEP + k));
+                *sums = [value.mul_add(weights[0], sums[0]), value.mul_add(weights[1], sums[1])];
+            }
+        }
+    }
+}
+
+/// # Safety
+///
+/// `values` must be at a pair in the first row of a tile, and the panel must have two rows.
 #[inline(always)]
 unsafe fn add_pair<S: Simd, const ROWS: usize, const SUBTRACTS: bool>(
     simd: S,
     sums: &mut Sums<S, ROWS>,
-    rows: &[*const f32; ROWS],
-    k: usize,
+    values: *const f32,
     panel: *const f32,
 ) {
     let half = lanes(simd);
@@ -176,9 +201,9 @@ unsafe fn add_pair<S: Simd, const ROWS: usize, const SUBTRACTS: bool>(
         let (b0, c0) = (load_unchecked(simd, panel), load_unchecked(simd, panel.add(half)));
         let next = panel.add(2 * half);
         let (b1, c1) = (load_unchecked(simd, next), load_unchecked(simd, next.add(half)));
-        for ([paired, plain], row) in sums.iter_mut().zip(rows) {
-            let a0 = Native::<S>::splat(simd, *row.add(k));
-            let a1 = Native::<S>::splat(simd, *row.add(k + 1));
+        for (row, [paired, plain]) in sums.iter_mut().enumerate() {
+            let a0 = Native::<S>::splat(simd, *values.add(row * STEP));
+            let a1 = Native::<S>::splat(simd, *values.add(row * STEP + 1));
             *plain = a1.mul_add(c1, a0.mul_add(c0, *plain));
             *paired = match SUBTRACTS {
                 true => (a0 - b1).mul_add(b0 - a1, *paired),
