@@ -123,6 +123,10 @@ fn copy_short_rows<const WIDTH: usize, const LEN: usize>(
 ) {
     let (rows, _) = output.as_chunks_mut::<LEN>();
     let start = |column: usize| first.wrapping_add_signed(column as isize * across);
+    if (down, across) == (1, 0) {
+        let each = rows.iter_mut().zip(&input[first..]);
+        return autovectorize!(isa, each.for_each(|(row, &element)| *row = [element; LEN]));
+    }
     if down == 1 {
         let lines: [_; LEN] = std::array::from_fn(|column| &input[start(column)..][..rows.len()]);
         return autovectorize!(

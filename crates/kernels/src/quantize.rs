@@ -112,7 +112,12 @@ impl<S: Simd> Rounder<S> {
     #[inline(always)]
     fn nearest(&self, x: Wide<S>) -> [u8; WIDE] {
         let ([of_nan, least, greatest], quotient) = (self.quotients, x / self.scale);
-        let quotient = quotient.simd_eq(quotient).select(quotient.max(least).min(greatest), of_nan);
+        self.code(quotient.simd_eq(quotient).select(quotient.max(least).min(greatest), of_nan))
+    }
+
+    /// The same for a quotient within [`FARTHEST_ZERO`], which needs no limits but those of narrowing.
+    #[inline(always)]
+    fn code(&self, quotient: Wide<S>) -> [u8; WIDE] {
         let (near, far) = ((quotient + ROUNDING).bitcast::<i32x16<S>>() - self.origin).split();
         let (near, far) = near.saturating_narrow(far).split();
         let bytes: i8x16<S> = near.saturating_narrow(far);
@@ -142,11 +147,15 @@ fn combine_vectors<S: Simd>(
     output: &mut [u8],
 ) {
     let (rounder, (vectors, last)) = (Rounder::new(simd, to), output.as_chunks_mut::<WIDE>());
+    let [a_reach, b_reach] = from.map(|grid| (256.0 + grid.zero.abs()) * grid.scale.abs());
+    let reach = if is_product { a_reach * b_reach } else { a_reach + b_reach };
+    let is_small = (reach / to.scale).abs() <= FARTHEST_ZERO;
     let from = [Decoder::new(simd, from[0]), Decoder::new(simd, from[1])];
     macro_rules! combined {
         ($a:expr, $b:expr) => {{
             let (a, b) = (from[0].values($a), from[1].values($b));
-            rounder.nearest(if is_product { a * b } else { a + b })
+            let x = if is_product { a * b } else { a + b };
+            if is_small { rounder.code(x / rounder.scale) } else { rounder.nearest(x) }
         }};
     }
     let done = vectors.len() * WIDE;

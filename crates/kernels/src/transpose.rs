@@ -21,26 +21,45 @@ pub(crate) fn transpose<const WIDTH: usize>(
     (input, input_stride): (&[[u8; WIDTH]], usize),
     (output, output_stride): (&mut [[u8; WIDTH]], usize),
 ) {
+    assert!(reach(columns, input_stride, rows) <= input.len());
+    assert!(reach(rows, output_stride, columns) <= output.len());
+    let (from, to) = ((input.as_ptr(), input_stride), (output.as_mut_ptr(), output_stride));
+    // SAFETY: the matrix's reach was checked on both sides.
+    unsafe { transpose_unchecked(isa, [rows, columns], from, to) }
+}
+
+/// How many elements it takes to hold `lines` of `len` that lie `stride` apart.
+fn reach(lines: usize, stride: usize, len: usize) -> usize {
+    if lines.min(len) == 0 { 0 } else { (lines - 1).saturating_mul(stride).saturating_add(len) }
+}
+
+/// The same where other threads may have what lies between the output's rows.
+///
+/// # Safety
+///
+/// All of the matrix must be readable at `from` and writable at `to`.
+pub(crate) unsafe fn transpose_unchecked<const WIDTH: usize>(
+    isa: Isa,
+    [rows, columns]: [usize; 2],
+    from: (*const [u8; WIDTH], usize),
+    to: (*mut [u8; WIDTH], usize),
+) {
     let side = SIDE_BYTES / WIDTH;
     if rows < side || columns < side {
         for row in 0..rows {
             for column in 0..columns {
-                output[row * output_stride + column] = input[column * input_stride + row];
+                // SAFETY: the element is the matrix's.
+                unsafe { *to.0.add(row * to.1 + column) = *from.0.add(column * from.1 + row) };
             }
         }
         return;
     }
-    let reach =
-        |lines: usize, stride: usize, len| (lines - 1).saturating_mul(stride).saturating_add(len);
-    assert!(reach(columns, input_stride, rows) <= input.len());
-    assert!(reach(rows, output_stride, columns) <= output.len());
-    let (from, to) = ((input.as_ptr(), input_stride), (output.as_mut_ptr(), output_stride));
     #[cfg(target_arch = "x86_64")]
     if WIDTH == 4 && columns >= 8 && isa.lanes() >= 8 {
-        // SAFETY: such vectors come with AVX2, and the matrix's reach was checked on both sides.
+        // SAFETY: such vectors come with AVX2, and the caller vouches for the matrix.
         return unsafe { in_eights([rows, columns], (from.0.cast(), from.1), (to.0.cast(), to.1)) };
     }
-    // SAFETY: the matrix has a square, and its reach was checked on both sides.
+    // SAFETY: the matrix has a square, and the caller vouches for it.
     vectorize!(isa, |simd| unsafe {
         match WIDTH {
             1 => in_squares::<_, WIDTH, 16>(simd, [rows, columns], from, to),

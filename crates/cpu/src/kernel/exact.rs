@@ -94,6 +94,10 @@ fn integers(op: Binary, element: ElementType) -> Option<Zip> {
             let rest = a.wrapping_rem(b);
             if rest != 0 && is_negative(rest) != is_negative(b) { rest + b } else { rest }
         }))?,
+        Binary::Pow => with_integer!(element, |T| Zip::new(move |a: T, b| {
+            let by_floats = |_| op.apply_to_floats(a as f64, b as f64) as i128 as T;
+            u32::try_from(b as i128).map_or_else(by_floats, |exponent| a.wrapping_pow(exponent))
+        }))?,
         Binary::Rem => with_integer!(element, |T| Zip::new(T::wrapping_rem))?,
         Binary::ShiftRight => with_integer!(element, |T| Zip::new(|a: T, b| {
             a.unbounded_shr((b as u64).min(64) as u32)

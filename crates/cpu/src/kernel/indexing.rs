@@ -1,12 +1,15 @@
-//! Scatters, and the steps that find positions. They are plain loops over one type, on one thread.
+//! Scatters, and the steps that find positions. They are plain loops over one type.
 //!
 //! Where an index is out of range, the reference runs instead, and words the error.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bayplan_graph::Invalid;
 use bayplan_graph::ops::{NonZero, Ravel, RavelAlong, Scatter, Update};
 use bayplan_kernels::element::Element;
 use bayplan_tensor::shape::{Offsets, element_bytes, strides};
-use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
+use bayplan_tensor::{ElementType, TensorViewMut};
 use bytemuck::{Pod, cast_slice_mut};
 
 use super::typed::{is_common, with_common, with_type, with_word};
@@ -121,26 +124,29 @@ impl Kernel for Scatter {
     ) -> Result<(), Invalid> {
         let (element, output) = (result.element_type(), result.as_mut_bytes());
         output.copy_from_slice(inputs.views[0].as_bytes());
-        let (axis, views) = (self.axis, inputs.views);
+        let axis = self.axis;
         let done = match self.update {
             Update::Replace => {
-                with_word!(element_bytes(element), |T| scatter(axis, views, output, |_, new: T| {
-                    new
-                }))
+                with_word!(element_bytes(element), |T| scatter(
+                    axis,
+                    inputs,
+                    output,
+                    |_, new: T| { new }
+                ))
             }
             Update::Add => {
-                with_common!(element, |T| scatter(axis, views, output, <T as Element>::add))
+                with_common!(element, |T| scatter(axis, inputs, output, <T as Element>::add))
                     .flatten()
             }
             Update::Mul => {
-                with_common!(element, |T| scatter(axis, views, output, <T as Element>::mul))
+                with_common!(element, |T| scatter(axis, inputs, output, <T as Element>::mul))
                     .flatten()
             }
             Update::Max => {
-                with_common!(element, |T| scatter(axis, views, output, T::greater)).flatten()
+                with_common!(element, |T| scatter(axis, inputs, output, T::greater)).flatten()
             }
             Update::Min => {
-                with_common!(element, |T| scatter(axis, views, output, T::lesser)).flatten()
+                with_common!(element, |T| scatter(axis, inputs, output, T::lesser)).flatten()
             }
         };
         done.map_or_else(|| inputs.run_reference(*self, result), Ok)
@@ -148,6 +154,10 @@ impl Kernel for Scatter {
 }
 
 const RUN: usize = 32;
+/// So many of a block's updates are read in a row, which lets the processor fetch ahead.
+const PART: usize = 64 * RUN;
+/// Fewer are not worth handing to another thread.
+const MIN_TASK_UPDATES: usize = 1 << 15;
 
 /// The first of so many indices, if each is one more than the last.
 #[inline(always)]
@@ -158,43 +168,73 @@ fn run_start(indices: &[i64]) -> Option<usize> {
         .then(|| own[0].try_into().ok())?
 }
 
-fn scatter<T: Pod>(
+/// Threads take whole blocks, each of which is all that one position on the axes before `axis` has.
+fn scatter<T: Pod + Send + Sync>(
     axis: usize,
-    views: &[TensorView<'_>],
+    inputs: &Inputs<'_>,
     output: &mut [u8],
-    update: impl Fn(T, T) -> T,
+    update: impl Fn(T, T) -> T + Sync,
 ) -> Option<()> {
-    let (len, inner) =
-        (views[0].shape()[axis], views[0].shape()[axis + 1..].iter().product::<usize>());
-    if views[1].is_empty() {
+    let (shape, indices) = (inputs.views[0].shape(), inputs.elements::<i64>(1));
+    let (len, inner) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
+    if indices.is_empty() {
         return Some(());
     }
-    let (indices, updates): (&[i64], &[T]) =
-        (views[1].as_slice().ok()?, bytemuck::cast_slice(views[2].as_bytes()));
-    let output = cast_slice_mut::<_, T>(output);
-    if inner == 1 {
-        // Each part of the indices is looked at once for all blocks.
-        for (first, own) in (0..).step_by(RUN).zip(indices.chunks(RUN)) {
-            let start = run_start(own).filter(|&start| start < len && len - start >= RUN);
-            for (block, updates) in
-                output.chunks_mut(len).zip(updates[first..].chunks(indices.len()))
-            {
+    let (output, updates) = (cast_slice_mut::<_, T>(output), inputs.elements::<T>(2));
+    let (threads, block_updates) = (&inputs.cpu.threads, indices.len() * inner);
+    let blocks = (updates.len() / threads.count()).max(MIN_TASK_UPDATES).div_ceil(block_updates);
+    let has_failed = AtomicBool::new(false);
+    threads.for_each_chunk(output, blocks * len * inner, |start, output| {
+        let updates = &updates[start / (len * inner) * block_updates..];
+        let done = match inner {
+            1 => scatter_elements(len, indices, updates, output, &update),
+            _ => scatter_slices([len, inner], indices, updates, output, &update),
+        };
+        has_failed.fetch_or(done.is_none(), Relaxed);
+    });
+    (!has_failed.into_inner()).then_some(())
+}
+
+fn scatter_elements<T: Pod>(
+    len: usize,
+    indices: &[i64],
+    updates: &[T],
+    output: &mut [T],
+    update: impl Fn(T, T) -> T,
+) -> Option<()> {
+    // Each part of the indices is looked at once for all blocks.
+    for (first, part) in (0..).step_by(PART).zip(indices.chunks(PART)) {
+        let mut starts = [None; PART / RUN];
+        for (start, own) in starts.iter_mut().zip(part.chunks(RUN)) {
+            *start = run_start(own).filter(|&start| start < len && len - start >= RUN);
+        }
+        for (block, updates) in output.chunks_mut(len).zip(updates[first..].chunks(indices.len())) {
+            for ((own, news), start) in part.chunks(RUN).zip(updates.chunks(RUN)).zip(&starts) {
                 // Neighbouring places, as of patches and of slices, are updated as vectors.
-                if let Some((start, &news)) = start.zip(updates.first_chunk::<RUN>()) {
+                if let Some((start, &news)) = start.zip(news.first_chunk::<RUN>()) {
                     let olds: &mut [T; RUN] = block[start..].first_chunk_mut()?;
                     let mut own = *olds;
                     own.iter_mut().zip(news).for_each(|(old, new)| *old = update(*old, new));
                     *olds = own;
                     continue;
                 }
-                for (&index, &new) in own.iter().zip(updates) {
+                for (&index, &new) in own.iter().zip(news) {
                     let old = &mut block[resolve(index, len, true)?];
                     *old = update(*old, new);
                 }
             }
         }
-        return Some(());
     }
+    Some(())
+}
+
+fn scatter_slices<T: Pod>(
+    [len, inner]: [usize; 2],
+    indices: &[i64],
+    updates: &[T],
+    output: &mut [T],
+    update: impl Fn(T, T) -> T,
+) -> Option<()> {
     for (block, updates) in
         output.chunks_exact_mut(len * inner).zip(updates.chunks_exact(indices.len() * inner))
     {
@@ -222,10 +262,16 @@ impl Kernel for NonZero {
         // A float is zero whatever its sign.
         let ignored = u64::from(element.is_float()) << (8 * element_bytes(element) - 1);
         let found = with_word!(element_bytes(element), |T| {
-            inputs.elements::<T>(0).iter().enumerate().fold(0, |found, (position, &x)| {
-                positions[found] = position as i64;
-                found + usize::from(x & !(ignored as T) != 0)
-            })
+            let mut found = 0;
+            for (first, own) in (0..).step_by(64).zip(inputs.elements::<T>(0).chunks(64)) {
+                let bit = |&x: &T| u64::from(x & !(ignored as T) != 0);
+                let mut bits = own.iter().rev().fold(0, |bits, x| bits << 1 | bit(x));
+                while bits != 0 {
+                    positions[found] = first + i64::from(bits.trailing_zeros());
+                    (found, bits) = (found + 1, bits & (bits - 1));
+                }
+            }
+            found
         });
         positions[found..].fill(0);
         *count = found as i64;

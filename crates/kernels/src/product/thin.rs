@@ -43,6 +43,9 @@ impl Strip {
                 weights[k] = unsafe { *self.panel.add(k * 2 * lanes(simd) + column) };
             }
         }
+        // SAFETY: a bias has the strip's columns.
+        let bias =
+            self.bias.map_or([-0.0; COLUMNS], |it| unsafe { it.cast::<[f32; COLUMNS]>().read() });
         simd.vectorize(
             #[inline(always)]
             || {
@@ -53,7 +56,7 @@ impl Strip {
                     let totals = unsafe { self.dot_products(simd, rows, &weights) };
                     for totals in totals.into_iter().take(self.rows - top) {
                         // SAFETY: the output has moved on to that row.
-                        unsafe { self.store_few(totals) };
+                        unsafe { self.store_few(totals, bias) };
                         self.skip_rows(1);
                     }
                 }
@@ -119,18 +122,19 @@ impl Strip {
     ///
     /// # Safety
     ///
-    /// The output, bias and addend must be valid for that row.
+    /// The output and the addend must be valid for that row.
     #[inline(always)]
-    unsafe fn store_few<const COLUMNS: usize>(&self, totals: [f32; COLUMNS]) {
-        for (column, total) in totals.into_iter().enumerate() {
-            let addends = [self.bias, self.addend].into_iter().flatten();
-            // SAFETY: the caller vouches for the row.
-            let total =
-                addends.fold(total * self.scale, |sum, it| sum + unsafe { *it.add(column) });
-            let [low, high] = self.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
+    unsafe fn store_few<const COLUMNS: usize>(&self, totals: [f32; COLUMNS], bias: [f32; COLUMNS]) {
+        // SAFETY: the caller vouches for the row.
+        let read = |it: *const f32| unsafe { it.cast::<[f32; COLUMNS]>().read() };
+        let addend = self.addend.map_or([-0.0; COLUMNS], read);
+        let [low, high] = self.clamp.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
+        let results: [f32; COLUMNS] = std::array::from_fn(|column| {
+            let total = totals[column] * self.scale + bias[column] + addend[column];
             let raised = if total < low { low } else { total };
-            // SAFETY: as above.
-            unsafe { *self.output.add(column) = if raised > high { high } else { raised } };
-        }
+            if raised > high { high } else { raised }
+        });
+        // SAFETY: as above.
+        unsafe { self.output.cast::<[f32; COLUMNS]>().write(results) };
     }
 }
