@@ -1,6 +1,7 @@
 //! Drops nodes that do nothing, and spells small powers as products.
 //!
-//! Only identities that hold for NaN, infinities and signed zeros are used. `x + 0` is not one.
+//! Only identities that hold for NaN, infinities and signed zeros are used. `x + 0` is one only for
+//! integers.
 
 use super::patterns::both_orders;
 use super::rewrite::rewrite;
@@ -16,6 +17,9 @@ pub fn simplify(graph: Graph) -> Graph {
         (Op::Pad(pad), &[x, _]) => {
             pad.before.iter().chain(&pad.after).all(|&len| len == Size::ZERO).then_some(x)
         }
+        (Op::Binary(Binary::Add), &[a, b]) if !node.ty.element.is_float() => both_orders([a, b])
+            .into_iter()
+            .find_map(|(x, zero)| (cx.as_scalar(zero)?.to_int() == 0).then_some(x)),
         (Op::Binary(Binary::Mul), &[a, b]) => both_orders([a, b])
             .into_iter()
             .find_map(|(x, one)| (cx.as_scalar(one)?.to_f64() == 1.0).then_some(x)),

@@ -100,6 +100,19 @@ impl Sizes {
         }
     }
 
+    /// `size` without those arguments of its minima that are at least `bound`. Up to `bound` the two
+    /// are equal. It is `None` if `size` itself is at least that.
+    pub(crate) fn uncapped(&mut self, size: Size, bound: Size) -> Option<Size> {
+        if self.is_at_least(size, bound) {
+            return None;
+        }
+        let Some(Expr::Call(Function::Min, arguments)) = self.expr_of(size).cloned() else {
+            return Some(size);
+        };
+        let kept = Vec::from_iter(arguments.into_iter().filter_map(|it| self.uncapped(it, bound)));
+        kept.into_iter().reduce(|a, b| self.min(a, b))
+    }
+
     pub fn max(&mut self, a: Size, b: Size) -> Size {
         match self.sorted(a, b) {
             Some((_, larger)) => larger,

@@ -1,6 +1,7 @@
 //! Replaces the mask matrices that attention reads by limits and rows.
 
 use super::pieces::{Piece, Splitter, expanded, is_matrix, truth};
+use super::positions::among_keys;
 use crate::ops::{Attention, KeySpan, ScoreChange, ScoreStep};
 use crate::passes::rewrite::{Candidate, Rewriter, rewrite};
 use crate::{Graph, Op, ValueId};
@@ -79,6 +80,9 @@ fn describe(
     }
     is_changed.then_some(())?;
 
+    for limit in &mut mask.limits {
+        *limit = among_keys(cx, *limit, node.operands).unwrap_or(*limit);
+    }
     let sinks = Vec::from_iter(attention.sinks_position().map(|at| node.operands[at]));
     let mut operands = [&node.operands[..3], &mask.limits, &mask.operands, &sinks].concat();
     let attention = Attention { limits: mask.limits.len(), steps: mask.steps, ..attention.clone() };

@@ -12,6 +12,7 @@ use bayplan_tensor::ElementType;
 use super::positions::{FAR, Linear, integer, open_ended};
 use super::{is_regrouping, regroup};
 use crate::ops::{Binary, Expand, Pad, PadMode, Select, Slice, Unary};
+use crate::passes::patterns::is_cheap;
 use crate::passes::rewrite::Rewriter;
 use crate::{Op, Size, ValueId};
 
@@ -196,10 +197,27 @@ fn element_wise(cx: &mut Rewriter, op: &Op, operands: &[Vec<Piece>]) -> Option<V
             let with = |it: &Piece| Some((region.meet(it)?, [&values[..], &[it.value]].concat()));
             open.extend(next.iter().filter_map(with));
         } else {
-            done.push(Piece { value: cx.add(op.clone(), &values).ok()?, ..region });
+            done.push(Piece { value: applied(cx, op, values)?, ..region });
         }
     }
     Some(done)
+}
+
+/// `op` of `values`. With a slice and numbers it comes before the slice, so that layers which each cut
+/// one row to their own keys share it.
+fn applied(cx: &mut Rewriter, op: &Op, mut values: Vec<ValueId>) -> Option<ValueId> {
+    let rows = Vec::from_iter((0..values.len()).filter(|&at| cx.as_scalar(values[at]).is_none()));
+    if let [at] = rows[..]
+        && let Some((Op::Slice(slice), &[whole])) = cx.producer(values[at])
+        && is_cheap(op)
+        && values.iter().all(|&value| cx.ty(value).rank() <= slice.shape.len())
+    {
+        let slice = slice.clone();
+        values[at] = whole;
+        let result = cx.add(op.clone(), &values).ok()?;
+        return cx.add(slice, &[result]).ok();
+    }
+    cx.add(op.clone(), &values).ok()
 }
 
 /// Changes each limit and value once. `change` is told whether it is given a limit.
@@ -239,8 +257,11 @@ fn sliced(
     let mut part = x;
     if shape.iter().any(|&len| len != Size::ONE) {
         // A free length may turn out to be 1, and to be broadcast.
+        let is_whole = own == Slice::whole(&shape);
         part = expanded(cx, x, shape)?;
-        part = cx.add(own, &[part]).ok()?;
+        if !is_whole {
+            part = cx.add(own, &[part]).ok()?;
+        }
     }
     if !is_limit {
         return Some(part);

@@ -137,6 +137,33 @@ pub(super) fn open_ended(cx: &mut Rewriter, limit: ValueId, len: Size) -> Option
     cx.add(Select, &[is_inside, limit, far]).ok()
 }
 
+/// A limit that parts the keys of an attention with these `operands` as `limit` does, and does not
+/// depend on their number. Each layer cuts the mask to its own cache, and can then share its limits.
+pub(super) fn among_keys(
+    cx: &mut Rewriter,
+    limit: ValueId,
+    operands: &[ValueId],
+) -> Option<ValueId> {
+    let (Op::Select(_), &[is_inside, plain, far]) = cx.producer(limit)? else { return None };
+    let [compared, len] = cx.binary_operands(is_inside, Binary::Less)?;
+    let (Op::SizeList(list), _) = cx.producer(len)? else { return None };
+    let &[len] = &list.values[..] else { return None };
+    let is_open_ended = compared == plain
+        && cx.ty(plain) == cx.ty(limit)
+        && cx.as_scalar(far)?.to_int() == FAR.into();
+    is_open_ended.then_some(())?;
+    let from_end = |operand: ValueId, back| cx.ty(operand).shape.iter().nth_back(back).copied();
+    let (values, keys) = (from_end(operands[2], 1)?, from_end(operands[1], 0)?);
+    // A longer mask could broadcast a single key.
+    let is_alike =
+        |&mask: &ValueId| from_end(mask, 0).is_none_or(|it| it == len || it == Size::ONE);
+    let keys = operands[3..].iter().all(is_alike).then_some(keys);
+    match keys.into_iter().chain([values]).try_fold(len, |len, it| cx.sizes().uncapped(len, it)) {
+        None => Some(plain),
+        Some(wider) => (wider != len).then(|| open_ended(cx, plain, wider))?,
+    }
+}
+
 pub(super) fn integer(cx: &mut Rewriter, value: i64) -> Option<ValueId> {
     cx.scalar(ElementType::I64, value).ok()
 }
