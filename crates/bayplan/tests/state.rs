@@ -1,8 +1,11 @@
 //! A context that carries state, against the `reference` target with the state passed by hand.
 
+#[path = "support/cache_walk.rs"]
+mod cache_walk;
 mod support;
 
 use bayplan::{Context, ErrorKind, Function, Options, Target, Tensor};
+use cache_walk::walk;
 use support::*;
 
 /// Attention over the keys of all runs so far. `ids` can make a run fail halfway.
@@ -27,13 +30,6 @@ fn ids(rng: &mut fastrand::Rng, batch: usize, tokens: usize) -> Tensor {
     Tensor::new(&[batch, 2, tokens], &ids).unwrap()
 }
 
-fn first_rows(cache: &Tensor, rows: usize) -> Tensor {
-    let &[batch, heads, len, depth] = cache.shape() else { panic!("a cache has four axes") };
-    let (rows, values) = (rows.min(len), cache.as_slice::<f32>().unwrap());
-    let kept = values.chunks((len * depth).max(1)).flat_map(|head| &head[..rows * depth]);
-    Tensor::new(&[batch, heads, rows, depth], &Vec::from_iter(kept.copied())).unwrap()
-}
-
 fn step(function: &Function, context: &mut Context, input: &Tensor) -> bayplan::Result<Tensor> {
     let mut outputs =
         function.run(context, named(function, std::slice::from_ref(input)))?.into_vec();
@@ -50,40 +46,17 @@ fn any_order_of_runs_cuts_resets_and_failures_gives_what_passing_the_cache_does(
         let function = decoder().compile(&options).unwrap();
         let (mut context, mut rng) = (function.context(), fastrand::Rng::with_seed(seed));
         let batch = rng.usize(1..4);
-        let mut cache = random_tensor(0, &[batch, 2, 0, 8]);
-        for turn in 0..60 {
-            match rng.u8(..10) {
-                0 => {
-                    context.reset_state();
-                    cache = first_rows(&cache, 0);
-                }
-                1 => {
-                    let len = rng.usize(..12);
-                    context.truncate_state(len).unwrap();
-                    cache = first_rows(&cache, len);
-                }
-                2 => {
-                    cache = random_tensor(turn, &[batch, 2, rng.usize(..300), 8]);
-                    context.set_state("past_key_values.k", cache.view()).unwrap();
-                }
-                3 => {
-                    let bad = Tensor::new(&[batch, 2, 1], &vec![50_i64; batch * 2]).unwrap();
-                    step(&function, &mut context, &bad).unwrap_err();
-                }
-                _ => {
-                    let tokens = rng.usize(1..7);
-                    let inputs = [ids(&mut rng, batch, tokens), cache];
-                    let expected = plain.run(&mut plain.context(), named(&plain, &inputs)).unwrap();
-                    assert_close(
-                        &step(&function, &mut context, &inputs[0]).unwrap(),
-                        &expected["y"],
-                    );
-                    cache = expected["present.k"].clone();
-                    assert_eq!(context.state("past_key_values.k").unwrap().unwrap(), cache);
-                }
-            }
-            assert_eq!(context.state_len(), cache.shape()[2]);
-        }
+        let run = |context: &mut Context, rng: &mut fastrand::Rng, cache| {
+            let tokens = rng.usize(1..7);
+            let inputs = [ids(rng, batch, tokens), cache];
+            let expected = plain.run(&mut plain.context(), named(&plain, &inputs)).unwrap();
+            assert_close(&step(&function, context, &inputs[0]).unwrap(), &expected["y"]);
+            expected["present.k"].clone()
+        };
+        let bad = Tensor::new(&[batch, 2, 1], &vec![50_i64; batch * 2]).unwrap();
+        walk((&mut context, &mut rng), random_tensor(0, &[batch, 2, 0, 8]), run, |context, _| {
+            step(&function, context, &bad).unwrap_err();
+        });
         assert_eq!(context.state_bytes_copied() == 0, is_in_place);
     }
 }

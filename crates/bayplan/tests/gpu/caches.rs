@@ -3,11 +3,10 @@
 use bayplan::{Context, ErrorKind, Function, Model, Options, Target, Tensor};
 use bayplan_onnx::proto::{AttributeProto, AttributeType};
 
+use crate::cache_walk::{CACHE, first_rows, walk};
 use crate::decoders::I32;
 use crate::models::on_gpu;
 use crate::support::*;
-
-const CACHE: &str = "past_key_values.k";
 
 fn compile(model: &Onnx, options: &Options) -> Function {
     Model::from_bytes(model.with_domains()).unwrap().compile(options).unwrap()
@@ -54,13 +53,6 @@ fn step(
     expected["present.k"].clone()
 }
 
-fn first_rows(cache: &Tensor, rows: usize) -> Tensor {
-    let &[batch, heads, len, depth] = cache.shape() else { panic!("a cache has four axes") };
-    let (rows, values) = (rows.min(len), cache.as_slice::<f32>().unwrap());
-    let kept = values.chunks((len * depth).max(1)).flat_map(|head| &head[..rows * depth]);
-    Tensor::new(&[batch, heads, rows, depth], &Vec::from_iter(kept.copied())).unwrap()
-}
-
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn any_order_of_runs_cuts_resets_and_failures_gives_what_passing_the_cache_does() {
@@ -72,32 +64,18 @@ fn any_order_of_runs_cuts_resets_and_failures_gives_what_passing_the_cache_does(
     for (seed, keys) in (0..).zip([plain_keys, shuffled]) {
         let both = compile_both(&concatenating(keys));
         let (mut context, mut rng) = (both[1].context(), fastrand::Rng::with_seed(seed));
-        let mut cache = random_tensor(0, &[3, 2, 0, 6]);
-        for turn in 0..50 {
-            let x = random_tensor(turn, &[3, 2, rng.choice([1, 1, 2, 40]).unwrap(), 6]);
-            match rng.u8(..10) {
-                0 => {
-                    context.reset_state();
-                    cache = first_rows(&cache, 0);
-                }
-                1 => {
-                    let len = rng.usize(..12);
-                    context.truncate_state(len).unwrap();
-                    cache = first_rows(&cache, len);
-                }
-                2 => {
-                    cache = random_tensor(turn, &[3, 2, rng.usize(..100), 6]);
-                    context.set_state(CACHE, cache.view()).unwrap();
-                }
-                3 => drop(both[1].run(&mut context, named(&both[1], &[x, number(9)])).unwrap_err()),
-                4 => context.release_memory(),
-                _ => {
-                    cache = step(&both, &mut context, &[x, number(0)], cache);
-                    assert_eq!(context.state(CACHE).unwrap().unwrap(), cache);
-                }
-            }
-            assert_eq!(context.state_len(), cache.shape()[2]);
-        }
+        let inputs = |rng: &mut fastrand::Rng, pick| {
+            let shape = [3, 2, rng.choice([1, 1, 2, 40]).unwrap(), 6];
+            [random_tensor(rng.u64(..), &shape), number(pick)]
+        };
+        walk(
+            (&mut context, &mut rng),
+            random_tensor(0, &[3, 2, 0, 6]),
+            |context, rng, cache| step(&both, context, &inputs(rng, 0), cache),
+            |context, rng| {
+                drop(both[1].run(context, named(&both[1], &inputs(rng, 9))).unwrap_err())
+            },
+        );
     }
 }
 

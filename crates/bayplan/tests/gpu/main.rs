@@ -2,6 +2,8 @@
 
 #![cfg(feature = "gpu")]
 
+#[path = "../support/cache_walk.rs"]
+mod cache_walk;
 mod caches;
 mod control_flow;
 mod decoders;
