@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use crate::{GpuError, TensorCores, visible_devices};
 
-/// Shaders count elements, and differences between them, in 32 bits.
+/// Some drivers take an offset into a binding for a signed number of 32 bits.
 const MOST_BOUND_BYTES: u64 = 1 << 31;
 
 /// What an adapter is.
@@ -180,7 +180,7 @@ impl Adapter {
                 has_f16: features.contains(wgpu::Features::SHADER_F16),
                 has_f64: features.contains(wgpu::Features::SHADER_F64),
                 is_software: info.device_type == wgpu::DeviceType::Cpu,
-                binding_bytes: binding_bytes.min(MOST_BOUND_BYTES) as usize,
+                binding_bytes: binding_bytes.min(MOST_BOUND_BYTES) as usize / 16 * 16,
                 buffer_bytes: limits.max_buffer_size.try_into().unwrap_or(usize::MAX),
                 storage_bindings: limits.max_storage_buffers_per_shader_stage as usize,
                 workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,

@@ -11,23 +11,24 @@ use bayplan_graph::{Graph, Origin, ValueId};
 use bayplan_plan::device::{
     CopySource, CopyTarget, DeviceKernel, DevicePlace, PlacedLaunch, Submission,
 };
-use bayplan_plan::views::{DeviceGraph, Readers};
+use bayplan_plan::views::DeviceGraph;
 use bayplan_plan::{Device, Host, KernelId, Planned, RunError, counts, trace};
 use bayplan_tensor::shape::Dims;
 use bayplan_tensor::{ElementType, Tensor, TensorView};
 
 use crate::commands::{Binder, Commands};
-use crate::computation::{Computations, can_run};
+use crate::computation::Computations;
 use crate::device::BINDING_ALIGNMENT;
-use crate::kernel::{Launch, Selector};
+use crate::kernel::{Launch, Selector, halves};
+use crate::limits::{self, MAX_ELEMENTS};
+use crate::parts::{self, Misfit};
 use crate::readback::Readback;
 use crate::shader::Pipeline;
 use crate::tensor::copy;
 use crate::timing::Stopwatch;
 use crate::{Gpu, GpuError, GpuTensor, Settings};
 
-/// An allowance for a shader's loops whose counts do not grow with the sizes.
-const FIXED_ITERATIONS: usize = 1024;
+const SIZE_HELP: &str = "help: use smaller inputs, or fix their lengths when compiling, so that the CPU takes such nodes";
 
 pub type GpuBackend = Planned<GpuDevice>;
 
@@ -67,17 +68,21 @@ impl Device for GpuDevice {
     type Fence = wgpu::SubmissionIndex;
 
     fn can_run(&self, graph: &Graph, value: ValueId) -> bool {
-        let (settings, readers) = (&self.settings, Readers::UNKNOWN);
-        can_run(&Selector { graph, settings, on_gpu: &[], readers }, value)
+        limits::can_run(graph, &self.settings, value)
     }
 
-    fn select(
-        &mut self,
-        DeviceGraph { graph, on_device, readers }: DeviceGraph<'_>,
-        value: ValueId,
-    ) -> DeviceKernel {
-        let selector = Selector { graph, settings: &self.settings, on_gpu: on_device, readers };
-        self.computations.add(graph, selector.select(value).expect("`can_run` found a kernel"))
+    fn can_store_halves(&self, graph: &Graph, value: ValueId) -> bool {
+        self.settings.half_values && halves::can_store(graph, value)
+    }
+
+    fn binding_bytes(&self) -> usize {
+        self.settings.abilities.binding_bytes
+    }
+
+    fn select(&mut self, sides: DeviceGraph<'_>, value: ValueId) -> DeviceKernel {
+        let selector =
+            Selector { graph: sides.graph, settings: &self.settings, sides, node: value };
+        self.computations.add(sides.graph, selector.select().expect("`can_run` found a kernel"))
     }
 
     fn constants_bytes(&self) -> usize {
@@ -97,15 +102,13 @@ impl Device for GpuDevice {
         bytes.max(1).next_multiple_of(BINDING_ALIGNMENT)
     }
 
-    fn check_tensor(&self, bytes: usize, subject: &dyn Fn() -> String) -> Result<(), RunError> {
-        let limit = self.settings.abilities.binding_bytes;
-        if bytes <= limit {
+    fn check_tensor(&self, elements: usize, subject: &dyn Fn() -> String) -> Result<(), RunError> {
+        if elements <= MAX_ELEMENTS {
             return Ok(());
         }
         Err(RunError::resources(format!(
-            "{}\nhelp: use smaller inputs, or fix their lengths when compiling, so that the CPU \
-             takes such nodes",
-            self.gpu.over_limit(&subject(), bytes, "binding", limit)
+            "{} has {elements} elements, and a shader counts only up to {MAX_ELEMENTS}\n{SIZE_HELP}",
+            subject()
         )))
     }
 
@@ -123,10 +126,17 @@ impl Device for GpuDevice {
         origin: &Origin,
         sizes: &SizeValues,
     ) -> Result<(Launch, usize), RunError> {
-        let launch = (self.computations.all[kernel.0].launcher)(sizes)
-            .map_err(|cause| RunError::node(origin, cause))?;
-        let (iterations, limit) =
-            (launch.iterations + FIXED_ITERATIONS, self.settings.abilities.iterations);
+        let (computation, limit) = (&self.computations.all[kernel.0], self.binding_bytes());
+        let launch =
+            (computation.launcher)(sizes).map_err(|cause| RunError::node(origin, cause))?;
+        let launch = parts::fit(launch, |shader| &computation.coverages[shader], sizes, limit)
+            .map_err(|Misfit { subject, bytes }| {
+                let excess = self.gpu.over_limit(&subject, bytes, "binding", limit);
+                RunError::resources(format!(
+                    "{origin}: {excess}. This step cannot take it in parts\n{SIZE_HELP}"
+                ))
+            })?;
+        let (iterations, limit) = (limits::iterations(&launch), self.settings.abilities.iterations);
         if iterations > limit {
             let name = &self.gpu.adapter().name;
             return Err(RunError::resources(format!(
@@ -185,7 +195,8 @@ impl Device for GpuDevice {
         old: Option<Commands>,
     ) -> Result<Commands, RunError> {
         let Self { gpu, computations, weights, pipelines, .. } = self;
-        let binder = Binder { gpu, computations: &computations.all, pipelines, weights, arena };
+        let (computations, limit) = (&computations.all[..], self.binding_bytes());
+        let binder = Binder { gpu, computations, pipelines, weights, arena, limit };
         Ok(binder.bind(launches, old)?)
     }
 

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use bayplan_graph::{Graph, Op, ValueId};
+use bayplan_graph::Graph;
 use bayplan_plan::KernelId;
 use bayplan_plan::device::DeviceKernel;
-use bayplan_tensor::shape::element_bytes;
 
-use crate::kernel::{Kernel, Launcher, Selector};
-use crate::shader::{Binding, Recipe, Shader, ShaderBuilder};
+use crate::kernel::{Kernel, Launcher};
+use crate::shader::{Binding, Coverage, Recipe};
 use crate::weights::Weights;
 
 /// A node's kernel, with what each of its shaders binds.
@@ -17,6 +16,8 @@ pub(crate) struct Computation {
     pub launcher: Launcher,
     /// For each shader, its pipeline's position and its bindings.
     pub shaders: Vec<(usize, Vec<Resource>)>,
+    /// For each shader.
+    pub coverages: Vec<Coverage>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +44,7 @@ pub(crate) struct Computations {
 
 impl Computations {
     pub fn add(&mut self, graph: &Graph, kernel: Kernel) -> DeviceKernel {
-        let (mut shaders, mut reads) = (Vec::new(), Vec::new());
+        let (mut shaders, mut coverages, mut reads) = (Vec::new(), Vec::new(), Vec::new());
         for shader in kernel.shaders {
             let resources = shader.bindings.into_iter().map(|binding| match binding {
                 Binding::Result => Resource::Result,
@@ -63,35 +64,10 @@ impl Computations {
                 self.recipes.len() - 1
             });
             shaders.push((pipeline, resources));
+            coverages.push(shader.coverage);
         }
         let Kernel { description, launcher, .. } = kernel;
-        self.all.push(Computation { description, launcher, shaders });
+        self.all.push(Computation { description, launcher, shaders, coverages });
         DeviceKernel { id: KernelId(self.all.len() - 1), reads }
     }
-}
-
-/// Whether the GPU has a kernel for the node, and can bind what is known of its tensors.
-pub(crate) fn can_run(selector: &Selector<'_>, value: ValueId) -> bool {
-    let (graph, abilities) = (selector.graph, &selector.settings.abilities);
-    let fits = |value: &ValueId| {
-        let ty = graph.ty(*value);
-        let least = ty.shape.iter().map(|len| len.fixed().unwrap_or(1)).product::<usize>();
-        // A constant may be narrower on the device, so it is measured as it is bound.
-        graph.as_constant(*value).is_some()
-            || least * element_bytes(ty.element) <= abilities.binding_bytes
-    };
-    let can_bind = |shader: &Shader| {
-        shader.bindings.len() <= abilities.storage_bindings
-            && shader.bindings.iter().all(|binding| match binding {
-                Binding::Operand(it) => {
-                    Weights::bytes_of(graph, it) <= Some(abilities.binding_bytes)
-                }
-                _ => true,
-            })
-    };
-    let is_possible = match graph.producer(value) {
-        Some((Op::Reshape(_), _)) => ShaderBuilder::can_read(graph.ty(value).element),
-        _ => selector.select(value).is_some_and(|kernel| kernel.shaders.iter().all(can_bind)),
-    };
-    is_possible && graph.node(value).operands().iter().chain([&value]).all(fits)
 }

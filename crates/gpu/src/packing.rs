@@ -1,12 +1,12 @@
 //! The weights of a product in the order in which its shader reads them.
 
-use bayplan_graph::{Constant, Encoding, Invalid, PerBlock, WeightFormat, ZeroPoints};
+use bayplan_graph::{Constant, Encoded, Encoding, Invalid, PerBlock, WeightFormat, ZeroPoints};
 use bayplan_tensor::shape::{Offsets, strides};
 use bayplan_tensor::{ElementType, Tensor};
 use half::f16;
 
 use crate::formats;
-use crate::shader::Given;
+use crate::shader::{Given, is_half};
 
 /// With `half_weights`, the largest weight must be in this range. Below it, the others would lose
 /// their digits.
@@ -20,6 +20,8 @@ pub(crate) struct Packing {
     shape: Vec<usize>,
     strides: Vec<isize>,
     form: Form,
+    /// Where its columns begin among those of the weights, of which it may be one *panel*.
+    first_column: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +34,8 @@ enum Form {
 
 impl Packing {
     pub fn floats(shape: &[usize], strides: &[isize]) -> Self {
-        Self { shape: shape.to_vec(), strides: strides.to_vec(), form: Form::Floats }
+        let (shape, strides) = (shape.to_vec(), strides.to_vec());
+        Self { shape, strides, form: Form::Floats, first_column: 0 }
     }
 
     /// The narrowest form for `weights`. `order` turns the strides of their axes into those of
@@ -57,7 +60,31 @@ impl Packing {
         Self { form, ..Self::floats(shape, &order(&strides(weights.shape()))) }
     }
 
-    /// For the plan.
+    /// Cuts the columns into panels of whole quads, and of at most `limit` bytes if a quad has no more.
+    pub fn into_panels(self, limit: usize) -> Vec<Self> {
+        let (columns, quads) = (self.columns(), self.width() / 4);
+        let most_quads = limit.checked_div(self.bytes() / quads.max(1)).unwrap_or(0);
+        if most_quads == 0 || most_quads >= quads {
+            return vec![self];
+        }
+        let width = 4 * quads.div_ceil(quads.div_ceil(most_quads));
+        let panel = |first_column: usize| {
+            let mut shape = self.shape.clone();
+            shape[self.shape.len() - 1] = width.min(columns - first_column);
+            Self { shape, first_column, ..self.clone() }
+        };
+        (0..columns).step_by(width).map(panel).collect()
+    }
+
+    pub fn first_column(&self) -> usize {
+        self.first_column
+    }
+
+    pub fn columns(&self) -> usize {
+        self.shape[self.shape.len() - 1]
+    }
+
+    /// The format, for the plan.
     pub fn note(&self) -> String {
         if self.form == Form::Floats { String::new() } else { format!(" of {}", self.format()) }
     }
@@ -132,9 +159,10 @@ impl Packing {
 
     fn pack_codes(&self, words: &mut [u32], code: impl Fn(usize) -> u32) {
         let (last, bits) = (self.shape.len() - 1, self.format().bits());
-        let (columns, step) = (self.shape[last], self.strides[last] as usize);
-        for (row, start) in Offsets::new(&self.shape[..last], &self.strides[..last], 0).enumerate()
-        {
+        let (columns, step) = (self.columns(), self.strides[last] as usize);
+        let starts =
+            Offsets::new(&self.shape[..last], &self.strides[..last], self.first_column * step);
+        for (row, start) in starts.enumerate() {
             let words = &mut words[row * bits / 32 * self.width()..][..columns];
             for (column, word) in words.iter_mut().enumerate() {
                 *word |= code(start + column * step) << (row * bits % 32);
@@ -145,7 +173,7 @@ impl Packing {
     fn pack_grid(&self, words: &mut [u32], [zero_points, scales]: [Option<PerBlock>; 2]) {
         for (row, words) in words.chunks_mut(self.width().max(1)).enumerate() {
             let (part, default) = if row % 2 == 0 { (&zero_points, 0.0) } else { (&scales, 1.0) };
-            for (column, word) in words[..self.shape[self.shape.len() - 1]].iter_mut().enumerate() {
+            for (column, word) in (self.first_column..).zip(&mut words[..self.columns()]) {
                 *word = part.as_ref().map_or(default, |part| part.get(column, row / 2)).to_bits();
             }
         }
@@ -165,7 +193,7 @@ impl Packing {
 
     /// The words in a row.
     pub fn width(&self) -> usize {
-        self.shape[self.shape.len() - 1].next_multiple_of(4)
+        self.columns().next_multiple_of(4)
     }
 
     pub fn code_words(&self) -> usize {
@@ -179,6 +207,21 @@ impl Packing {
     fn blocks(&self) -> usize {
         if self.has_grid() { self.rows().div_ceil(self.block_len()) } else { 0 }
     }
+}
+
+/// The format of some weights and the number of their panels, for the plan.
+pub(crate) fn describe(panels: &[Packing]) -> String {
+    match panels {
+        [] => String::new(),
+        [only] => only.note(),
+        [first, ..] => format!("{} in {} panels", first.note(), panels.len()),
+    }
+}
+
+/// A table of 16-bit floats as the weights that a product makes of it, and any other as it is.
+pub(crate) fn as_weights(table: &Constant) -> Constant {
+    let encoded = is_half(table.element()).then(|| Encoded::of(table.clone())).flatten();
+    encoded.map_or_else(|| table.clone(), Constant::from)
 }
 
 pub(crate) fn fits_halves(weights: &Constant) -> bool {

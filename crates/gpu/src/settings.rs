@@ -2,11 +2,14 @@
 
 use crate::{Abilities, TensorCores, Tile, Tuning};
 
-/// `half_weights`, `tensor_cores` and `tuning` follow from the user's options. Tests narrow the others.
+/// `half_weights`, `half_values`, `tensor_cores` and `tuning` follow from the user's options. Tests
+/// narrow the others.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub abilities: Abilities,
     pub half_weights: bool,
+    /// Whether what the model holds as `f16` may be stored that way between steps.
+    pub half_values: bool,
     /// With these, products and attention may round their operands to `f16`.
     pub tensor_cores: Option<TensorCores>,
     /// Those that a product may take.
@@ -23,6 +26,7 @@ impl Settings {
         Self {
             abilities,
             half_weights: false,
+            half_values: true,
             tensor_cores: None,
             tiles: Tile::defaults(&abilities, None),
             cooperative_tiles: Vec::new(),

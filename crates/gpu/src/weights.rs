@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use bayplan_graph::{Constant, Graph};
 
-use crate::packing::Packing;
+use crate::packing::{Packing, as_weights};
 use crate::shader::Operand;
 use crate::{Gpu, GpuError};
 
@@ -27,11 +27,14 @@ impl Weights {
 
     /// Its position among the buffers that [`upload`](Self::upload) gives.
     pub fn place(&mut self, constant: &Constant, operand: Operand) -> usize {
-        let key = (constant.clone(), operand.packing);
-        *self.positions.entry(key).or_insert_with_key(|(_, packing)| {
-            self.all.push((constant.clone(), packing.clone()));
-            self.all.len() - 1
-        })
+        let stored =
+            if operand.packing.is_some() { as_weights(constant) } else { constant.clone() };
+        *self.positions.entry((stored, operand.packing)).or_insert_with_key(
+            |(constant, packing)| {
+                self.all.push((constant.clone(), packing.clone()));
+                self.all.len() - 1
+            },
+        )
     }
 
     pub fn total_bytes(&self) -> usize {

@@ -10,8 +10,9 @@ use bayplan_gpu::{Adapter, Gpu, Settings, TensorCores, Tile};
 use bayplan_graph::ops::{Attention, Conv, Epilogue, MatMul, Op, Unary};
 use bayplan_graph::{Constant, Encoded, Graph, ValueId, WeightFormat};
 use bayplan_plan::backend::Backend;
+use bayplan_plan::report::StepReport;
 use bayplan_plan::{ReferenceBackend, Signature};
-use bayplan_tensor::Tensor;
+use bayplan_tensor::{ElementType, Tensor};
 use half::f16;
 
 const EPILOGUE: Epilogue =
@@ -32,6 +33,7 @@ struct Outcome {
     found: Tensor,
     expected: Tensor,
     has_used_tensor_cores: bool,
+    steps: Vec<StepReport>,
 }
 
 impl Bench {
@@ -73,6 +75,7 @@ impl Bench {
             found: run(backend, &signature, &inputs).remove(0),
             expected: run(ReferenceBackend::new(graph.clone()), &signature, &inputs).remove(0),
             has_used_tensor_cores: steps.iter().any(|step| step.kernel.contains("tensor cores")),
+            steps,
         }
     }
 }
@@ -292,4 +295,23 @@ fn attention_with_masks_and_sinks() {
     for (mut case, result) in cases.take(if bench.is_quick() { 2 } else { 12 }) {
         bench.run(&mut case, result, &bench.settings(1)).check_attention(case.seed);
     }
+}
+
+#[test]
+fn a_product_in_panels_and_in_parts_stores_halves() {
+    let (bench, mut case) = (Bench::new(), Case::new(0));
+    let (x, weights) = (case.input(&[171, 120], 1), halves(&mut case, &[120, 292]));
+    // The results are within ±1, where an `f16` has the steps that attention is allowed.
+    let epilogue = Epilogue { scale: 1.0 / 64.0, ..Epilogue::default() };
+    let operands = [x, case.builder.constant(weights)];
+    let y = case.builder.add(MatMul { epilogue, ..MatMul::default() }, &operands).unwrap();
+    let y = case.builder.cast(y, ElementType::F16).unwrap();
+    let y = case.builder.cast(y, ElementType::F32).unwrap();
+    let mut settings = bench.settings(1);
+    settings.abilities.binding_bytes = 64 << 10;
+    let outcome = bench.run(&mut case, y, &settings);
+    outcome.check_attention("the product");
+    let product = outcome.steps.iter().find(|step| step.flops > 0.0).unwrap();
+    assert!(product.kernel.contains("2 panels") && product.kernel.contains("bound in"));
+    assert_eq!(product.result, "f16[171, 292]");
 }

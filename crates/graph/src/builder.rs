@@ -164,7 +164,7 @@ impl Builder {
     }
 
     pub(crate) fn push(&mut self, definition: Definition, ty: TensorType) -> ValueId {
-        self.graph.nodes.push(Node { definition, ty, origin: self.origin.clone() });
+        self.graph.nodes.push(Node { definition, ty, origin: self.origin.clone(), is_half: false });
         ValueId(self.graph.nodes.len() - 1)
     }
 

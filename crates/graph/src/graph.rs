@@ -36,6 +36,9 @@ pub struct Node {
     pub definition: Definition,
     pub ty: TensorType,
     pub origin: Origin,
+    /// Whether the model holds these elements as `f16`, so that a back end may store them that way.
+    /// A value that only a pass or an operator's lowering makes may need more range.
+    pub is_half: bool,
 }
 
 impl Node {

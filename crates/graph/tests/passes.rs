@@ -1,9 +1,11 @@
 //! Each pass as text in, text out. That rewrites keep the meaning is tested by running them, in the
 //! `cpu` crate.
 
+use bayplan_graph::ops::{MatMul, Unary};
 use bayplan_graph::passes::{self, Pass};
 use bayplan_graph::text::parse;
-use bayplan_graph::verify;
+use bayplan_graph::{Builder, Encoded, InputAxis, Op, verify};
+use bayplan_tensor::{ElementType, Tensor};
 use expect_test::{Expect, expect};
 
 fn check(pass: Pass, text: &str, expected: Expect) {
@@ -445,4 +447,69 @@ fn indices_are_checked_once_and_the_arithmetic_before_them_is_one_node() {
               return %1 as first, %1 as second, %2 as third
             }"#]],
     );
+}
+
+#[test]
+fn layers_that_cut_one_mask_to_their_own_keys_share_its_limit_and_its_row() {
+    let layer = |name: &str, keys: &str| {
+        format!(
+            "%{name}_open = slice %mask {{starts = [0, 0], steps = [1, 1], shape = [t, {keys}]}}
+             %{name}_mask = select %{name}_open, %zero, %closed
+             %{name}_keys = transpose %{name} {{axes = [1, 0]}}
+             %{name}_mixed = attention %x, %{name}_keys, %{name}, %{name}_mask {{steps = [[add, [[], []]]]}}"
+        )
+    };
+    let text = format!(
+        "graph(%x: f32[t, 4], %padding: f32[1, all], %a: f32[p, 4], %b: f32[q, 4]) {{
+          size $0 = min(all, p)
+          size $1 = min(all, q)
+          %rows = iota {{len = t}}
+          %column = reshape %rows {{shape = [t, 1]}}
+          %keys = iota {{len = all}}
+          %is_seen = less_equal %keys, %column
+          %zero = const f32[1] [0]
+          %closed = const f32[1] [-1e30]
+          %is_token = less %zero, %padding
+          %mask = and %is_seen, %is_token
+          {}
+          {}
+          return %a_mixed, %b_mixed
+        }}",
+        layer("a", "$0"),
+        layer("b", "$1")
+    );
+    let graph = passes::optimize(parse(&text).unwrap());
+    let limits = graph.outputs().iter().map(|(_, value)| {
+        let Some((Op::Attention(attention), operands)) = graph.producer(*value) else {
+            panic!("{graph}")
+        };
+        &operands[attention.limit_positions()]
+    });
+    let [first, second] = Vec::from_iter(limits)[..] else { panic!("{graph}") };
+    assert!(first.len() == 1 && first == second, "{graph}");
+    let slices = graph.nodes().filter_map(|(value, _)| match graph.producer(value)? {
+        (Op::Slice(_), &[row]) if graph.ty(row).element.is_float() => Some(row),
+        _ => None,
+    });
+    assert!(matches!(Vec::from_iter(slices)[..], [a, b] if a == b), "{graph}");
+}
+
+#[test]
+fn a_half_models_own_cast_rounds_and_a_quantised_products_does_not() {
+    for is_one_operator in [true, false] {
+        let mut builder = Builder::default();
+        let x = builder.input("x", ElementType::F32, &[1, 4].map(InputAxis::Fixed)).unwrap();
+        let codes = Encoded::of(Tensor::zeros(ElementType::I8, &[4, 4]).unwrap().into());
+        let weights = builder.constant(codes.unwrap());
+        let product = builder.add(MatMul::default(), &[x, weights]).unwrap();
+        if !is_one_operator {
+            builder.set_origin("a cast".into());
+        }
+        let narrow = builder.cast(product, ElementType::F16).unwrap();
+        let y = builder.unary(Unary::Relu, narrow).unwrap();
+        let graph = passes::optimize(builder.finish(vec![("y".into(), y)]));
+        let names = graph.nodes().filter_map(|(value, _)| Some(graph.producer(value)?.0.name()));
+        let apart = ["matmul", "cast", "cast", "relu", "cast"];
+        assert_eq!(Vec::from_iter(names), if is_one_operator { &apart[..2] } else { &apart });
+    }
 }

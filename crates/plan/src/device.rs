@@ -36,6 +36,12 @@ pub trait Device: Send + Sync + Sized + 'static {
     /// reshape, which needs no kernel, whether other kernels could read it.
     fn can_run(&self, graph: &Graph, value: ValueId) -> bool;
 
+    /// Whether the kernel of such a node, whose result is `f32`, may store that as `f16`.
+    fn can_store_halves(&self, graph: &Graph, value: ValueId) -> bool;
+
+    /// The most bytes of a tensor that a kernel sees at one time. It takes a larger one in parts.
+    fn binding_bytes(&self) -> usize;
+
     /// A kernel for a node that it [can run](Self::can_run). The device stores the constants that
     /// the kernel reads. The kernel may read through views, element-wise nodes and norms.
     fn select(&mut self, graph: DeviceGraph<'_>, value: ValueId) -> DeviceKernel;
@@ -48,8 +54,8 @@ pub trait Device: Send + Sync + Sized + 'static {
     /// What a buffer of `bytes` takes in the arena.
     fn padded(&self, bytes: usize) -> usize;
 
-    /// Fails if no kernel can take a tensor of this size. `subject` names the tensor.
-    fn check_tensor(&self, bytes: usize, subject: &dyn Fn() -> String) -> Result<(), RunError>;
+    /// Fails if no kernel can take a tensor of so many elements. `subject` names the tensor.
+    fn check_tensor(&self, elements: usize, subject: &dyn Fn() -> String) -> Result<(), RunError>;
 
     fn check_arena(&self, bytes: usize) -> Result<(), RunError>;
 

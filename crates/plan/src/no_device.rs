@@ -28,6 +28,14 @@ impl Device for NoDevice {
         match *self {}
     }
 
+    fn can_store_halves(&self, _: &Graph, _: ValueId) -> bool {
+        match *self {}
+    }
+
+    fn binding_bytes(&self) -> usize {
+        match *self {}
+    }
+
     fn select(&mut self, _: DeviceGraph<'_>, _: ValueId) -> DeviceKernel {
         match *self {}
     }

@@ -65,7 +65,8 @@ impl Adapter {
         &self.0.driver
     }
 
-    /// The most bytes of one tensor, or of what one chunk of a kernel touches in one buffer.
+    /// The most bytes that a shader sees of one tensor at a time, or that one chunk of a kernel
+    /// touches in one buffer.
     pub fn binding_limit(&self) -> usize {
         self.0.abilities.binding_bytes
     }
@@ -181,6 +182,8 @@ impl Gpu {
     pub(super) fn plain_settings(&self, options: &Options) -> Settings {
         Settings {
             half_weights: options.rounds_weights(),
+            // A token's values are few beside the weights, and rounding them would change near ties.
+            half_values: !options.carries_cache && options.carried.is_empty(),
             ..Settings::new(self.0.adapter().abilities)
         }
     }

@@ -200,20 +200,21 @@ fn the_memory_limit_counts_the_device() {
 
 #[test]
 #[ignore = "needs a GPU adapter"]
-fn a_tensor_past_the_binding_limit_goes_to_the_cpu_or_is_refused_by_name() {
-    let (limit, model) = (
-        GPU.adapter().binding_limit(),
-        Onnx::new().input("x", F32, "n").node("y Relu x").output("y"),
-    );
+fn a_tensor_past_the_binding_limit_is_bound_in_parts_goes_to_the_cpu_or_is_refused_by_name() {
+    let limit = GPU.adapter().binding_limit();
+    let model = |op: &str| Onnx::new().input("x", F32, "n").node(&format!("y {op} x")).output("y");
     let shapes = [("x", [limit / 4 + 1])];
-    let error = model.compile(&on_gpu()).unwrap().plan(shapes).unwrap_err();
-    let message = error.to_string();
+    let plan = |op, options: Options| model(op).compile(&options).unwrap().plan(shapes);
+    if GPU.adapter().buffer_limit() > 3 * limit {
+        let steps = plan("Relu", on_gpu()).unwrap().steps;
+        assert!(steps.iter().any(|step| step.kernel == "relu, bound in 2 parts"), "{steps:?}");
+    }
+
+    let message = plan("Softmax", on_gpu()).unwrap_err().to_string();
     assert!(
         message.contains("binding limit") && message.contains(&format!("({limit} bytes)")),
         "{message}"
     );
-
-    let plan =
-        model.compile(&on_gpu().input_length("x", 0, limit / 4 + 1)).unwrap().plan(shapes).unwrap();
-    assert_eq!(Vec::from_iter(plan.steps.iter().map(|step| step.site)), [Site::Host]);
+    let steps = plan("Softmax", on_gpu().input_length("x", 0, limit / 4 + 1)).unwrap().steps;
+    assert_eq!(Vec::from_iter(steps.iter().map(|step| step.site)), [Site::Host]);
 }

@@ -48,6 +48,7 @@ struct BoundDispatch {
     /// Its words among the uniforms.
     given: Range<usize>,
     groups: usize,
+    starts: Vec<(usize, usize)>,
 }
 
 /// What launches are bound with.
@@ -58,6 +59,8 @@ pub(crate) struct Binder<'a> {
     pub pipelines: &'a [Arc<Pipeline>],
     pub weights: &'a [wgpu::Buffer],
     pub arena: &'a wgpu::Buffer,
+    /// The most bytes of a binding.
+    pub limit: usize,
 }
 
 type Placed<'a> = PlacedLaunch<'a, GpuDevice>;
@@ -120,17 +123,23 @@ impl Binder<'_> {
     fn bind_dispatch(
         self,
         placed: &Placed<'_>,
-        &Dispatch { shader, groups, .. }: &Dispatch,
+        &Dispatch { shader, groups, ref starts, .. }: &Dispatch,
         uniforms: &Uniforms,
         given: Range<usize>,
     ) -> BoundDispatch {
         let (pipeline, resources) = &self.computations[placed.kernel.0].shaders[shader];
         let pipeline = &self.pipelines[*pipeline];
-        let stored = resources.iter().map(|resource| match *resource {
-            Resource::Weights(position) => self.weights[position].as_entire_binding(),
-            Resource::Operand(position) => binding(self.arena, &placed.operands[position]),
-            Resource::Result => binding(self.arena, &placed.result),
-            Resource::Scratch => part_of(self.arena, &placed.scratch),
+        let stored = resources.iter().enumerate().map(|(position, resource)| {
+            let (buffer, bytes) = match *resource {
+                Resource::Weights(position) => all_of(&self.weights[position]),
+                Resource::Operand(position) => memory(self.arena, &placed.operands[position]),
+                Resource::Result => memory(self.arena, &placed.result),
+                Resource::Scratch => (self.arena, placed.scratch.clone()),
+            };
+            let skipped = starts.iter().find(|(own, _)| *own == position).map_or(0, |it| it.1);
+            // The room that a cache has ahead may pass the limit too.
+            let start = bytes.start + skipped;
+            part_of(buffer, &(start..bytes.end.min(start + self.limit)))
         });
         let own = given.start * size_of::<u32>()..given.end * size_of::<u32>();
         let entries = [part_of(&uniforms.buffer, &own)].into_iter().chain(stored).zip(0..);
@@ -141,7 +150,8 @@ impl Binder<'_> {
             entries: &entries.collect::<Vec<_>>(),
         });
         counts::note(|it| it.bind_groups += 1);
-        BoundDispatch { shader, pipeline: pipeline.raw.clone(), bindings, given, groups }
+        let (pipeline, starts) = (pipeline.raw.clone(), starts.clone());
+        BoundDispatch { shader, pipeline, bindings, given, groups, starts }
     }
 }
 
@@ -152,7 +162,8 @@ impl BoundLaunch {
         let places = new.operands.iter().chain([&new.result]);
         (self.kernel, &self.scratch) == (new.kernel, &new.scratch)
             && self.places.iter().zip(places).all(|(own, other)| own.is(other))
-            && self.dispatches.iter().map(|it| it.shader).eq(dispatches.iter().map(|it| it.shader))
+            && (self.dispatches.iter().map(|it| (it.shader, &it.starts)))
+                .eq(dispatches.iter().map(|it| (it.shader, &it.starts)))
     }
 }
 
@@ -236,14 +247,18 @@ impl Commands {
     }
 }
 
-fn binding<'a>(
+fn memory<'a>(
     arena: &'a wgpu::Buffer,
     place: &DevicePlace<'a, GpuDevice>,
-) -> wgpu::BindingResource<'a> {
+) -> (&'a wgpu::Buffer, Range<usize>) {
     match place {
-        DevicePlace::Arena(bytes) => part_of(arena, bytes),
-        DevicePlace::Cache(tensor) => tensor.buffer.as_entire_binding(),
+        DevicePlace::Arena(bytes) => (arena, bytes.clone()),
+        DevicePlace::Cache(tensor) => all_of(&tensor.buffer),
     }
+}
+
+fn all_of(buffer: &wgpu::Buffer) -> (&wgpu::Buffer, Range<usize>) {
+    (buffer, 0..buffer.size() as usize)
 }
 
 fn part_of<'a>(buffer: &'a wgpu::Buffer, bytes: &Range<usize>) -> wgpu::BindingResource<'a> {

@@ -28,7 +28,11 @@ pub(super) fn select(
     let views: Vec<_> = operands.iter().map(|&operand| View::behind(cx, operand)).collect();
     let mapping = Mapping::new(cx);
     let copy = |view: &View| {
-        mapping.scattering_shader(cx).with(COPY).read("part", view.stored, Width::Single)
+        let shader = mapping.scattering_shader(cx).with(COPY);
+        shader.read("part", view.stored, Width::Single).touching(|it, positions| {
+            it.touch("part", it.walk("part", positions));
+            it.touch("result", it.walk("place", positions));
+        })
     };
     let shaders: Vec<_> = views.iter().map(|view| copy(view).build()).collect();
     let (shape, axis) = (cx.shape(value), concat.axis);

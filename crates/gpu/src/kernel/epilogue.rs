@@ -7,7 +7,7 @@ use bayplan_plan::views::View;
 
 use super::addressing::ShaderAddressing;
 use super::{Selector, functions};
-use crate::shader::{Given, ShaderBuilder, Width, literal};
+use crate::shader::{Given, ShaderBuilder, Span, Width, literal};
 
 const RESIDUAL: &str = "
 struct Given {
@@ -44,7 +44,7 @@ impl Ending {
         Self { epilogue, bias, residual, shape: cx.shape(value), width }
     }
 
-    /// `None` if the GPU lacks the activation.
+    /// `None` if the GPU lacks the activation. The shader's items are lines of the result.
     pub fn add_to<'a>(&self, shader: ShaderBuilder<'a>) -> Option<ShaderBuilder<'a>> {
         let activated =
             self.epilogue.then.map_or(Some("x".into()), |it| functions::unary(it, "x"))?;
@@ -53,7 +53,8 @@ impl Ending {
             .flag("HAS_QUADS", self.width == Width::Quad)
             .text(format!("fn scale() -> f32 {{ return {}; }}", literal(self.epilogue.scale)))
             .text(format!("fn activate(x: f32) -> f32 {{ return {activated}; }}"))
-            .result(self.width);
+            .result(self.width)
+            .touching(|it, lines| it.touch("result", lines.runs_of(it.number("channels"))));
         let (shader, bias) = match self.bias {
             Some(bias) => (shader.read("bias", bias, self.width), picked("bias", self.width)),
             None => (shader, "vec4f()".to_owned()),
@@ -61,6 +62,10 @@ impl Ending {
         let shader = shader.text(format!("fn bias_at(at: vec4u) -> vec4f {{ return {bias}; }}"));
         let Some(residual) = &self.residual else { return Some(shader.with(NO_RESIDUAL)) };
         let width = self.width.min(residual.width());
+        let shader = shader.touching(|it, lines| {
+            let along = Span::below(it.number("channels")) * it.number("residual_step");
+            it.touch("residual", it.walk("residual", lines) + along);
+        });
         Some(shader.with(RESIDUAL).read("residual", residual.stored, width).text(format!(
             "fn residual_at(start: u32, channels: vec4u) -> vec4f {{
     let at = start + channels * given.residual_step;

@@ -10,7 +10,7 @@ use bayplan_plan::views::View;
 use bayplan_tensor::ElementType;
 
 use super::{Selector, functions};
-use crate::shader::{Given, ShaderBuilder, Walk, Width, half_name, is_half};
+use crate::shader::{Footprint, Given, ShaderBuilder, Span, Walk, Width, half_name, is_half};
 
 /// The most nodes that are taken in, besides the first.
 const MAX_PARTS: usize = 8;
@@ -29,9 +29,20 @@ pub(super) struct Expression {
     /// Each with the name under which it is read.
     stored: Vec<(String, ValueId)>,
     parts: Vec<Part>,
+    calls: Vec<Call>,
     text: String,
     /// The function that gives an element.
     root: String,
+}
+
+/// One function's call of another, or of a stored value's.
+#[derive(Clone)]
+struct Call {
+    caller: String,
+    /// The walk from the caller's position to the callee's.
+    walk: String,
+    is_rotated: bool,
+    callee: String,
 }
 
 /// How one node reads its operands, which it numbers as a formula does.
@@ -89,6 +100,12 @@ impl Expression {
             .text(format!("fn {name}(position: u32) -> f32 {{ return {}(position); }}", self.root))
     }
 
+    /// Says what it reads for some of its positions.
+    pub fn toucher(&self) -> impl Fn(&mut Footprint<'_>, Span) + use<> {
+        let (root, calls) = (self.root.clone(), self.calls.clone());
+        move |footprint, positions| touch(footprint, &calls, &root, positions)
+    }
+
     pub fn give(&self, mut given: Given, sizes: &SizeValues) -> Given {
         for Part { name, shape, reads } in &self.parts {
             let shape = sizes.dims(shape);
@@ -103,6 +120,15 @@ impl Expression {
             }
         }
         given
+    }
+}
+
+fn touch(footprint: &mut Footprint<'_>, calls: &[Call], function: &str, positions: Span) {
+    footprint.touch(function, positions);
+    for Call { walk, is_rotated, callee, .. } in calls.iter().filter(|it| it.caller == function) {
+        let width = if *is_rotated { footprint.number(&format!("{walk}_width")) } else { 1 };
+        let read = footprint.walk(walk, (positions / width).runs_of(width));
+        touch(footprint, calls, callee, read);
     }
 }
 
@@ -183,6 +209,8 @@ impl Draft<'_, '_> {
             }
             let source = self.read(stored, own.min(reach))?;
             lines += &format!("    let v{number} = {source}(walk_{own_name}({position}));\n");
+            let (caller, is_rotated) = (name.clone(), reads.is_rotated(number));
+            self.expression.calls.push(Call { caller, walk: own_name, is_rotated, callee: source });
         }
         for (number, expression) in &computed {
             lines += &format!("    let v{number} = {expression};\n");
@@ -260,7 +288,7 @@ pub(super) fn is_arithmetic(op: &Op) -> bool {
 
 /// Whether one node reads `value`, also if views are counted through.
 fn is_read_once(cx: &Selector<'_>, mut value: ValueId) -> bool {
-    while let Some(&[reader]) = cx.readers.get(value) {
+    while let Some(&[reader]) = cx.sides.readers.get(value) {
         if !cx.graph.producer(reader).is_some_and(|(op, _)| op.is_forward_view()) {
             return true;
         }

@@ -12,7 +12,7 @@ use super::epilogue::Ending;
 use super::expression::{Expression, Reach, is_arithmetic};
 use super::{Dispatch, Kernel, Launch, Selector, least_volume, packed, rows, volume};
 use crate::packing::Packing;
-use crate::shader::{Binding, Given, ShaderBuilder, Width};
+use crate::shader::{Binding, Given, ShaderBuilder, Span, Width};
 
 /// With more rows, a product takes tiles.
 const MAX_ROWS: usize = 8;
@@ -44,37 +44,40 @@ pub(super) fn add_to(cx: &Selector<'_>, value: ValueId, mut tiled: Kernel) -> Op
     else {
         return Some(tiled);
     };
-    let mut bindings = tiled.shaders.iter().flat_map(|shader| &shader.bindings);
-    let packing = bindings.find_map(|binding| match binding {
+    let bindings = tiled.shaders.iter().flat_map(|shader| &shader.bindings);
+    let mut panels = Vec::from_iter(bindings.filter_map(|binding| match binding {
         Binding::Operand(it) if it.value == operands[1] => it.packing.clone(),
         _ => None,
-    });
-    let (packing, result) = (packing.expect("constant weights are packed"), cx.shape(value));
+    }));
+    panels.sort_by_key(Packing::first_column);
+    panels.dedup();
+    let result = cx.shape(value);
     let ending =
         Ending::new(cx, value, matmul.epilogue, operands, Width::quad_if(has_quads(&result)));
     let (lhs, detail) = match absorbed(cx, operands[0]) {
         Some(lhs) => (lhs, format!("few rows with {}", cx.graph.producer(operands[0])?.0.name())),
         None => (Lhs::plain(cx, operands[0]), "few rows".to_owned()),
     };
-    let workgroup = Workgroup::new(cx, packing.width() / 4);
+    let workgroup = Workgroup::new(cx, panels[0].width() / 4);
     let (least_rows, is_fixed) = least_volume(&result[..result.len() - 1]);
     if is_fixed {
         tiled.shaders.clear();
     }
-    // For one row and for more, the position of the shader.
+    // For one row and for more, the position of the first panel's shader.
     let mut shaders = [0; 2];
     for (position, rows) in shaders.iter_mut().zip([1, GROUP_ROWS]) {
         *position = tiled.shaders.len();
         let can_occur = if rows == 1 { least_rows == 1 } else { least_rows > 1 || !is_fixed };
-        if can_occur {
+        for panel in panels.iter().filter(|_| can_occur) {
             let shader = cx.shader(include_str!("wgsl/few_rows.wgsl"), workgroup.threads);
-            let shader = packed::read(with_runs(cx, shader, rows, &packing), operands[1], &packing);
+            let shader = packed::read(with_runs(cx, shader, rows, panel), operands[1], panel)
+                .taking(|it, _| Span::below(it.number("rows")));
             tiled.shaders.push(ending.add_to(lhs.add_to(cx, shader))?.build());
         }
     }
 
     let product =
-        Product { lhs: lhs.expression, packing, ending, depth, workgroup, shaders, detail };
+        Product { lhs: lhs.expression, panels, ending, depth, workgroup, shaders, detail };
     let in_tiles = tiled.launcher;
     let launcher = move |sizes: &SizeValues| match rows_of(&result, sizes) {
         rows @ ..=MAX_ROWS => Ok(product.launch(rows, sizes)),
@@ -128,7 +131,7 @@ fn absorbed(cx: &Selector<'_>, value: ValueId) -> Option<Lhs> {
         matches!(operands, [_, others @ ..] if !others.contains(&value))
             && depth_of(cx, reader).is_some()
     };
-    let readers = cx.readers.get(value)?;
+    let readers = cx.sides.readers.get(value)?;
     ((1..=MAX_READERS).contains(&readers.len()) && readers.iter().all(absorbs)).then_some(())?;
     match cx.producer_on_gpu(value)? {
         (Op::Normalize(_), operands) => {
@@ -150,7 +153,9 @@ impl Lhs {
     }
 
     fn add_to<'a>(&self, cx: &Selector<'_>, shader: ShaderBuilder<'a>) -> ShaderBuilder<'a> {
-        let shader = self.expression.add_to(shader, "lhs");
+        let touch = self.expression.toucher();
+        let shader = (self.expression.add_to(shader, "lhs"))
+            .touching(move |it, rows| touch(it, rows.runs_of(it.number("depth"))));
         match self.norm.and_then(|norm| cx.graph.producer(norm)) {
             Some((Op::Normalize(norm), operands)) => {
                 let shader = shader.with(include_str!("wgsl/few_rows_norm.wgsl"));
@@ -201,7 +206,7 @@ impl Workgroup {
 
 struct Product {
     lhs: Expression,
-    packing: Packing,
+    panels: Vec<Packing>,
     ending: Ending,
     depth: usize,
     workgroup: Workgroup,
@@ -211,17 +216,20 @@ struct Product {
 
 impl Product {
     fn launch(&self, rows: usize, sizes: &SizeValues) -> Launch {
-        let (quads, row_blocks) = (self.packing.width() / 4, rows.div_ceil(GROUP_ROWS));
+        let row_blocks = rows.div_ceil(GROUP_ROWS);
         let Workgroup { threads, across } = self.workgroup;
-        let given = packed::give(self.lhs.give(Given::default(), sizes), &self.packing);
-        let given = (self.ending.give(given, sizes))
+        let given = (self.ending.give(self.lhs.give(Given::default(), sizes), sizes))
             .number("rows", rows)
             .number("depth", self.depth)
             .number("across", across)
             .number("row_blocks", row_blocks);
-        let (shader, groups) = (self.shaders[usize::from(rows > 1)], quads.div_ceil(across));
+        let dispatch = |(shader, panel): (usize, &Packing)| {
+            let groups = (panel.width() / 4).div_ceil(across) * row_blocks;
+            Dispatch::new(shader, groups, packed::give(given.clone(), panel))
+        };
+        let shaders = self.shaders[usize::from(rows > 1)]..;
         Launch {
-            dispatches: vec![Dispatch::new(shader, groups * row_blocks, given)],
+            dispatches: shaders.zip(&self.panels).map(dispatch).collect(),
             detail: self.detail.clone(),
             iterations: 4 * GROUP_ROWS * self.depth.div_ceil(threads)
                 + self.depth / (threads / across),

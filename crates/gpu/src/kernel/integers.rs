@@ -32,6 +32,10 @@ pub(super) fn shader<'a>(cx: &'a Selector<'_>, result: ElementType) -> ShaderBui
         .constant("ELEMENT_BYTES", element_bytes(result))
         .constant("EACH", each(result))
         .result_of_words()
+        .taking(move |it, groups| {
+            groups.runs_of((THREADS * each(result)) as i64).within(it.number("count"))
+        })
+        .touching(|it, positions| it.touch("result", positions))
 }
 
 pub(super) fn launch(result: ElementType, count: usize, given: Given) -> Launch {
@@ -71,7 +75,8 @@ pub(super) fn select(
         let (name, suffix) = (format!("v{number}"), if has_floats { "" } else { "_long" });
         lines += &format!("    let {name} = read_{name}{suffix}(walk_{name}(position));\n");
         shader = (shader.read(&format!("read_{name}"), view.stored, Width::Single))
-            .text(format!("struct Given {{\n{name}: Walk,\n}}"));
+            .text(format!("struct Given {{\n{name}: Walk,\n}}"))
+            .touching(move |it, at| it.touch(&format!("read_{name}"), it.walk(&name, at)));
     }
     let function =
         format!("fn element(position: u32) -> vec2u {{\n{lines}    return {expression};\n}}");

@@ -18,33 +18,31 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    /// For a result of `f32`.
     pub fn new(cx: &Selector<'_>) -> Self {
-        let each = if cx.settings.abilities.is_software { 1 } else { 4 };
-        Self { each, result: ElementType::F32 }
+        let (result, is_software) = (cx.stored_element(), cx.settings.abilities.is_software);
+        let each = if is_software { 1 } else { 4 };
+        Self { each: if is_half(result) { each.max(2) } else { each }, result }
     }
 
-    /// For `value`, which may also be of 16-bit floats.
-    pub fn of(cx: &Selector<'_>, value: ValueId) -> Self {
-        let result = cx.element(value);
-        if is_half(result) { Self { each: 2, result } } else { Self::new(cx) }
-    }
-
-    /// It lacks `element(position)` and `destination(position)`, and is only for `f32`.
+    /// It lacks `element(position)` and `destination(position)`. Its items are positions. For 16-bit
+    /// floats, an even position and the next must go to one word.
     pub fn scattering_shader<'a>(self, cx: &'a Selector<'_>) -> ShaderBuilder<'a> {
-        cx.shader(include_str!("wgsl/map.wgsl"), THREADS)
-            .constant("EACH", self.each)
-            .result(Width::Single)
+        let shader = if is_half(self.result) {
+            let name = half_name(self.result);
+            (cx.shader(include_str!("wgsl/narrow.wgsl"), THREADS).constant("EACH", self.each / 2))
+                .text(format!("fn narrowed(x: f32) -> u32 {{ return to_{name}(x); }}"))
+        } else {
+            cx.shader(include_str!("wgsl/map.wgsl"), THREADS).constant("EACH", self.each)
+        };
+        shader.result(Width::Single).taking(move |it, groups| {
+            groups.runs_of((THREADS * self.each) as i64).within(it.number("count"))
+        })
     }
 
     /// It lacks `element(position)`, and fills the result in order.
     pub fn shader<'a>(self, cx: &'a Selector<'_>) -> ShaderBuilder<'a> {
-        if is_half(self.result) {
-            let name = half_name(self.result);
-            return (cx.shader(include_str!("wgsl/narrow.wgsl"), THREADS).result_of_words())
-                .text(format!("fn narrowed(x: f32) -> u32 {{ return to_{name}(x); }}"));
-        }
-        self.scattering_shader(cx).text("fn destination(position: u32) -> u32 { return position; }")
+        (self.scattering_shader(cx).touching(|it, positions| it.touch("result", positions)))
+            .text("fn destination(position: u32) -> u32 { return position; }")
     }
 
     pub fn dispatch(self, shader: usize, count: usize, given: Given) -> Dispatch {
@@ -64,9 +62,9 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId) -> Option<Kernel> {
         }
         op => op.name().to_owned(),
     };
-    let (shape, mapping) = (cx.shape(value), Mapping::of(cx, value));
+    let (shape, mapping) = (cx.shape(value), Mapping::new(cx));
     let expression = Expression::computing(cx, value, 1)?;
-    let shader = expression.add_to(mapping.shader(cx), "element");
+    let shader = expression.add_to(mapping.shader(cx), "element").touching(expression.toucher());
     Some(Kernel::new(description, [shader.build()], move |sizes| {
         Ok(mapping.launch(volume(&sizes.dims(&shape)), expression.give(Given::default(), sizes)))
     }))

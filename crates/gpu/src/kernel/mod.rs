@@ -1,6 +1,7 @@
 //! Which shaders compute a node, and how they are dispatched for its sizes.
 //!
-//! Arithmetic on floats is in `f32`. Kernels that only move or round them also give `f16` and `bf16`.
+//! Arithmetic on floats is in `f32`. Kernels that only move or round them also give `f16` and `bf16`,
+//! and most can [store](halves) an `f32` result as `f16`.
 
 mod addressing;
 mod append;
@@ -11,6 +12,7 @@ mod expression;
 mod few_rows;
 mod functions;
 mod gather;
+pub(crate) mod halves;
 mod integers;
 mod map;
 mod packed;
@@ -58,6 +60,8 @@ pub(crate) struct Dispatch {
     pub shader: usize,
     pub groups: usize,
     pub given: Given,
+    /// For each tensor of which it binds a part, the binding's position and the part's first byte.
+    pub starts: Vec<(usize, usize)>,
 }
 
 impl Kernel {
@@ -76,31 +80,44 @@ impl Launch {
     fn single(groups: usize, given: Given) -> Self {
         Self { dispatches: vec![Dispatch::new(0, groups, given)], ..Self::default() }
     }
+
+    /// Adds to the detail.
+    pub(crate) fn note(&mut self, text: &str) {
+        self.detail.extend([if self.detail.is_empty() { "" } else { ", " }, text]);
+    }
 }
 
 impl Dispatch {
     fn new(shader: usize, groups: usize, given: Given) -> Self {
-        Self { shader, groups, given: given.number("groups", groups) }
+        Self { shader, groups, given: given.number("groups", groups), starts: Vec::new() }
     }
 }
 
 pub(crate) struct Selector<'a> {
     pub graph: &'a Graph,
     pub settings: &'a Settings,
-    /// For each value, or empty before that is decided.
-    pub on_gpu: &'a [bool],
-    pub readers: &'a Readers,
+    pub sides: DeviceGraph<'a>,
+    /// The node that it selects a kernel for.
+    pub node: ValueId,
 }
 
 impl<'a> From<&Selector<'a>> for DeviceGraph<'a> {
     fn from(selector: &Selector<'a>) -> Self {
-        Self { graph: selector.graph, on_device: selector.on_gpu, readers: selector.readers }
+        selector.sides
     }
 }
 
-impl Selector<'_> {
+impl<'a> Selector<'a> {
+    /// For before it is decided which other nodes the GPU has.
+    pub fn alone(graph: &'a Graph, settings: &'a Settings, node: ValueId) -> Self {
+        let (readers, binding_bytes) = (Readers::UNKNOWN, settings.abilities.binding_bytes);
+        let sides = DeviceGraph { graph, on_device: &[], readers, halves: &[], binding_bytes };
+        Self { graph, settings, sides, node }
+    }
+
     /// `None` if the GPU lacks the operator, its types or its attributes.
-    pub fn select(&self, value: ValueId) -> Option<Kernel> {
+    pub fn select(&self) -> Option<Kernel> {
+        let value = self.node;
         let (op, operands) = self.graph.producer(value)?;
         if !operands.iter().all(|&operand| ShaderBuilder::can_read(self.element(operand))) {
             return None;
@@ -146,16 +163,21 @@ impl Selector<'_> {
 
     /// The value whose memory `value` is: itself, unless it is a reshape.
     pub fn memory_of(&self, value: ValueId) -> ValueId {
-        DeviceGraph::from(self).memory_of(value)
+        self.sides.memory_of(value)
     }
 
-    fn shader(&self, main: &'static str, threads: usize) -> ShaderBuilder<'_> {
-        ShaderBuilder::new(self.graph, main, threads)
+    pub fn shader(&self, main: &'static str, threads: usize) -> ShaderBuilder<'a> {
+        ShaderBuilder::new(self.sides, self.node, main, threads)
     }
 
-    /// The operator that computes `value` and its operands, if the GPU has that node.
+    /// The type in which the result is stored.
+    fn stored_element(&self) -> ElementType {
+        self.sides.stored_element(self.node)
+    }
+
+    /// The operator that computes `value` and its operands, if a kernel may read through that node.
     fn producer_on_gpu(&self, value: ValueId) -> Option<(&Op, &[ValueId])> {
-        DeviceGraph::from(self).producer_on_device(value)
+        self.sides.producer_on_device(value)
     }
 
     fn element(&self, value: ValueId) -> ElementType {

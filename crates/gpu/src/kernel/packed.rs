@@ -36,6 +36,8 @@ pub(super) fn read<'a>(
 
 pub(super) fn give(given: Given, packing: &Packing) -> Given {
     given
+        .number("packed_first_column", packing.first_column())
+        .number("packed_columns", packing.columns())
         .number("packed_width", packing.width())
         .number("packed_block_len", packing.block_len())
         .number("packed_grid_start", packing.code_words())

@@ -6,7 +6,7 @@ use bayplan_plan::views::View;
 
 use super::map::Mapping;
 use super::{Kernel, Selector, volume};
-use crate::shader::{Given, Width};
+use crate::shader::{Footprint, Given, Span, Width};
 
 pub(super) fn select(cx: &Selector<'_>, value: ValueId, pad: &Pad, operands: &[ValueId]) -> Kernel {
     let index = match pad.mode {
@@ -16,14 +16,15 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, pad: &Pad, operands: &[V
         PadMode::Reflect => "len - 1 - abs(wrapped(at, max(2 * len - 2, 1)) - (len - 1))",
     };
     let (x, shape, pad) = (View::behind(cx, operands[0]), cx.shape(value), pad.clone());
-    let mapping = Mapping::new(cx);
+    let (mapping, mode) = (Mapping::new(cx), pad.mode);
     let shader = (mapping.shader(cx).with(include_str!("wgsl/pad.wgsl")))
         .text(format!("fn source_index(at: i32, len: i32) -> i32 {{ return {index}; }}"))
         .flag("FILLS", pad.mode == PadMode::Constant)
         .read("x", x.stored, Width::Single)
-        .read("filling", cx.memory_of(operands[1]), Width::Single);
+        .read("filling", cx.memory_of(operands[1]), Width::Single)
+        .touching(move |it, positions| it.touch("x", sources(it, positions, mode)));
     Kernel::new("pad", [shader.build()], move |sizes| {
-        let (result, lengths, mode) = (sizes.dims(&shape), sizes.dims(x.shape()), pad.mode);
+        let (result, lengths) = (sizes.dims(&shape), sizes.dims(x.shape()));
         let (mut source, mut axes) = (x.source(result.len(), sizes), Vec::new());
         for axis in (0..result.len()).rev() {
             let [before, after] =
@@ -40,5 +41,23 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, pad: &Pad, operands: &[V
         }
         let given = Given::default().axes("padded", source.start, axes.into_iter());
         Ok(mapping.launch(volume(&result), given))
+    })
+}
+
+/// The elements of the operand that some positions of the result come from.
+fn sources(footprint: &Footprint<'_>, mut positions: Span, mode: PadMode) -> Span {
+    let (start, axes) = footprint.axes("padded");
+    axes.into_iter().fold(Span::at(start), |offsets, [len, stride, before, kept]| {
+        let own = positions % len + Span::at(-before);
+        let read = match mode {
+            PadMode::Wrap if own != own.within(kept) => Span::below(kept),
+            PadMode::Reflect => {
+                let mirrored = [(-own.low).max(own.low), own.high.min(2 * (kept - 1) - own.high)];
+                mirrored.map(Span::at).into_iter().fold(own, Span::hull)
+            }
+            _ => own,
+        };
+        positions = positions / len;
+        offsets + read.within(kept) * stride
     })
 }

@@ -6,7 +6,7 @@ use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::{permute, strides};
 
 use super::{Dispatch, Kernel, Launch, Selector, functions, volume};
-use crate::shader::{Given, Walk, Width, literal};
+use crate::shader::{Footprint, Given, Span, Walk, Width, literal};
 
 const THREADS: usize = 64;
 const TERMS_EACH: usize = 64;
@@ -25,7 +25,9 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, reduce: &Reduce, x: Valu
         .text(format!("fn combine(a: f32, b: f32) -> f32 {{ return {combined}; }}"))
         .read("x", cx.memory_of(x), Width::Single)
         .scratch(Width::Single)
-        .result(Width::Single);
+        .result(Width::Single)
+        .taking(results_of)
+        .touching(touch);
     let shapes = [value, x].map(|it| cx.shape(it));
     Kernel::new(format!("reduce {function}"), [shader.build()], move |sizes| {
         let [result, x] = shapes.each_ref().map(|shape| sizes.dims(shape));
@@ -33,7 +35,8 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, reduce: &Reduce, x: Valu
         let divisor = if function == Reduction::Mean { volume(&lengths) } else { 1 };
         let mut walks =
             [Walk::new(&result, &steps, 0), Walk::new(&lengths, &permute(&steps, &axes), 0)];
-        let mut is_along = axes.iter().any(|&axis| x[axis] > 1 && steps[axis] == 1);
+        let innermost = axes.iter().filter(|&&axis| x[axis] > 1).max();
+        let mut inner = innermost.map_or(1, |&axis| volume(&result[axis + 1..]));
         let (mut terms, mut start, mut dispatches) = (volume(&lengths), 0, Vec::new());
         loop {
             let (parts, [first_term, next_term]) = (terms.div_ceil(TERMS_EACH).max(1), walks);
@@ -44,7 +47,7 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, reduce: &Reduce, x: Valu
                 .walk("first_term", first_term)
                 .walk("next_term", next_term)
                 .number("is_first", dispatches.is_empty().into())
-                .number("is_along", is_along.into())
+                .number("inner", inner)
                 .number("start", start)
                 .number("divisor", divisor);
             dispatches.push(Dispatch::new(0, (results * parts).div_ceil(THREADS), given));
@@ -54,7 +57,21 @@ pub(super) fn select(cx: &Selector<'_>, value: ValueId, reduce: &Reduce, x: Valu
             }
             walks =
                 [Walk::new(&[results], &[1], start), Walk::new(&[parts], &[results as isize], 0)];
-            (terms, start, is_along) = (parts, start + results * parts, false);
+            (terms, start, inner) = (parts, start + results * parts, results);
         }
     })
+}
+
+fn results_of(footprint: &Footprint<'_>, groups: Span) -> Span {
+    let [results, parts, inner] = ["results", "parts", "inner"].map(|it| footprint.number(it));
+    let threads = groups.runs_of(THREADS as i64).within(results * parts);
+    threads / inner / parts * inner + threads % inner
+}
+
+fn touch(footprint: &mut Footprint<'_>, results: Span) {
+    let terms = footprint.walk("next_term", Span::below(footprint.number("terms")));
+    let read = footprint.walk("first_term", results) + terms;
+    // Later passes read scratch.
+    footprint.touch("x", if footprint.number("is_first") == 1 { read } else { Span::at(0) });
+    footprint.touch("result", results);
 }

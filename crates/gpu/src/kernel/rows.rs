@@ -4,10 +4,27 @@ use bayplan_graph::ValueId;
 use bayplan_graph::ops::{Normalize, Softmax};
 
 use super::{Kernel, Launch, Selector, functions, volume};
-use crate::shader::{Given, ShaderBuilder, Width, literal};
+use crate::shader::{Given, ShaderBuilder, Width, is_half, literal};
 
 /// Rows that are known to be no longer than this get a small workgroup.
 const SHORT_ROW: usize = 1024;
+
+const STORE_FLOATS: &str = "
+fn store_row(start: u32, thread: u32, statistics: vec3f) {
+    for (var column = thread; column < given.width; column += THREADS) {
+        set_result(start + column, finished(start, column, statistics));
+    }
+}
+";
+
+const STORE_HALVES: &str = "
+fn store_row(start: u32, thread: u32, statistics: vec3f) {
+    for (var column = thread * 2u; column < given.width; column += THREADS * 2u) {
+        let pair = vec2f(finished(start, column, statistics), finished(start, column + 1u, statistics));
+        set_result_word((start + column) / 2u, to_half_pair(pair));
+    }
+}
+";
 
 pub(super) fn select_softmax(
     cx: &Selector<'_>,
@@ -73,6 +90,12 @@ fn select(
     let is_short = shape[shape.len() - 1].fixed().is_some_and(|width| width <= SHORT_ROW);
     let threads = if is_short { 64 } else { 256 };
     let shader = with_group_sums(cx, cx.shader(main, threads).with(functions::LIBRARY));
+    let shader =
+        (shader.with(if is_half(cx.stored_element()) { STORE_HALVES } else { STORE_FLOATS }))
+            .taking(|it, rows| rows.runs_of(it.number("width")))
+            .touching(|it, elements| {
+                ["x", "result"].iter().for_each(|name| it.touch(name, elements))
+            });
     let shader = complete(shader.read("x", cx.memory_of(x), Width::Single).result(Width::Single));
     Kernel::new(name, [shader.build()], move |sizes| {
         let shape = sizes.dims(&shape);

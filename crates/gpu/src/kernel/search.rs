@@ -26,7 +26,15 @@ pub(super) fn select_extreme(
         .flag("WANTS_GREATEST", !least)
         .flag("WANTS_LAST", last)
         .read("x", cx.memory_of(x), Width::Single)
-        .result_of_words();
+        .result_of_words()
+        .taking(|it, groups| {
+            (groups.runs_of(THREADS as i64) / it.number("lanes")).within(it.number("lines"))
+        })
+        .touching(|it, lines| {
+            let [len, inner] = ["len", "inner"].map(|name| it.number(name));
+            it.touch("x", (lines / inner).runs_of(len * inner));
+            it.touch("result", lines);
+        });
     let shapes = [value, x].map(|it| cx.shape(it));
     Some(Kernel::new("arg_extreme", [shader.build()], move |sizes| {
         let [result, x] = shapes.each_ref().map(|shape| sizes.dims(shape));

@@ -13,7 +13,7 @@ pub(super) fn select(
     update: &UpdateCache,
     operands: &[ValueId],
 ) -> Kernel {
-    let (axis, shape, mapping) = (update.axis, cx.shape(value), Mapping::of(cx, value));
+    let (axis, shape, mapping) = (update.axis, cx.shape(value), Mapping::new(cx));
     let [past_slots, tokens] = [0, 1].map(|at| cx.shape(operands[at])[axis]);
     let shader = (mapping.shader(cx).with(include_str!("wgsl/update_cache.wgsl")))
         .flag("ENDS_WITH_NEW_ROWS", update.ends_with_new_rows)

@@ -3,14 +3,14 @@
 
 use bayplan_graph::ops::{Conv, Epilogue, Pool, Pooling, Window};
 use bayplan_graph::size::SizeValues;
-use bayplan_graph::{Size, ValueId};
+use bayplan_graph::{Constant, Graph, Size, ValueId};
 use bayplan_tensor::shape::strides;
 
 use super::addressing::has_quads;
 use super::epilogue::{Ending, picked};
 use super::{Kernel, Launch, Selector, volume};
 use crate::packing::Packing;
-use crate::shader::{Given, ShaderBuilder, Width};
+use crate::shader::{Footprint, Given, ShaderBuilder, Span, Width};
 
 const THREADS: usize = 128;
 
@@ -39,7 +39,7 @@ pub(super) struct Sliding {
 }
 
 impl Sliding {
-    /// `None` for more than three spatial axes.
+    /// `None` unless there are one to three spatial axes.
     pub fn new(
         cx: &Selector<'_>,
         (value, x): (ValueId, ValueId),
@@ -47,7 +47,7 @@ impl Sliding {
         kernel: &[usize],
     ) -> Option<Self> {
         let (window, kernel) = (window.clone(), kernel.to_vec());
-        (kernel.len() <= 3).then(|| Self {
+        (1..=3).contains(&kernel.len()).then(|| Self {
             window,
             kernel,
             input: cx.shape(x),
@@ -55,8 +55,11 @@ impl Sliding {
         })
     }
 
-    pub fn add_to<'a>(&self, shader: ShaderBuilder<'a>) -> ShaderBuilder<'a> {
-        shader.with(include_str!("wgsl/window.wgsl")).flag("HAS_THREE_AXES", self.kernel.len() == 3)
+    /// The shader reads the images as `name`, and its items are pixels of the result.
+    pub fn add_to<'a>(&self, shader: ShaderBuilder<'a>, name: &'static str) -> ShaderBuilder<'a> {
+        let axes = self.kernel.len();
+        (shader.with(include_str!("wgsl/window.wgsl")).flag("HAS_THREE_AXES", axes == 3))
+            .touching(move |it, pixels| it.touch(name, under_windows(it, pixels, axes)))
     }
 
     pub fn give(&self, given: Given, sizes: &SizeValues) -> Given {
@@ -92,6 +95,21 @@ impl Sliding {
     }
 }
 
+/// The rows under the windows of some pixels, where rows go along the outermost of so many `axes`.
+fn under_windows(footprint: &Footprint<'_>, pixels: Span, axes: usize) -> Span {
+    let (axis, result) = (axes - 1, footprint.numbers("result_extent"));
+    let [extent, kernel, stride, dilation, before, pitch] =
+        ["extent", "kernel", "strides", "dilations", "before", "pitches"]
+            .map(|name| footprint.numbers(name)[axis]);
+    let Span { low, high } = pixels / result[..axis].iter().product();
+    let [first, last] = [low, high].map(|row| {
+        let corner = Span::at(row % result[axis] * stride - before);
+        let rows = (corner + Span::below(kernel) * dilation).within(extent);
+        (Span::at(row / result[axis] * extent) + rows).runs_of(pitch)
+    });
+    first.hull(last)
+}
+
 pub(super) fn select_pool(
     cx: &Selector<'_>,
     value: ValueId,
@@ -110,16 +128,22 @@ pub(super) fn select_pool(
     })
 }
 
-/// `None` unless each channel has one constant filter of its own.
+/// The weights, if each channel has one constant filter of its own.
+pub(super) fn depthwise_weights<'a>(
+    graph: &'a Graph,
+    conv: &Conv,
+    operands: &[ValueId],
+) -> Option<&'a Constant> {
+    graph.as_constant(operands[1]).filter(|it| it.shape()[..2] == [conv.groups, 1])
+}
+
 pub(super) fn select_depthwise(
     cx: &Selector<'_>,
     value: ValueId,
     conv: &Conv,
     operands: &[ValueId],
 ) -> Option<Kernel> {
-    let weights =
-        cx.graph.as_constant(operands[1]).filter(|it| it.shape()[..2] == [conv.groups, 1])?;
-    let kernel = &weights.shape()[2..];
+    let kernel = &depthwise_weights(cx.graph, conv, operands)?.shape()[2..];
     let sliding = Sliding::new(cx, (value, operands[0]), &conv.window, kernel)?;
     let taps = volume(kernel);
     let packing = Packing::floats(&[taps, conv.groups], &[1, taps as isize]);
@@ -138,7 +162,11 @@ fn select(
 ) -> Option<Kernel> {
     let width = Width::quad_if(has_quads(&sliding.result));
     let ending = Ending::new(cx, value, epilogue, operands, width);
-    let shader = (sliding.add_to(cx.shader(include_str!("wgsl/slide.wgsl"), THREADS)))
+    let shader = (sliding.add_to(cx.shader(include_str!("wgsl/slide.wgsl"), THREADS), "x"))
+        .taking(|it, groups| {
+            let quads = (it.number("channels") + 3) / 4;
+            (groups.runs_of(THREADS as i64) / quads).within(it.number("pixels"))
+        })
         .text(format!(
             "fn finish(total: vec4f, inside: f32, padded: f32) -> vec4f {{ return {finished}; }}"
         ))

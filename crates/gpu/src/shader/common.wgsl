@@ -1,6 +1,8 @@
 // What every shader begins with.
 
 struct Given {
+    // A dispatch has the workgroups from the first of these up to the second.
+    first_group: Start,
     groups: u32,
 }
 
@@ -59,6 +61,10 @@ fn to_half(x: f32) -> u32 {
     let small = u32(round(min(abs(x), 1.0) * 0x1p24));
     let rounded = select(min(normal, 0x7c00u), small, size < (113u << 23u));
     return select(rounded, 0x7e00u, is_nan(x)) | ((bitcast<u32>(x) & SIGN_BIT) >> 16u);
+}
+
+fn to_half_pair(x: vec2f) -> u32 {
+    return to_half(x.x) | (to_half(x.y) << 16u);
 }
 
 fn from_brain(bits: u32) -> f32 {

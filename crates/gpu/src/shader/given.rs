@@ -65,9 +65,14 @@ impl Given {
         self.set(name, head.into_iter().chain(axes.flatten().map(|it| it as u32)).collect())
     }
 
+    /// It replaces what the field had.
     fn set(mut self, name: impl Into<Cow<'static, str>>, words: Vec<u32>) -> Self {
         self.0.push((name.into(), words));
         self
+    }
+
+    pub(super) fn words(&self, name: &str) -> Option<&[u32]> {
+        self.0.iter().rfind(|(own, _)| own == name).map(|(_, words)| &words[..])
     }
 }
 
@@ -85,7 +90,7 @@ impl Fields {
         let code = line.split("//").next().unwrap_or_default().trim().trim_end_matches(',');
         let Some((name, ty)) = code.split_once(": ") else { return };
         let words = match ty {
-            "u32" => 1,
+            "u32" | "Start" => 1,
             "vec4i" => VECTOR_WORDS,
             "Walk" | "Axes" => AXES_WORDS,
             _ => unreachable!("a shader cannot be given `{ty}`"),
@@ -101,6 +106,7 @@ impl Fields {
         let mut text = format!(
             "struct Axes {{ start: u32, rank: u32, axes: array<vec4u, {MAX_RANK}> }}
 alias Walk = Axes;
+alias Start = u32;
 struct Given {{ {members}}}
 @group(0) @binding(0) var<uniform> given: Given;
 "
@@ -128,11 +134,12 @@ struct Given {{ {members}}}
         self.words.next_multiple_of(VECTOR_WORDS) * size_of::<u32>()
     }
 
-    /// Fills the struct, whose words must be zeros. `given` may have more than it takes.
+    /// Fills the struct, whose words must be zeros. `given` may have more than it takes, and may
+    /// leave out a `Start`.
     pub fn fill(&self, given: &Given, words: &mut [u32]) {
-        for (name, _, first) in &self.all {
-            let found = given.0.iter().find(|(own, _)| own == name);
-            let (_, values) = found.unwrap_or_else(|| panic!("the kernel does not give `{name}`"));
+        for (name, ty, first) in &self.all {
+            let found = given.words(name).or((ty == "Start").then_some(&[]));
+            let values = found.unwrap_or_else(|| panic!("the kernel does not give `{name}`"));
             words[*first..][..values.len()].copy_from_slice(values);
         }
     }

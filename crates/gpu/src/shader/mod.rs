@@ -3,18 +3,25 @@
 //! A shader depends on what a node does, and never on its sizes, which it is *given* as uniforms. So
 //! all pipelines can be built before the first run, and many nodes share one.
 
+mod bound;
+mod footprint;
 mod given;
 mod pipeline;
 mod source;
 
-use std::fmt::Write;
+use std::sync::Arc;
 
-use bayplan_graph::{Graph, ValueId};
+use bayplan_graph::{TensorType, ValueId};
+use bayplan_plan::views::DeviceGraph;
 use bayplan_tensor::ElementType;
+use bayplan_tensor::shape::element_bytes;
+pub(crate) use bound::LargeBinding;
+pub(crate) use footprint::{Footprint, Span, Tracer};
 pub(crate) use given::{Given, Walk};
 pub(crate) use pipeline::{GROUPS_ACROSS, Pipeline, PipelineCache};
 pub(crate) use source::Recipe;
 
+use self::bound::{Bound, widened};
 use crate::packing::Packing;
 
 /// A stored value, as a shader needs it.
@@ -50,33 +57,53 @@ pub(crate) struct Shader {
     pub recipe: Recipe,
     /// From binding 1 on. What is given is at 0.
     pub bindings: Vec<Binding>,
+    pub coverage: Coverage,
 }
 
-#[derive(Clone)]
-struct Bound {
-    binding: Binding,
-    element: ElementType,
-    width: Width,
-    is_constant: bool,
-    names: Vec<String>,
+/// What it takes to dispatch a shader on tensors that are larger than a binding.
+#[derive(Clone, Debug)]
+pub(crate) struct Coverage {
+    pub large: Vec<LargeBinding>,
+    pub tracer: Tracer,
 }
 
 /// For each name, `NAME(at)` reads an element as `f32` and `NAME_quad(at)` four. `set_NAME` and
-/// `set_NAME_quad` write them. `NAME_word(at)` gives 32 bits of a type other than `f32`,
-/// and `set_NAME_word` is the only way to write one. `NAME_long(at)` gives an integer as the two words
-/// of an `i64`, and `NAME_words(at)` four words of encoded weights.
+/// `set_NAME_quad` write them. `NAME_word(at)` gives 32 bits of a type other than `f32`, and
+/// `set_NAME_word` is the only way to write one, but for quads of `f16`. `NAME_long(at)` gives an integer
+/// as the two words of an `i64`, and `NAME_words(at)` four words of encoded weights.
 #[derive(Clone)]
 pub(crate) struct ShaderBuilder<'a> {
-    graph: &'a Graph,
+    cx: DeviceGraph<'a>,
+    /// The node whose result it writes.
+    node: ValueId,
     recipe: Recipe,
     bound: Vec<Bound>,
+    tracer: Tracer,
 }
 
 impl<'a> ShaderBuilder<'a> {
     /// `main` defines `work(group, thread)`.
-    pub fn new(graph: &'a Graph, main: &'static str, threads: usize) -> Self {
-        let builder = Self { graph, recipe: Recipe::default(), bound: Vec::new() };
-        builder.with(main).constant("THREADS", threads)
+    pub fn new(cx: DeviceGraph<'a>, node: ValueId, main: &'static str, threads: usize) -> Self {
+        let (recipe, bound, tracer) = Default::default();
+        Self { cx, node, recipe, bound, tracer }.with(main).constant("THREADS", threads)
+    }
+
+    /// Says which items some workgroups take. Without that, the shader needs all its tensors whole.
+    pub fn taking(
+        mut self,
+        items: impl Fn(&Footprint<'_>, Span) -> Span + Send + Sync + 'static,
+    ) -> Self {
+        self.tracer.items = Some(Arc::new(items));
+        self
+    }
+
+    /// Says what the shader touches for some items. It needs whole any tensor of which nothing is said.
+    pub fn touching(
+        mut self,
+        touch: impl Fn(&mut Footprint<'_>, Span) + Send + Sync + 'static,
+    ) -> Self {
+        self.tracer.touchers.push(Arc::new(touch));
+        self
     }
 
     pub fn with(mut self, piece: &'static str) -> Self {
@@ -109,11 +136,11 @@ impl<'a> ShaderBuilder<'a> {
 
     /// Whether [`read`](Self::read) can widen this type.
     pub fn can_read(element: ElementType) -> bool {
-        widened(element, "").is_some()
+        widened(element, &str::to_owned).is_some()
     }
 
     pub fn read(self, name: &str, value: ValueId, width: Width) -> Self {
-        let element = self.graph.ty(value).element;
+        let (value, element) = self.cx.storage_of(value);
         self.bind(name, Binding::Operand(Operand { value, packing: None }), element, width)
     }
 
@@ -124,7 +151,8 @@ impl<'a> ShaderBuilder<'a> {
     }
 
     pub fn result(self, width: Width) -> Self {
-        self.bind("result", Binding::Result, ElementType::F32, width)
+        let element = self.cx.stored_element(self.node);
+        self.bind("result", Binding::Result, element, width)
     }
 
     /// For a result of any type, which is written a word at a time.
@@ -147,107 +175,38 @@ impl<'a> ShaderBuilder<'a> {
             known.names.push(name.to_owned());
             return self;
         }
-        let is_constant =
-            matches!(&binding, Binding::Operand(it) if self.graph.as_constant(it.value).is_some());
-        self.bound.push(Bound { binding, element, width, is_constant, names: vec![name.into()] });
+        let value = match &binding {
+            Binding::Operand(operand) => Some(operand.value),
+            Binding::Result => Some(self.node),
+            Binding::Scratch => None,
+        };
+        let is_constant = value.is_some_and(|it| self.cx.graph.as_constant(it).is_some());
+        let large = value.filter(|_| !is_constant).and_then(|it| self.type_if_large(it));
+        let names = vec![name.into()];
+        self.bound.push(Bound { binding, element, width, is_constant, names, large });
         self
     }
 
+    fn type_if_large(&self, value: ValueId) -> Option<TensorType> {
+        let (element, shape) = (self.cx.stored_element(value), &self.cx.graph.ty(value).shape);
+        let most = shape.iter().map(|&len| self.cx.graph.sizes().bounds(len).high as usize);
+        (most.fold(element_bytes(element), usize::saturating_mul) > self.cx.binding_bytes)
+            .then(|| TensorType { element, shape: shape.clone() })
+    }
+
     pub fn build(mut self) -> Shader {
+        let (may_move, mut large) = (self.tracer.items.is_some(), Vec::new());
         for (position, bound) in self.bound.iter().enumerate() {
-            bound.declare(position + 1, &mut self.recipe.text).expect("a string takes any text");
+            (bound.declare(position, may_move, &mut self.recipe.text))
+                .expect("a string takes any text");
+            large.extend(bound.as_large(position));
             self.recipe.read_only.push(bound.is_constant);
         }
         Shader {
             recipe: self.recipe,
             bindings: self.bound.into_iter().map(|it| it.binding).collect(),
+            coverage: Coverage { large, tracer: self.tracer },
         }
-    }
-}
-
-impl Bound {
-    fn declare(&self, number: usize, out: &mut String) -> std::fmt::Result {
-        // One dispatch cannot bind the arena both for reading and for writing.
-        let (array, access) =
-            (format!("bound{number}"), if self.is_constant { "read" } else { "read_write" });
-        let stored = match (self.element, self.width) {
-            (ElementType::F16 | ElementType::BF16, Width::Quad) => "vec2u".to_owned(),
-            (element, Width::Quad) => format!("vec4<{element}>"),
-            (ElementType::F32, _) => "f32".to_owned(),
-            _ => "u32".to_owned(),
-        };
-        writeln!(
-            out,
-            "@group(0) @binding({number}) var<storage, {access}> {array}: array<{stored}>;"
-        )?;
-        for name in &self.names {
-            let (one, four) = match self.width {
-                Width::Quad if stored == "vec2u" => {
-                    let widen = format!("from_{}", half_name(self.element));
-                    let word = format!("{array}[at / 4u][at / 2u % 2u]");
-                    (
-                        format!("{widen}({word} >> (at % 2u * 16u))"),
-                        format!("{widen}_quad({array}[at / 4u])"),
-                    )
-                }
-                Width::Quad => (format!("{array}[at / 4u][at % 4u]"), format!("{array}[at / 4u]")),
-                Width::Single => (
-                    widened(self.element, &array).expect("the kernel asked `can_read`"),
-                    format!("{name}(at), {name}(at + 1u), {name}(at + 2u), {name}(at + 3u)"),
-                ),
-            };
-            writeln!(out, "fn {name}(at: u32) -> f32 {{ return f32({one}); }}")?;
-            writeln!(out, "fn {name}_quad(at: u32) -> vec4f {{ return vec4f({four}); }}")?;
-            if stored == "u32" {
-                writeln!(out, "fn {name}_word(at: u32) -> u32 {{ return {array}[at]; }}")?;
-            }
-            if let Some(long) = as_long(self.element, &array) {
-                writeln!(out, "fn {name}_long(at: u32) -> vec2u {{ return {long}; }}")?;
-            }
-            if stored == "vec4<u32>" {
-                writeln!(out, "fn {name}_words(at: u32) -> vec4u {{ return {four}; }}")?;
-            }
-            let is_written = !matches!(self.binding, Binding::Operand(_));
-            if is_written && stored == "u32" {
-                writeln!(out, "fn set_{name}_word(at: u32, x: u32) {{ {array}[at] = x; }}")?;
-            } else if is_written {
-                let set_four = match self.width {
-                    Width::Quad => format!("{four} = x;"),
-                    Width::Single => {
-                        (0..4).map(|i| format!("{array}[at + {i}u] = x[{i}]; ")).collect()
-                    }
-                };
-                writeln!(out, "fn set_{name}(at: u32, x: f32) {{ {one} = x; }}")?;
-                writeln!(out, "fn set_{name}_quad(at: u32, x: vec4f) {{ {set_four} }}")?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The element `at` of `array`, which holds words unless the type is `f32`.
-fn widened(element: ElementType, array: &str) -> Option<String> {
-    Some(match element {
-        ElementType::F32 | ElementType::U32 => format!("{array}[at]"),
-        ElementType::F16 | ElementType::BF16 => {
-            format!("from_{}({array}[at / 2u] >> (at % 2u * 16u))", half_name(element))
-        }
-        ElementType::Bool | ElementType::U8 => {
-            format!("({array}[at / 4u] >> (at % 4u * 8u)) & 255u")
-        }
-        ElementType::I8 => format!("i32({array}[at / 4u] << (24u - at % 4u * 8u)) >> 24u"),
-        ElementType::I32 => format!("i32({array}[at])"),
-        ElementType::I64 => format!("from_long({array}[at * 2u], {array}[at * 2u + 1u])"),
-        _ => return None,
-    })
-}
-
-/// The same for an integer, without loss.
-fn as_long(element: ElementType, array: &str) -> Option<String> {
-    match element {
-        ElementType::I64 => Some(format!("vec2u({array}[at * 2u], {array}[at * 2u + 1u])")),
-        _ if is_long(element) => Some(format!("to_long(i32({}))", widened(element, array)?)),
-        _ => None,
     }
 }
 

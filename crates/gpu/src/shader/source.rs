@@ -105,7 +105,7 @@ impl Recipe {
             "@compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32, {more}) {{
     {prologue}
-    let group = id.y * {GROUPS_ACROSS}u + id.x;
+    let group = given.first_group + id.y * {GROUPS_ACROSS}u + id.x;
     if group < given.groups {{ work(group, thread); }}
 }}
 "

@@ -33,7 +33,7 @@ impl<'a> CooperativeAttention<'a> {
             return None;
         }
         let main = include_str!("../kernel/wgsl/attention_cooperative.wgsl");
-        let shader = (cores.add_to(ShaderBuilder::new(cx.graph, main, threads), abilities))
+        let shader = (cores.add_to(cx.shader(main, threads), abilities))
             .constant("SLICES", slices)
             .constant("VALUE_BLOCKS", value_blocks)
             .constant("OWN_QUADS", QUERIES * BLOCK / 4 / threads)

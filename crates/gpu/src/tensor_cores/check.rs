@@ -61,7 +61,6 @@ fn small_case() -> Result<Graph, Invalid> {
 
 #[cfg(test)]
 mod tests {
-    use bayplan_plan::views::Readers;
     use wgpu::naga::valid::{Capabilities, ValidationFlags, Validator};
     use wgpu::naga::{AddressSpace, front};
 
@@ -83,14 +82,8 @@ mod tests {
                 cooperative_tiles: tiles.clone(),
                 ..Settings::new(abilities).with_tensor_cores(cores)
             };
-            let selector = Selector {
-                graph: &graph,
-                settings: &settings,
-                on_gpu: &[],
-                readers: Readers::UNKNOWN,
-            };
-            let shaders =
-                graph.outputs().iter().flat_map(|it| selector.select(it.1).unwrap().shaders);
+            let select = |value| Selector::alone(&graph, &settings, value).select().unwrap();
+            let shaders = graph.outputs().iter().flat_map(|it| select(it.1).shaders);
             let sources = shaders.map(|shader| shader.recipe.expand().0);
             let used = Vec::from_iter(
                 sources.filter(|it| it.contains("coop_mat")).map(|it| workgroup_bytes_of(&it)),

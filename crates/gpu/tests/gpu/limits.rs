@@ -11,14 +11,6 @@ use bayplan_tensor::ElementType;
 
 use crate::support::*;
 
-fn case_with(shapes: &[&[usize]]) -> Case {
-    let mut case = Case::new(0);
-    for shape in shapes {
-        case.input(shape, 0);
-    }
-    case
-}
-
 fn refusal(text: &str, case: &Case, settings: &Settings) -> String {
     let graph = parse(text).unwrap();
     let sizes = evaluate(&Signature::of(&graph), &case.inputs);
@@ -33,7 +25,7 @@ fn small(change: fn(&mut bayplan_gpu::Abilities)) -> Settings {
 
 #[test]
 #[ignore = "needs a GPU adapter"]
-fn the_host_takes_a_tensor_that_cannot_be_bound() {
+fn the_host_takes_a_node_that_cannot_be_bound_in_parts() {
     let text = "graph(%x: f32[n, 1025]) {
         %sums = reduce %x {axes = [1]}
         %y = relu %sums
@@ -47,10 +39,11 @@ fn the_host_takes_a_tensor_that_cannot_be_bound() {
 #[test]
 #[ignore = "needs a GPU adapter"]
 fn free_axes_that_pass_a_limit_are_refused_by_its_name() {
-    let (text, case) = ("graph(%x: f32[n]) { %y = relu %x return %y as y }", case_with(&[&[1025]]));
+    let text = "graph(%x: f32[n]) { %y = softmax %x return %y as y }";
+    let case = case_with(&[&[1025]]);
     let message = refusal(text, &case, &small(|it| it.binding_bytes = 4096));
     assert!(
-        ["input `x`", "(4100 bytes)", "binding limit", "(4096 bytes)"]
+        ["%y", "f32[1025]", "(4100 bytes)", "binding limit", "(4096 bytes)"]
             .iter()
             .all(|it| message.contains(it)),
         "{message}"

@@ -2,9 +2,11 @@
 
 mod decoding;
 mod functions;
+mod halves;
 mod integers;
 mod kernels;
 mod limits;
 mod outliers;
 mod partition;
+mod parts;
 mod support;

@@ -35,6 +35,15 @@ pub fn seeds(count: u64) -> std::ops::Range<u64> {
     0..count * std::env::var("BAYPLAN_GPU_SEEDS").map_or(1, |text| text.parse().unwrap())
 }
 
+/// Seeded inputs for a graph that is given as text.
+pub fn case_with(shapes: &[&[usize]]) -> Case {
+    let mut case = Case::new(0);
+    for shape in shapes {
+        case.input(shape, 0);
+    }
+    case
+}
+
 pub fn compile(graph: Graph, settings: &Settings) -> GpuBackend {
     let host = CpuHost::new(Isa::from_environment().unwrap(), NonZeroUsize::MIN);
     bayplan_gpu::compile(graph, &gpu(), settings, host)

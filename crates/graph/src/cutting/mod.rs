@@ -54,7 +54,7 @@ impl Skeleton {
                 }
                 other => other.clone(),
             };
-            Node { definition, ty: node.ty.clone(), origin: node.origin.clone() }
+            Node { definition, ty: node.ty.clone(), origin: node.origin.clone(), ..*node }
         };
         Self(Graph {
             nodes: graph.nodes.iter().map(strip).collect(),

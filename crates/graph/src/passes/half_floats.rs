@@ -4,12 +4,16 @@
 //! where the model casts to a half type, and before a *decision*: a node that tests, compares, rounds,
 //! sorts or indexes. There the extra digits and range would give another answer, and not just a
 //! closer one.
+//!
+//! A wide value that stands for one of the model's `f16` tensors is marked, so that a GPU can store it
+//! in half the memory.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use bayplan_tensor::ElementType;
 
-use super::rewrite::rewrite;
+use super::rewrite::{Candidate, Rewriter, rewrite};
 use crate::ops::{Binary, Scatter, Unary, Update, UpdateCache};
 use crate::{Graph, Op, ValueId};
 
@@ -20,8 +24,10 @@ pub fn widen_half_floats(graph: Graph) -> Graph {
 fn widen(graph: Graph, is_body: bool) -> Graph {
     let graph = graph.map_bodies(&mut |body| widen(body, true));
     let wants_rounded = wants_rounded_operands(&graph, is_body);
+    let is_held = held_by_the_model(&graph);
     // For each half value, the `f32` that stands for it.
     let mut widened: HashMap<ValueId, ValueId> = HashMap::new();
+    let mut casts: HashMap<ValueId, ValueId> = HashMap::new();
     rewrite(graph, |cx, node| {
         let stand_in = |operand| widened.get(operand).filter(|_| !wants_rounded[node.position]);
         let wants_width = |operand| {
@@ -32,22 +38,59 @@ fn widen(graph: Graph, is_body: bool) -> Graph {
             node.op,
             Op::BitCast(_) | Op::UpdateCache(UpdateCache { is_carried: true, .. })
         );
-        if keeps_type || !node.operands.iter().any(wants_width) {
+        let wide = if ends_quantised_product(cx, node) {
+            node.operands[0]
+        } else if keeps_type || !node.operands.iter().any(wants_width) {
             return None;
-        }
-        let operands = node.operands.iter().map(|operand| match stand_in(operand) {
-            Some(&wide) => Some(wide),
-            None if is_half(cx.ty(*operand).element) => cx.cast(*operand, ElementType::F32).ok(),
-            None => Some(*operand),
-        });
-        let operands: Vec<_> = operands.collect::<Option<_>>()?;
-        let wide = cx.add(node.op.clone(), &operands).ok()?;
+        } else {
+            let operands = node.operands.iter().map(|operand| match stand_in(operand) {
+                Some(&wide) => Some(wide),
+                None if is_half(cx.ty(*operand).element) => {
+                    // Patterns that read a value twice, such as a norm's, must find it the same.
+                    let known = casts.get(operand).filter(|_| cx.as_constant(*operand).is_none());
+                    let cast =
+                        known.copied().or_else(|| cx.cast(*operand, ElementType::F32).ok())?;
+                    casts.insert(*operand, cast);
+                    Some(cast)
+                }
+                None => Some(*operand),
+            });
+            let operands: Vec<_> = operands.collect::<Option<_>>()?;
+            cx.add(node.op.clone(), &operands).ok()?
+        };
         let result = cx.cast(wide, node.ty.element).ok()?;
+        if node.ty.element == ElementType::F16 && is_held[node.position] && result != wide {
+            cx.mark_as_half(wide);
+        }
         if result != wide {
             widened.insert(result, wide);
         }
         Some(result)
     })
+}
+
+/// Whether `node` is the cast with which a product of quantised weights, whose lowering is in `f32`,
+/// gives its half type. It is no cast of the model's, and would keep the product from being fused.
+fn ends_quantised_product(cx: &Rewriter, node: &Candidate<'_>) -> bool {
+    let (Op::Cast(_), &[result]) = (node.op, node.operands) else { return false };
+    let product = cx.before_rearranging(result);
+    let Some((Op::MatMul(_), &[_, weights])) = cx.producer(product) else { return false };
+    is_half(node.ty.element)
+        && cx.as_constant(cx.before_rearranging(weights)).is_some_and(|it| it.encoded().is_some())
+        && Arc::ptr_eq(&cx.node(product).origin, cx.origin())
+}
+
+/// For each value, whether it passes from one of the model's operators to another, or is an output.
+/// The nodes that one operator is lowered to share their origin.
+fn held_by_the_model(graph: &Graph) -> Vec<bool> {
+    let mut is_held = vec![false; graph.nodes().len()];
+    graph.outputs().iter().for_each(|(_, output)| is_held[output.0] = true);
+    for (_, node) in graph.nodes() {
+        for &operand in node.operands() {
+            is_held[operand.0] |= !Arc::ptr_eq(&graph.node(operand).origin, &node.origin);
+        }
+    }
+    is_held
 }
 
 fn is_half(element: ElementType) -> bool {

@@ -31,6 +31,14 @@ impl Graph {
         }
     }
 
+    /// What `value` is made of by reshapes and transposes.
+    pub(super) fn before_rearranging(&self, mut value: ValueId) -> ValueId {
+        while let Some((Op::Reshape(_) | Op::Transpose(_), &[source])) = self.producer(value) {
+            value = source;
+        }
+        value
+    }
+
     /// The number in a float constant of one element.
     pub(super) fn number(&self, value: ValueId) -> Option<f64> {
         self.as_scalar(value).filter(|_| self.ty(value).element.is_float()).map(|x| x.to_f64())

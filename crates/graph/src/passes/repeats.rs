@@ -40,6 +40,7 @@ pub fn share_repeats(mut graph: Graph) -> Graph {
         };
         if is_shared {
             last_reads[first.0] = last_reads[first.0].max(last_reads[index]);
+            graph.nodes[first.0].is_half &= graph.nodes[index].is_half;
         }
         replaced_by.push(if is_shared { first } else { ValueId(index) });
     }

@@ -59,6 +59,15 @@ impl Rewriter {
             Definition::Op(SizeList::default().into(), Vec::new());
     }
 
+    /// Notes that the model holds `value` as `f16`, and so also what it is a rearrangement of.
+    pub fn mark_as_half(&mut self, mut value: ValueId) {
+        while !std::mem::replace(&mut self.builder.graph.nodes[value.0].is_half, true)
+            && let Some((Op::Reshape(_) | Op::Transpose(_), &[source])) = self.producer(value)
+        {
+            value = source;
+        }
+    }
+
     /// Adds a node that takes over from `absorbed`, under that node's origin.
     pub fn add_in_place_of(
         &mut self,
@@ -109,6 +118,9 @@ pub(super) fn rewrite(
             cx.set_origin(node.origin);
             cx.push(node.definition, node.ty)
         });
+        if node.is_half {
+            cx.mark_as_half(value);
+        }
         cx.readers.resize(cx.builder.nodes.len(), 0);
         cx.readers[value.0] += readers;
         replaced_by.push(value);

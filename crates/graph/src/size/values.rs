@@ -31,6 +31,11 @@ impl Entropy {
 }
 
 impl SizeValues {
+    /// Takes every free size to be `value`, for an estimate. They need not be consistent.
+    pub fn assuming(sizes: &Sizes, value: i64) -> Self {
+        Self { values: vec![value; sizes.exprs.len()], ..Self::default() }
+    }
+
     /// Evaluates one stage. Returns false if something overflowed or was divided by zero.
     #[must_use]
     pub fn evaluate(&mut self, sizes: &Sizes, stage: usize, read: impl Fn(Source) -> i64) -> bool {

@@ -106,7 +106,7 @@ impl<D: Device> DeviceLayout<D> {
                 let (step, own) = (&program.steps[index], &mut self.steps[index]);
                 own.bytes = step.result_bytes(sizes)?;
                 let subject = || format!("{}: {}", step.origin, step.result.describe(sizes));
-                device.check_tensor(own.bytes, &subject)?;
+                device.check_tensor(own.bytes / step.result.element_bytes(), &subject)?;
                 if let Some(buffer) = step.result.device_buffer() {
                     self.arena.buffer_bytes[buffer.0] = room(own.bytes);
                 }

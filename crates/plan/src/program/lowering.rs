@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use bayplan_graph::{Definition, Graph, Op, Origin, Size, TensorType, ValueId};
 use bayplan_memory::BufferId;
+use bayplan_tensor::ElementType;
 
+use super::halves::halves;
 use super::partition::{Partition, is_device_segment};
 use super::size_reads::size_reads;
 use super::{Control, Program};
@@ -57,13 +59,19 @@ impl<'a, D: Device> Compiler<'a, D> {
             self.fallbacks.dedup();
         }
         let readers = self.device.as_ref().map(|_| Readers::of(graph)).unwrap_or_default();
-        let sides = DeviceGraph { graph, on_device: &on_device, readers: &readers };
+        let (sources, device) = (view_sources(graph), self.device.as_deref());
+        let halves = device.map(|it| halves(graph, (&on_device, &sources), (&*self.host, it)));
+        let halves = &halves.unwrap_or_default()[..];
+        let binding_bytes = device.map_or(usize::MAX, D::binding_bytes);
+        let sides =
+            DeviceGraph { graph, on_device: &on_device, readers: &readers, halves, binding_bytes };
         let program = self.new_program(sides, depth);
         let has_caches = !program.device_caches.is_empty();
         let mut lowering = Lowering {
             graph,
             depth,
-            selection: self.select(sides),
+            selection: self.select(sides, sources),
+            halves,
             size_reads: if has_caches { size_reads(graph, &on_device) } else { Vec::new() },
             program,
             compiler: self,
@@ -99,8 +107,8 @@ impl<'a, D: Device> Compiler<'a, D> {
     }
 
     /// Goes from the last node back, so that it knows which values have a reader.
-    fn select(&mut self, sides: DeviceGraph<'_>) -> Selection {
-        let (graph, sources) = (sides.graph, view_sources(sides.graph));
+    fn select(&mut self, sides: DeviceGraph<'_>, sources: Vec<ValueId>) -> Selection {
+        let graph = sides.graph;
         let source = |value: &ValueId| sources[value.index()].index();
         let [mut is_wanted_on_host, mut is_wanted_on_device] =
             [(); 2].map(|()| vec![false; sources.len()]);
@@ -159,6 +167,8 @@ struct Lowering<'a, 'c, D> {
     graph: &'a Graph,
     depth: usize,
     selection: Selection,
+    /// For each value, whether the device stores it as `f16`.
+    halves: &'a [bool],
     /// For each value, if the program has caches on the device.
     size_reads: Vec<Option<Vec<Size>>>,
     program: Program,
@@ -250,7 +260,8 @@ impl<D: Device> Lowering<'_, '_, D> {
         let (place, scratch) =
             (self.write_on_device(value), self.program.device_schedule.new_buffer());
         let action = Action::Launch(DeviceCall { kernel: kernel.id, scratch, indices, size_reads });
-        let step = self.step(action, operands, (place, &node.ty), node.origin.clone());
+        let ty = self.type_on_device(value);
+        let step = self.step(action, operands, (place, &ty), node.origin.clone());
         self.push(Step { multiply_adds: MultiplyAdds::of(graph, value), ..step });
     }
 
@@ -356,6 +367,11 @@ impl<D: Device> Lowering<'_, '_, D> {
 
     fn read_on_device(&self, value: ValueId) -> TensorRef {
         let (place, writer) = self.on_device[&self.source(value)].clone();
-        TensorRef { place, ty: self.graph.ty(value).clone(), writer }
+        TensorRef { place, ty: self.type_on_device(value), writer }
+    }
+
+    fn type_on_device(&self, value: ValueId) -> TensorType {
+        let (ty, is_half) = (self.graph.ty(value).clone(), self.halves[self.source(value).index()]);
+        if is_half { TensorType { element: ElementType::F16, ..ty } } else { ty }
     }
 }

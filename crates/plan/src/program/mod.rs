@@ -1,6 +1,7 @@
 //! A graph as a list of steps, with a place for every value. None of it depends on the inputs'
 //! sizes.
 
+mod halves;
 mod lowering;
 mod partition;
 mod size_reads;

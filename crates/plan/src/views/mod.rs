@@ -10,7 +10,7 @@ mod strided;
 
 pub use chain::{Addressing, Chain};
 pub use readers::Readers;
-pub use strided::{DeviceGraph, View, swap_of_last_two};
+pub use strided::{DeviceGraph, View, least_bytes, swap_of_last_two};
 
 /// The most nodes in a row that a kernel reads through. Those before them are stored.
 const MAX_CHAIN: usize = 12;

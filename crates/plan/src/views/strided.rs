@@ -2,8 +2,9 @@
 
 use bayplan_graph::ops::{Reshape, Source, Transpose};
 use bayplan_graph::size::SizeValues;
-use bayplan_graph::{Graph, Op, Size, ValueId};
-use bayplan_tensor::shape::{self, Dims, Strides, permute};
+use bayplan_graph::{Graph, Op, Size, TensorType, ValueId};
+use bayplan_tensor::ElementType;
+use bayplan_tensor::shape::{self, Dims, Strides, element_bytes, permute};
 
 use super::{MAX_CHAIN, Readers};
 
@@ -14,6 +15,10 @@ pub struct DeviceGraph<'a> {
     /// For each value, or empty before that is decided.
     pub on_device: &'a [bool],
     pub readers: &'a Readers,
+    /// For each value, whether it is stored as `f16` though it is `f32`. It is empty like `on_device`.
+    pub halves: &'a [bool],
+    /// See [`Device::binding_bytes`](crate::Device::binding_bytes).
+    pub binding_bytes: usize,
 }
 
 impl<'a> DeviceGraph<'a> {
@@ -25,15 +30,47 @@ impl<'a> DeviceGraph<'a> {
         value
     }
 
+    /// The value whose memory a kernel reads for `value`, and the type of the elements there. A cast
+    /// between two values that are both stored as `f16` would only copy.
+    pub fn storage_of(self, value: ValueId) -> (ValueId, ElementType) {
+        let (mut value, element) = (self.memory_of(value), self.stored_element(value));
+        while let Some((Op::Cast(_), &[source])) = self.producer_on_device(value)
+            && [element, self.stored_element(source)] == [ElementType::F16; 2]
+        {
+            value = self.memory_of(source);
+        }
+        (value, element)
+    }
+
+    pub fn stored_element(self, value: ValueId) -> ElementType {
+        let is_half = self.halves.get(self.memory_of(value).index()) == Some(&true);
+        if is_half { ElementType::F16 } else { self.graph.ty(value).element }
+    }
+
     /// Whether `value` is a cache that the device appends to in place.
     pub fn is_cache(self, value: ValueId) -> bool {
         matches!(self.producer_on_device(value), Some((Op::Append(_), _)))
     }
 
-    /// The operator that computes `value` and its operands, if the device has that node.
+    /// The operator that computes `value` and its operands, if a kernel may read through that node.
+    /// The device must have it. One that is known to take an operand in parts stays a step of its
+    /// own, since only that is known to be possible.
     pub fn producer_on_device(self, value: ValueId) -> Option<(&'a Op, &'a [ValueId])> {
-        self.graph.producer(value).filter(|_| self.on_device.get(value.index()) == Some(&true))
+        let fits = |&operand: &ValueId| {
+            self.graph.as_constant(operand).is_some()
+                || least_bytes(self.graph.ty(operand)) <= self.binding_bytes
+        };
+        self.graph.producer(value).filter(|(op, operands)| {
+            self.on_device.get(value.index()) == Some(&true)
+                && (matches!(op, Op::Reshape(_) | Op::Append(_)) || operands.iter().all(fits))
+        })
     }
+}
+
+/// The bytes of a tensor whose free axes have one element each.
+pub fn least_bytes(ty: &TensorType) -> usize {
+    let fixed = ty.shape.iter().filter_map(|len| len.fixed());
+    fixed.fold(element_bytes(ty.element), usize::saturating_mul)
 }
 
 /// An operand that strides can express whatever the sizes are, so reading it never takes a copy.

@@ -3,7 +3,7 @@
 
 use bayplan_graph::ops::Attention;
 
-use super::{Extent, with_zeroing};
+use super::{Extent, with_result};
 use crate::kernel::{Dispatch, Launch, Selector};
 use crate::shader::{Given, Shader, ShaderBuilder, Width};
 
@@ -41,8 +41,12 @@ impl FewQueries {
         let parts = cx.shader(include_str!("../wgsl/attention_parts.wgsl"), self.threads);
         let joining = cx.shader(include_str!("../wgsl/attention_joining.wgsl"), JOINING_THREADS);
         [
-            with_operands(parts.constant("AT_ONCE", self.at_once)),
-            with_zeroing(joining, attention, width),
+            with_operands(parts.constant("AT_ONCE", self.at_once))
+                .taking(|it, groups| groups % it.number("lines")),
+            with_result(joining, attention, width).taking(|it, groups| {
+                let quads = (it.number("width") + 3) / 4;
+                (groups.runs_of(JOINING_THREADS as i64) / quads).within(it.number("lines"))
+            }),
         ]
         .map(|shader| shader.with(ENDING).scratch(Width::Quad).build())
     }

@@ -7,7 +7,7 @@ use bayplan_tensor::shape::strides;
 
 use crate::kernel::Selector;
 use crate::kernel::addressing::{ShaderAddressing, has_quads};
-use crate::shader::{Given, ShaderBuilder, Walk, Width};
+use crate::shader::{Footprint, Given, ShaderBuilder, Span, Walk, Width};
 
 /// For its `NAME`, a shader gets `walk_NAME(matrix)` for a matrix's start, `NAME_offset(start, row,
 /// column)`, and `fetch_NAME`.
@@ -84,6 +84,7 @@ impl Matrices {
                 );
             }
         }
+        let shader = shader.touching(self.toucher());
         shader.read(name, self.stored, self.width).text(fetching(name, self.width)).text(format!(
             "struct Given {{
 {fields}{name}_row_step: u32,
@@ -95,6 +96,29 @@ fn {name}_offset(start: u32, row: u32, column: u32) -> u32 {{
 {detours}    return at;
 }}"
         ))
+    }
+
+    /// Says what the shader reads for some lines, unless it takes detours.
+    fn toucher(&self) -> impl Fn(&mut Footprint<'_>, Span) + use<> {
+        let name = self.name.clone();
+        let is_chain = matches!(self.way, Way::Chain { .. });
+        move |it, lines| {
+            let (queries, own) = (it.number("queries"), |field| format!("{name}_{field}"));
+            let (matrices, all) = (lines / queries, |len| Span::below(it.number(len)));
+            let starts = match is_chain {
+                false => it.walk(&name, matrices),
+                true if it.number(&own("detours")) > 0 => return,
+                true => it.walk(&own("start"), it.walk(&own("matrix"), matrices)),
+            };
+            let (rows, columns) = match &name[..] {
+                "query" => (lines % queries, all("depth")),
+                "key" => (all("keys"), all("depth")),
+                "value" => (all("keys"), all("width")),
+                _ => (lines % queries, all("keys")),
+            };
+            let [row_step, column_step] = ["row_step", "column_step"].map(|at| it.number(&own(at)));
+            it.touch(&name, starts + rows * row_step + columns * column_step);
+        }
     }
 
     /// `batch` has the lengths of the result's axes before its matrices.

@@ -13,7 +13,7 @@ use self::mask::masking;
 use self::matrices::Matrices;
 use super::addressing::has_quads;
 use super::{Dispatch, Kernel, Launch, Selector, functions, volume};
-use crate::shader::{Given, ShaderBuilder, Walk, Width};
+use crate::shader::{Footprint, Given, ShaderBuilder, Span, Walk, Width};
 use crate::tensor_cores::CooperativeAttention;
 
 const THREADS: usize = 128;
@@ -44,7 +44,7 @@ pub(super) fn select(
     let matrices: Vec<_> = factors.chain(masks).collect();
     let width = Width::quad_if(has_quads(&shape));
     let with_operands = |shader| {
-        let shader = with_zeroing(shader, &attention, width).with(functions::LIBRARY);
+        let shader = with_result(shader, &attention, width).with(functions::LIBRARY);
         let shader = shader.text(masking(&attention, operands.len() - 3));
         matrices.iter().fold(shader, |shader, it| it.add_to(shader))
     };
@@ -66,6 +66,8 @@ pub(super) fn select(
                 .constant("VALUE_FETCHES", BLOCK * BLOCK / 4 * quads / THREADS)
         };
         let shader = (cooperative.map_or_else(plain, |it| it.shader))
+            .with(include_str!("../wgsl/attention_block.wgsl"))
+            .taking(lines_of_blocks)
             .flag("HAS_LIMITS", attention.visible != KeySpan::default());
         shaders.push(with_operands(shader).build());
     }
@@ -112,16 +114,30 @@ fn launch_blocks(extent: Extent, quads: usize, cooperative: Option<usize>, given
     }
 }
 
-/// Adds the result, and what goes there for a query whose softmax is NaN.
-fn with_zeroing<'a>(
+fn lines_of_blocks(footprint: &Footprint<'_>, groups: Span) -> Span {
+    let [queries, query_blocks, column_blocks] =
+        ["queries", "query_blocks", "column_blocks"].map(|name| footprint.number(name));
+    let stripes = groups / column_blocks;
+    let rows = (stripes % query_blocks).runs_of(QUERIES as i64).within(queries);
+    stripes / query_blocks * queries + rows
+}
+
+/// Adds the sizes, the result, and what goes there for a query whose softmax is NaN. The shader's
+/// items are lines, each of which is one query of one head.
+fn with_result<'a>(
     shader: ShaderBuilder<'a>,
     attention: &Attention,
     width: Width,
 ) -> ShaderBuilder<'a> {
-    shader
+    (shader.with(include_str!("../wgsl/attention_sizes.wgsl")))
         .constant("LANES", 4)
         .flag("ZEROES_FULLY_MASKED", attention.zeroed != Zeroed::None)
         .flag("ZEROES_NAN", attention.zeroed == Zeroed::AllNan)
         .flag("HAS_QUADS", width == Width::Quad)
         .result(width)
+        .touching(|it, lines| {
+            let (queries, columns) = (it.number("queries"), Span::below(it.number("width")));
+            let rows = lines % queries * it.number("result_row_step");
+            it.touch("result", it.walk("result_matrix", lines / queries) + rows + columns);
+        })
 }

@@ -1,6 +1,9 @@
 //! Matrix products and convolutions, which are one tiled shader with different ways to fetch operands.
 
+mod footprints;
 mod halves;
+
+use std::iter::repeat;
 
 use bayplan_graph::ops::{Conv, MatMul};
 use bayplan_graph::size::SizeValues;
@@ -8,17 +11,19 @@ use bayplan_graph::{Constant, Size, ValueId};
 use bayplan_plan::views::View;
 use bayplan_tensor::shape::{Dims, strides};
 
+use self::footprints::{lines_of_parts, touch_matrices, touch_rows};
 use super::addressing::{ShaderAddressing, has_quads};
 use super::epilogue::Ending;
 use super::tiles::{Cut, Extent};
 use super::window::Sliding;
 use super::{Dispatch, Kernel, Launch, Selector, volume};
-use crate::packing::{Packing, fits_halves};
+use crate::packing::{Packing, describe, fits_halves};
 use crate::shader::{Given, ShaderBuilder, Walk, Width};
 use crate::tensor_cores::is_deep_enough;
 use crate::tuning::{Chooser, LayerKind};
 
 const ENDING: &str = include_str!("../wgsl/product_ending.wgsl");
+const STRIDED: &str = include_str!("../wgsl/rhs_strided.wgsl");
 const PARTS_THREADS: usize = 64;
 
 enum Lhs {
@@ -27,7 +32,8 @@ enum Lhs {
 }
 
 enum Rhs {
-    Packed(ValueId, Packing),
+    /// Constant weights, in as many panels as it takes to bind each.
+    Packed(ValueId, Vec<Packing>),
     Matrices(View),
     /// A convolution's weights that are not constant, and their shape.
     Filters(ValueId, Dims),
@@ -66,7 +72,7 @@ pub(super) fn select_matmul(
             let shape = axes.map(|axis| weights.shape()[axis]);
             let order = |strides: &[isize]| axes.map(|axis| strides[axis]).to_vec();
             let packing = Packing::of(weights, &shape, order, axes[1], cx.settings.half_weights);
-            Rhs::Packed(operands[1], packing)
+            Rhs::Packed(operands[1], packing.into_panels(cx.settings.abilities.binding_bytes))
         }
         None => Rhs::Matrices(rhs),
     };
@@ -116,10 +122,10 @@ pub(super) fn select_conv(
             let packing = Packing::of(weights, &shape, order, 0, cx.settings.half_weights);
             // The shader takes the taps before the channels, and has one row of scales for a group.
             let is_split = packing.has_blocks() || (groups > 1 && packing.has_grid());
-            Rhs::Packed(
-                operands[1],
-                if has_gaps || is_split { Packing::floats(&shape, &order(&[])) } else { packing },
-            )
+            let packing =
+                if has_gaps || is_split { Packing::floats(&shape, &order(&[])) } else { packing };
+            let limit = if groups == 1 { cx.settings.abilities.binding_bytes } else { usize::MAX };
+            Rhs::Packed(operands[1], packing.into_panels(limit))
         }
         None => Rhs::Filters(cx.memory_of(operands[1]), filters),
     };
@@ -142,16 +148,16 @@ pub(super) fn select_conv(
 }
 
 impl Product {
-    /// The shaders are one for each tile, and then the one that adds up parts.
+    /// The shaders are one for each tile and panel, and then the one that adds up parts.
     fn into_kernel(self, cx: &Selector<'_>, value: ValueId, name: &str) -> Option<Kernel> {
-        let note =
-            if let Rhs::Packed(_, packing) = &self.rhs { packing.note() } else { String::new() };
+        let note = self.panels().first().map_or_else(String::new, Packing::note);
         let kind = LayerKind {
             name: format!("{name}{note}"),
             operands: self.describe_operands(),
             may_round: cx.settings.tensor_cores.is_some() && self.may_round(cx),
         };
         let columns = self.result.last().and_then(|channels| Some(channels.fixed()? / self.groups));
+        let columns = self.panels().first().map(Packing::columns).or(columns);
         let chooser = Chooser::new(cx, value, kind, [self.depth.fixed(), columns]);
         let finish = |shader| {
             Some(
@@ -162,8 +168,9 @@ impl Product {
             )
         };
         let mut shaders = Vec::new();
-        for tile in chooser.tiles() {
-            let shader = self.add_operands(tile.shader(cx));
+        let panels = 0..self.panel_count();
+        for (tile, panel) in chooser.tiles().iter().flat_map(|it| repeat(it).zip(panels.clone())) {
+            let shader = self.add_operands(tile.shader(cx), panel);
             shaders.push(finish(match tile.tensor_cores {
                 None => shader,
                 Some(_) if self.has_pairs() => shader.with(include_str!("../wgsl/rhs_halves.wgsl")),
@@ -172,17 +179,33 @@ impl Product {
         }
         shaders.push(finish(
             cx.shader(include_str!("../wgsl/product_parts.wgsl"), PARTS_THREADS)
-                .constant("AT_ONCE", 4),
+                .constant("AT_ONCE", 4)
+                .taking(lines_of_parts),
         )?);
-        Some(Kernel::new(self.ending.describe(&format!("{name}{note}")), shaders, move |sizes| {
-            let extent = self.extent(sizes);
+        let description = self.ending.describe(&format!("{name}{}", describe(self.panels())));
+        Some(Kernel::new(description, shaders, move |sizes| {
+            let (extent, count) = (self.extent(0, sizes), self.panel_count());
             let (cut, position, is_tuned) = chooser.choose(extent, sizes);
-            let mut launch = self.launch(extent, cut, [position, chooser.tiles().len()], sizes);
-            if is_tuned {
-                launch.detail += ", tuned";
-            }
-            Ok(launch)
+            let dispatches = (0..count).flat_map(|panel| {
+                let shaders = [position * count + panel, chooser.tiles().len() * count];
+                self.dispatches(panel, cut, shaders, sizes)
+            });
+            Ok(Launch {
+                dispatches: dispatches.collect(),
+                scratch_bytes: cut.scratch_bytes(extent),
+                detail: format!("{cut}{}", if is_tuned { ", tuned" } else { "" }),
+                iterations: cut.iterations(),
+            })
         }))
+    }
+
+    /// There are none unless the right operand is packed. The first is the widest.
+    fn panels(&self) -> &[Packing] {
+        if let Rhs::Packed(_, panels) = &self.rhs { panels } else { &[] }
+    }
+
+    fn panel_count(&self) -> usize {
+        self.panels().len().max(1)
     }
 
     /// Whether tensor cores can take this product, if the settings allow them.
@@ -200,7 +223,8 @@ impl Product {
     }
 
     fn has_pairs(&self) -> bool {
-        matches!(&self.rhs, Rhs::Packed(_, it) if halves::has_pairs(it, self.groups, self.depth.fixed()))
+        (self.panels().first())
+            .is_some_and(|it| halves::has_pairs(it, self.groups, self.depth.fixed()))
     }
 
     /// What tells products apart that have the same sizes and fetch at different costs.
@@ -213,13 +237,14 @@ impl Product {
         format!("{lhs} by {rhs}")
     }
 
-    fn add_operands<'a>(&self, shader: ShaderBuilder<'a>) -> ShaderBuilder<'a> {
+    fn add_operands<'a>(&self, shader: ShaderBuilder<'a>, panel: usize) -> ShaderBuilder<'a> {
         let (shader, stored, width) = match &self.lhs {
             Lhs::Rows(view) => {
-                (shader.with(include_str!("../wgsl/lhs_rows.wgsl")), view.stored, view.width())
+                let shader = shader.with(include_str!("../wgsl/lhs_rows.wgsl"));
+                (shader.touching(touch_rows), view.stored, view.width())
             }
             Lhs::Windows(sliding, stored, width) => (
-                sliding.add_to(shader.with(include_str!("../wgsl/lhs_windows.wgsl"))),
+                sliding.add_to(shader.with(include_str!("../wgsl/lhs_windows.wgsl")), "lhs"),
                 *stored,
                 *width,
             ),
@@ -227,7 +252,8 @@ impl Product {
         let shader = shader.read("lhs", stored, width).flag("LHS_HAS_QUADS", width == Width::Quad);
         let shader = shader.flag("SKIPS_PADDING", self.skips_padding);
         match &self.rhs {
-            Rhs::Packed(value, packing) => {
+            Rhs::Packed(value, panels) => {
+                let packing = &panels[panel];
                 let shader = shader.read_packed("rhs", *value, packing.clone());
                 match packing.decoder() {
                     Some((decoder, bits)) => (shader
@@ -238,33 +264,37 @@ impl Product {
                     None => shader.with(include_str!("../wgsl/rhs_packed.wgsl")),
                 }
             }
-            Rhs::Matrices(View { stored, .. }) | Rhs::Filters(stored, _) => shader
-                .with(include_str!("../wgsl/rhs_strided.wgsl"))
-                .read("rhs", *stored, Width::Single),
+            Rhs::Matrices(view) => shader
+                .with(STRIDED)
+                .read("rhs", view.stored, Width::Single)
+                .touching(touch_matrices),
+            Rhs::Filters(stored, _) => shader.with(STRIDED).read("rhs", *stored, Width::Single),
         }
     }
 
-    fn extent(&self, sizes: &SizeValues) -> Extent {
+    fn extent(&self, panel: usize, sizes: &SizeValues) -> Extent {
         let result = sizes.dims(&self.result);
         let (&channels, lines) = result.split_last().expect("a product has rows");
         let stacked = if self.is_stacked { volume(&lines[..lines.len() - 1]) } else { 1 };
         Extent {
             matrices: stacked * self.groups,
             rows: volume(lines) / stacked,
-            columns: channels / self.groups,
+            columns: self.panels().get(panel).map_or(channels / self.groups, Packing::columns),
             depth: sizes.get(self.depth) as usize,
         }
     }
 
-    fn launch(
+    fn dispatches(
         &self,
-        extent: Extent,
+        panel: usize,
         cut: Cut,
         [shader, parts_shader]: [usize; 2],
         sizes: &SizeValues,
-    ) -> Launch {
-        let Extent { matrices, rows, columns, depth } = extent;
-        let given = (self.ending.give(self.give_operands(extent, sizes), sizes))
+    ) -> Vec<Dispatch> {
+        let extent @ Extent { matrices, rows, columns, depth } = self.extent(panel, sizes);
+        let cut = Cut { column_tiles: columns.div_ceil(cut.tile.columns()), ..cut };
+        let given = (self.ending.give(self.give_operands(panel, extent, sizes), sizes))
+            .number("first_channel", self.panels().get(panel).map_or(0, Packing::first_column))
             .number("matrices", matrices)
             .number("rows", rows)
             .number("columns", columns)
@@ -283,15 +313,10 @@ impl Product {
                 given,
             ));
         }
-        Launch {
-            dispatches,
-            scratch_bytes: cut.scratch_bytes(extent),
-            detail: cut.to_string(),
-            iterations: cut.iterations(),
-        }
+        dispatches
     }
 
-    fn give_operands(&self, extent: Extent, sizes: &SizeValues) -> Given {
+    fn give_operands(&self, panel: usize, extent: Extent, sizes: &SizeValues) -> Given {
         let result = sizes.dims(&self.result);
         let given = match &self.lhs {
             Lhs::Rows(view) => {
@@ -304,7 +329,7 @@ impl Product {
             }
         };
         let (walk, [row_step, column_step], rows_per_tap) = match &self.rhs {
-            Rhs::Packed(_, packing) => return packing.give(given),
+            Rhs::Packed(_, panels) => return panels[panel].give(given),
             Rhs::Matrices(view) => {
                 let (walk, steps) = view.split(&result[..result.len() - 2], sizes);
                 (walk, steps, extent.depth)

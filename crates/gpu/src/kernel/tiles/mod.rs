@@ -128,7 +128,7 @@ impl Tile {
         self.slice / self.unit()
     }
 
-    /// A product's shader, without its operands and its ending.
+    /// A product's shader, without its operands and its ending. Its items are lines of the result.
     pub(super) fn shader<'a>(&self, cx: &'a Selector<'_>) -> ShaderBuilder<'a> {
         let threads = self.threads();
         let fetches = |lines: usize| (lines * self.slice / 4).div_ceil(threads);
@@ -149,7 +149,13 @@ impl Tile {
                     .constant("STORES", FRAGMENT_SIDE * FRAGMENT_SIDE / 4 / cores.threads)
             }
         };
-        shader
+        let tile_rows = self.rows() as i64;
+        (shader.with(include_str!("../wgsl/product_tile.wgsl")))
+            .taking(move |it, groups| {
+                let (stripes, tiles) = (groups / it.number("column_tiles"), it.number("row_tiles"));
+                let rows = (stripes % tiles).runs_of(tile_rows).within(it.number("rows"));
+                stripes / tiles / it.number("parts") * it.number("lines_per_matrix") + rows
+            })
             .constant("ACROSS", self.workers[0])
             .constant("ROWS", rows)
             .constant("BUFFERS", self.buffers)

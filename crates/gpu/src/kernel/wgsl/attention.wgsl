@@ -3,17 +3,6 @@
 //
 // A thread has ROWS queries. It scores four keys of a block, and sums QUADS quads of the values.
 
-struct Given {
-    queries: u32,
-    keys: u32,
-    depth: u32,
-    width: u32,
-    query_blocks: u32,
-    column_blocks: u32,
-    result_matrix: Walk,
-    result_row_step: u32,
-}
-
 const ACROSS = 8u;
 const DOWN = THREADS / ACROSS;
 const KEYS = ACROSS * 4u;
@@ -29,10 +18,6 @@ var<workgroup> shares: array<vec4f, DOWN * PITCH>;
 // The keys from `x` up to `y` that any of the queries sees, and from `z` up to `w` that all of them do.
 var<workgroup> block_keys: vec4u;
 
-fn is_within(key: u32, span: vec2u) -> bool {
-    return key >= span.x && key < span.y;
-}
-
 fn keys_of_block(mask_starts: MaskStarts, first_query: u32) -> vec4u {
     var keys = vec4u(given.keys, 0u, 0u, given.keys);
     for (var row = first_query; row < min(first_query + ROWS * DOWN, given.queries); row++) {
@@ -47,9 +32,10 @@ fn sum_of(x: vec4f) -> f32 {
 }
 
 fn work(group: u32, thread: u32) {
-    let first_column = group % given.column_blocks * VALUE_QUADS * 4u;
-    let first_query = group / given.column_blocks % given.query_blocks * ROWS * DOWN;
-    let matrix = group / given.column_blocks / given.query_blocks;
+    let block = block_of(group);
+    let first_column = block.x * VALUE_QUADS * 4u;
+    let first_query = block.y * ROWS * DOWN;
+    let matrix = block.z;
     let starts = vec3u(walk_query(matrix), walk_key(matrix), walk_value(matrix));
     let mask_starts = mask_starts_of(matrix);
     let place = vec2u(thread % ACROSS, thread / ACROSS);

@@ -4,17 +4,6 @@
 // Each of the first WORKERS subgroups holds 16 queries as fragments. A shader cannot see a fragment's
 // rows, so each product passes through `floats`, where a thread has OWN_QUADS quads of one query's row.
 
-struct Given {
-    queries: u32,
-    keys: u32,
-    depth: u32,
-    width: u32,
-    query_blocks: u32,
-    column_blocks: u32,
-    result_matrix: Walk,
-    result_row_step: u32,
-}
-
 const WORKERS = 4u;
 const QUERIES = WORKERS * SIDE;
 // The keys of a block, the depth of a slice, and the columns of the values that are summed at once.
@@ -38,10 +27,6 @@ var<workgroup> first_seen: atomic<u32>;
 var<workgroup> last_seen: atomic<u32>;
 // Whether a value so far was infinite or NaN.
 var<workgroup> has_outlier: atomic<u32>;
-
-fn is_within(key: u32, span: vec2u) -> bool {
-    return key >= span.x && key < span.y;
-}
 
 fn keys_of_block(thread: u32, visible: vec2u) -> vec2u {
     if thread == 0u {
@@ -69,9 +54,10 @@ fn sum_of_visible(query: u32, column: u32, first_key: u32, visible: vec2u) -> ve
 }
 
 fn work(group: u32, thread: u32) {
-    let first_column = group % given.column_blocks * VALUE_BLOCKS * BLOCK;
-    let first_query = group / given.column_blocks % given.query_blocks * QUERIES;
-    let matrix = group / given.column_blocks / given.query_blocks;
+    let block = block_of(group);
+    let first_column = block.x * VALUE_BLOCKS * BLOCK;
+    let first_query = block.y * QUERIES;
+    let matrix = block.z;
     let starts = vec3u(walk_query(matrix), walk_key(matrix), walk_value(matrix));
     let mask_starts = mask_starts_of(matrix);
     let place = vec2u(thread % BLOCK_QUADS * 4u, thread / BLOCK_QUADS);

@@ -1,13 +1,8 @@
 // Where the sums of attention for a few queries go. A line is one query of one head.
 
 struct Given {
-    keys: u32,
     parts: u32,
     lines: u32,
-    queries: u32,
-    width: u32,
-    result_row_step: u32,
-    result_matrix: Walk,
 }
 
 fn width_quads() -> u32 {

@@ -5,7 +5,6 @@
 
 struct Given {
     part_keys: u32,
-    depth: u32,
     across: u32,
     column_blocks: u32,
 }
@@ -13,10 +12,6 @@ struct Given {
 var<workgroup> scores: array<f32, THREADS>;
 var<workgroup> shares: array<vec4f, THREADS>;
 var<workgroup> own_keys: vec2u;
-
-fn is_within(key: u32, span: vec2u) -> bool {
-    return key >= span.x && key < span.y;
-}
 
 fn work(group: u32, thread: u32) {
     let line = group % given.lines;

@@ -99,8 +99,9 @@ fn finish_row(sums: vec4f, row: u32, quad: u32, thread: u32) {
         }
         workgroupBarrier();
     }
-    if thread < given.across && row < given.rows && quad * 4u < given.channels {
-        let count = min(given.channels - quad * 4u, 4u);
-        store(with_addends(staged[thread], residual_start(row), quad * 4u, count), row, quad * 4u, count);
+    if thread < given.across && row < given.rows && quad * 4u < given.packed_columns {
+        let channel = given.packed_first_column + quad * 4u;
+        let count = min(given.packed_columns - quad * 4u, 4u);
+        store(with_addends(staged[thread], residual_start(row), channel, count), row, channel, count);
     }
 }

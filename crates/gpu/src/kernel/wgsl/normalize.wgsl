@@ -19,7 +19,9 @@ fn work(row: u32, thread: u32) {
         squares += centered * centered;
     }
     let factor = inverseSqrt(across_group(squares, thread, false) / f32(given.width) + epsilon());
-    for (var column = thread; column < given.width; column += THREADS) {
-        set_result(start + column, (x(start + column) - mean) * factor * norm_scale(column) + norm_bias(column));
-    }
+    store_row(start, thread, vec3f(mean, factor, 0.0));
+}
+
+fn finished(start: u32, column: u32, statistics: vec3f) -> f32 {
+    return (x(start + column) - statistics.x) * statistics.y * norm_scale(column) + norm_bias(column);
 }

@@ -1,6 +1,9 @@
 // Packed weights, a quad of columns at a time. A word holds the codes of PER_WORD rows of one column.
 
 struct Given {
+    // The columns of the weights that this panel has.
+    packed_first_column: u32,
+    packed_columns: u32,
     // The words in a row.
     packed_width: u32,
     packed_block_len: u32,

@@ -1,13 +1,6 @@
 // A tile of a matrix product. The workgroup takes the depth a slice at a time through its own memory,
 // and fetches the next slice while it multiplies. Each thread sums ROWS rows of QUADS quads.
 
-struct Given {
-    depth: u32,
-    part_depth: u32,
-    row_tiles: u32,
-    column_tiles: u32,
-}
-
 const DOWN = THREADS / ACROSS;
 const TILE_ROWS = ROWS * DOWN;
 const TILE_QUADS = QUADS * ACROSS;
@@ -20,35 +13,29 @@ const SLICE_ROOM = RHS_START + SLICE * TILE_QUADS;
 var<workgroup> slices: array<vec4f, SLICE_ROOM * BUFFERS>;
 
 fn work(group: u32, thread: u32) {
-    let first_quad = group % given.column_tiles * TILE_QUADS;
-    let stripe = group / given.column_tiles;
-    let first_row = stripe % given.row_tiles * TILE_ROWS;
-    let part = stripe / given.row_tiles % given.parts;
-    let matrix = stripe / given.row_tiles / given.parts;
-    let begin = part * given.part_depth;
-    let end = min(begin + given.part_depth, given.depth);
+    let share = share_of(group);
 
     // What lies past the last row or column is read from that one, and is never stored.
     let lhs_place = vec2u(thread % SLICE_QUADS, thread / SLICE_QUADS);
     let rhs_place = vec2u(thread % TILE_QUADS, thread / TILE_QUADS);
-    let column = rhs_column(matrix, min(first_quad + rhs_place.x, column_quads() - 1u));
+    let column = rhs_column(share.matrix, min(share.first_quad + rhs_place.x, column_quads() - 1u));
     var rows: array<LhsRow, LHS_FETCHES>;
     var lhs_next: array<vec4f, LHS_FETCHES>;
     var rhs_next: array<vec4f, RHS_FETCHES>;
     for (var i = 0u; i < LHS_FETCHES; i++) {
-        rows[i] = lhs_row(matrix, min(first_row + lhs_place.y + i * (THREADS / SLICE_QUADS), given.rows - 1u));
+        rows[i] = lhs_row(share.matrix, min(share.first_row + lhs_place.y + i * (THREADS / SLICE_QUADS), given.rows - 1u));
     }
     for (var i = 0u; i < LHS_FETCHES; i++) {
-        lhs_next[i] = fetch_lhs(rows[i], begin + lhs_place.x * 4u, end);
+        lhs_next[i] = fetch_lhs(rows[i], share.begin + lhs_place.x * 4u, share.end);
     }
     for (var i = 0u; i < RHS_FETCHES; i++) {
-        rhs_next[i] = fetch_rhs(column, begin + rhs_place.y + i * (THREADS / TILE_QUADS), end);
+        rhs_next[i] = fetch_rhs(column, share.begin + rhs_place.y + i * (THREADS / TILE_QUADS), share.end);
     }
 
     let own = seat(thread, ACROSS);
     var sums: array<array<vec4f, QUADS>, ROWS>;
     var room = 0u;
-    for (var k = begin; k < end; k += SLICE) {
+    for (var k = share.begin; k < share.end; k += SLICE) {
         for (var i = 0u; i < LHS_FETCHES; i++) {
             let row = lhs_place.y + i * (THREADS / SLICE_QUADS);
             if TILE_ROWS * SLICE_QUADS >= THREADS || row < TILE_ROWS {
@@ -60,10 +47,10 @@ fn work(group: u32, thread: u32) {
         }
         workgroupBarrier();
         for (var i = 0u; i < LHS_FETCHES; i++) {
-            lhs_next[i] = fetch_lhs(rows[i], k + SLICE + lhs_place.x * 4u, end);
+            lhs_next[i] = fetch_lhs(rows[i], k + SLICE + lhs_place.x * 4u, share.end);
         }
         for (var i = 0u; i < RHS_FETCHES; i++) {
-            rhs_next[i] = fetch_rhs(column, k + SLICE + rhs_place.y + i * (THREADS / TILE_QUADS), end);
+            rhs_next[i] = fetch_rhs(column, k + SLICE + rhs_place.y + i * (THREADS / TILE_QUADS), share.end);
         }
 
         let lhs_start = room + own.y * PITCH;
@@ -94,13 +81,13 @@ fn work(group: u32, thread: u32) {
         }
     }
 
-    let row = first_row + own.y;
-    let quad = first_quad + own.x;
+    let row = share.first_row + own.y;
+    let quad = share.first_quad + own.x;
     if given.parts > 1u {
         for (var r = 0u; r < ROWS; r++) {
             for (var c = 0u; c < QUADS; c++) {
                 if row + r * DOWN < given.rows && quad + c * ACROSS < column_quads() {
-                    set_scratch_quad(place_in_scratch(part, matrix, row + r * DOWN, quad + c * ACROSS), sums[r][c]);
+                    set_scratch_quad(place_in_scratch(share.part, share.matrix, row + r * DOWN, quad + c * ACROSS), sums[r][c]);
                 }
             }
         }
@@ -109,19 +96,19 @@ fn work(group: u32, thread: u32) {
     // No branch or store comes between the reads of the addends, so they can be under way together.
     var starts: array<u32, ROWS>;
     for (var r = 0u; r < ROWS; r++) {
-        starts[r] = residual_start(line_of(matrix, min(row + r * DOWN, given.rows - 1u)));
+        starts[r] = residual_start(line_of(share.matrix, min(row + r * DOWN, given.rows - 1u)));
     }
     for (var c = 0u; c < QUADS; c++) {
         let read = min(quad + c * ACROSS, column_quads() - 1u);
         for (var r = 0u; r < ROWS; r++) {
-            sums[r][c] = with_addends(sums[r][c], starts[r], channel_of(matrix, read), count_in(read));
+            sums[r][c] = with_addends(sums[r][c], starts[r], channel_of(share.matrix, read), count_in(read));
         }
     }
     for (var r = 0u; r < ROWS; r++) {
         for (var c = 0u; c < QUADS; c++) {
             let written = quad + c * ACROSS;
             if row + r * DOWN < given.rows && written < column_quads() {
-                store(sums[r][c], line_of(matrix, row + r * DOWN), channel_of(matrix, written), count_in(written));
+                store(sums[r][c], line_of(share.matrix, row + r * DOWN), channel_of(share.matrix, written), count_in(written));
             }
         }
     }

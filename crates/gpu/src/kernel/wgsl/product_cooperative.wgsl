@@ -2,13 +2,6 @@
 // its own memory as `f16`, and fetches the next slice while it multiplies. Each of its first WORKERS
 // subgroups sums ROWS by COLUMNS fragments. Any further subgroups only fetch and store.
 
-struct Given {
-    depth: u32,
-    part_depth: u32,
-    row_tiles: u32,
-    column_tiles: u32,
-}
-
 const WORKERS = ACROSS * DOWN;
 const TILE_ROWS = DOWN * ROWS * SIDE;
 const TILE_QUADS = ACROSS * COLUMNS * SIDE / 4u;
@@ -31,36 +24,30 @@ fn corner_of(worker: u32) -> vec2u {
 }
 
 fn work(group: u32, thread: u32) {
-    let first_quad = group % given.column_tiles * TILE_QUADS;
-    let stripe = group / given.column_tiles;
-    let first_row = stripe % given.row_tiles * TILE_ROWS;
-    let part = stripe / given.row_tiles % given.parts;
-    let matrix = stripe / given.row_tiles / given.parts;
-    let begin = part * given.part_depth;
-    let end = min(begin + given.part_depth, given.depth);
+    let share = share_of(group);
 
     // What lies past the last row or column is read from that one, and is never stored.
     let lhs_place = vec2u(thread % SLICE_QUADS * 4u, thread / SLICE_QUADS);
     let rhs_place = vec2u(thread % TILE_QUADS, thread / TILE_QUADS * 2u);
-    let column = rhs_column(matrix, min(first_quad + rhs_place.x, column_quads() - 1u));
+    let column = rhs_column(share.matrix, min(share.first_quad + rhs_place.x, column_quads() - 1u));
     var rows: array<LhsRow, LHS_FETCHES>;
     var lhs_next: array<vec4f, LHS_FETCHES>;
     var rhs_next: array<RhsPair, RHS_FETCHES>;
     for (var i = 0u; i < LHS_FETCHES; i++) {
-        rows[i] = lhs_row(matrix, min(first_row + lhs_place.y + i * (THREADS / SLICE_QUADS), given.rows - 1u));
+        rows[i] = lhs_row(share.matrix, min(share.first_row + lhs_place.y + i * (THREADS / SLICE_QUADS), given.rows - 1u));
     }
     for (var i = 0u; i < LHS_FETCHES; i++) {
-        lhs_next[i] = fetch_lhs(rows[i], begin + lhs_place.x, end);
+        lhs_next[i] = fetch_lhs(rows[i], share.begin + lhs_place.x, share.end);
     }
     for (var i = 0u; i < RHS_FETCHES; i++) {
-        rhs_next[i] = fetch_rhs_pair(column, begin + rhs_place.y + i * (THREADS / TILE_QUADS * 2u), end);
+        rhs_next[i] = fetch_rhs_pair(column, share.begin + rhs_place.y + i * (THREADS / TILE_QUADS * 2u), share.end);
     }
 
     let is_worker = subgroup.own < WORKERS;
     let corner = corner_of(subgroup.own);
     var sums: array<Sums, FRAGMENTS>;
     var start = 0u;
-    for (var k = begin; k < end; k += SLICE) {
+    for (var k = share.begin; k < share.end; k += SLICE) {
         for (var i = 0u; i < LHS_FETCHES; i++) {
             let row = lhs_place.y + i * (THREADS / SLICE_QUADS);
             if TILE_ROWS * SLICE_QUADS >= THREADS || row < TILE_ROWS {
@@ -77,10 +64,10 @@ fn work(group: u32, thread: u32) {
         }
         workgroupBarrier();
         for (var i = 0u; i < LHS_FETCHES; i++) {
-            lhs_next[i] = fetch_lhs(rows[i], k + SLICE + lhs_place.x, end);
+            lhs_next[i] = fetch_lhs(rows[i], k + SLICE + lhs_place.x, share.end);
         }
         for (var i = 0u; i < RHS_FETCHES; i++) {
-            rhs_next[i] = fetch_rhs_pair(column, k + SLICE + rhs_place.y + i * (THREADS / TILE_QUADS * 2u), end);
+            rhs_next[i] = fetch_rhs_pair(column, k + SLICE + rhs_place.y + i * (THREADS / TILE_QUADS * 2u), share.end);
         }
 
         if is_worker {
@@ -118,10 +105,10 @@ fn work(group: u32, thread: u32) {
         for (var i = 0u; i < STORES; i++) {
             let place = vec2u(thread % 4u, (thread + i * THREADS) / 4u);
             let origin = corner_of(place.y / SIDE) + vec2u(fragment % COLUMNS, fragment / COLUMNS) * SIDE;
-            let row = first_row + origin.y + place.y % SIDE;
-            let quad = first_quad + origin.x / 4u + place.x;
+            let row = share.first_row + origin.y + place.y % SIDE;
+            let quad = share.first_quad + origin.x / 4u + place.x;
             if row < given.rows && quad < column_quads() {
-                finish(floats_quad(place.y * SUMS_PITCH + place.x * 4u) * column_scales(quad), part, matrix, row, quad);
+                finish(floats_quad(place.y * SUMS_PITCH + place.x * 4u) * column_scales(quad), share.part, share.matrix, row, quad);
             }
         }
         workgroupBarrier();

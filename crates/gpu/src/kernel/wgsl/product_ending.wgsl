@@ -4,7 +4,9 @@
 struct Given {
     matrices: u32,
     rows: u32,
+    // Those of one panel of the weights.
     columns: u32,
+    first_channel: u32,
     // The sums are cut into so many parts along the depth, which meet in scratch.
     parts: u32,
     lines_per_matrix: u32,
@@ -20,7 +22,7 @@ fn line_of(matrix: u32, row: u32) -> u32 {
 }
 
 fn channel_of(matrix: u32, quad: u32) -> u32 {
-    return matrix * given.channels_per_matrix + quad * 4u;
+    return given.first_channel + matrix * given.channels_per_matrix + quad * 4u;
 }
 
 fn count_in(quad: u32) -> u32 {

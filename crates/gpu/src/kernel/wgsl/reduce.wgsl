@@ -7,8 +7,8 @@ struct Given {
     first_term: Walk,
     next_term: Walk,
     is_first: u32,
-    // Whether neighbouring threads take parts of one result, so that they read neighbouring terms.
-    is_along: u32,
+    // So many results have neighbouring terms. Neighbouring threads take those, and then their next parts.
+    inner: u32,
     // Where in scratch the parts go, unless there is only one.
     start: u32,
     divisor: u32,
@@ -19,8 +19,8 @@ fn work(group: u32, thread: u32) {
     if number >= given.results * given.parts {
         return;
     }
-    let own = select(number % given.results, number / given.parts, given.is_along != 0u);
-    let part = select(number / given.results, number % given.parts, given.is_along != 0u);
+    let own = number / given.inner / given.parts * given.inner + number % given.inner;
+    let part = number / given.inner % given.parts;
     let first = walk_first_term(own);
     var total = identity();
     for (var term = part; term < given.terms; term += given.parts) {

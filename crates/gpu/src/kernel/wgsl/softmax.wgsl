@@ -16,9 +16,10 @@ fn work(row: u32, thread: u32) {
         total += exp(x(start + column) - top);
     }
     total = across_group(total, thread, false);
-    let log_total = log_of(total);
-    for (var column = thread; column < given.width; column += THREADS) {
-        let lowered = x(start + column) - top;
-        set_result(start + column, select(exp(lowered) / total, lowered - log_total, IS_LOG));
-    }
+    store_row(start, thread, vec3f(top, total, log_of(total)));
+}
+
+fn finished(start: u32, column: u32, statistics: vec3f) -> f32 {
+    let lowered = x(start + column) - statistics.x;
+    return select(exp(lowered) / statistics.y, lowered - statistics.z, IS_LOG);
 }
