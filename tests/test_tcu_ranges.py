@@ -121,3 +121,13 @@ def test_a_long_dense_layer_fails_only_if_its_own_sums_saturate():
     np.testing.assert_array_equal(function(x)["y"], x @ weights)
     with pytest.raises(bayplan.ArgumentError, match=r"MatMul.* is beyond"):
         function(x[:, ::-1].copy())
+
+
+def test_an_overflow_that_is_taken_back_is_no_relu():
+    shape = (1, 8, 4, 4)
+    text = "{ t = Add(x, a) y = Add(t, b) }"
+    inputs = ", ".join(f"float{list(shape)} {name}" for name in "xab")
+    function = on_tcu(parse(f"({inputs}) => (float[] y) {text}"))
+    x, a, b = (np.full(shape, it, np.float32) for it in (100, 100, -100))
+    with pytest.raises(bayplan.ArgumentError, match=r"Add.* is beyond"):
+        function(x=x, a=a, b=b)

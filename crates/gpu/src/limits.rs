@@ -1,5 +1,7 @@
 //! Whether a node's kernel can keep to the adapter's limits.
 
+use std::collections::HashSet;
+
 use bayplan_graph::size::SizeValues;
 use bayplan_graph::{Graph, Op, ValueId};
 use bayplan_plan::views::least_bytes;
@@ -45,10 +47,19 @@ pub(crate) fn can_run(graph: &Graph, settings: &Settings, value: ValueId) -> boo
     if !is_possible || types.clone().all(|ty| least_bytes(ty) <= abilities.binding_bytes) {
         return is_possible;
     }
-    // The other half of the arena is for the values that wait meanwhile.
-    types.clone().map(least_bytes).fold(0, usize::saturating_add) <= abilities.buffer_bytes / 2
+    // The rest of the arena is for scratch, and for the gaps between values.
+    live_bytes(graph, value) <= abilities.buffer_bytes / 4 * 3
         && types.into_iter().all(|ty| least_bytes(ty) / element_bytes(ty.element) <= MAX_ELEMENTS)
         && (is_reshape || can_run_in_parts(graph, settings, value))
+}
+
+/// At least what a node's result, its operands and all that waits for later nodes take.
+fn live_bytes(graph: &Graph, value: ValueId) -> usize {
+    let read = graph.nodes().skip(value.index()).flat_map(|(_, node)| node.operands());
+    let wanted = read.chain(graph.outputs().iter().map(|(_, output)| output)).chain([&value]);
+    let is_live = |it: &&ValueId| it.index() <= value.index() && graph.as_constant(**it).is_none();
+    let live: HashSet<_> = wanted.filter(is_live).collect();
+    live.into_iter().map(|&it| least_bytes(graph.ty(it))).fold(0, usize::saturating_add)
 }
 
 /// Tries it with two elements on each free axis, which shows whether a workgroup goes along one.

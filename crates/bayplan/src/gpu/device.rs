@@ -183,7 +183,9 @@ impl Gpu {
         Settings {
             half_weights: options.rounds_weights(),
             // A token's values are few beside the weights, and rounding them would change near ties.
-            half_values: !options.carries_cache && options.carried.is_empty(),
+            half_values: !options.carries_cache
+                && options.carried.is_empty()
+                && std::env::var_os("BAYPLAN_HALF_VALUES").is_none_or(|it| it != "0"),
             ..Settings::new(self.0.adapter().abilities)
         }
     }

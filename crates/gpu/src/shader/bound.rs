@@ -116,6 +116,7 @@ impl Bound {
         };
         let set_one = match self.width {
             Width::Single => format!("{own} = x;"),
+            // This only lets shared fragments compile. Threads that called it on one quad would race.
             Width::Quad => {
                 format!("var all = {name}_quad(at); all[at % 4u] = x; set_{name}_quad(at, all);")
             }

@@ -172,6 +172,29 @@ fn fixed_lengths_stay_on_the_gpu_where_parts_are_possible() {
 /// A table that is a product's weights too, as a decoder's embeddings are.
 #[test]
 #[ignore = "needs a GPU adapter"]
+fn the_host_takes_over_where_waiting_values_would_fill_the_arena() {
+    let text = "graph(%x: f32[40, 100]) {
+        %a = softmax %x
+        %b = softmax %a
+        %c = softmax %b
+        %d = softmax %c
+        %e = softmax %d
+        %f = softmax %e
+        %g = add %f, %e
+        %h = add %g, %d
+        %i = add %h, %c
+        %j = add %i, %b
+        %k = add %j, %a
+        return %k
+    }";
+    let mut settings = with_limit(10 << 10);
+    settings.abilities.buffer_bytes = 100_000;
+    let steps = check(&case_with(&[&[40, 100]]), parse(text).unwrap(), identity, &settings);
+    assert!((1..11).contains(&count_on_gpu(&steps, "")), "{steps:#?}");
+}
+
+#[test]
+#[ignore = "needs a GPU adapter"]
 fn weights_are_cut_into_panels_and_stored_once() {
     let (depth, words) = (37, 1003);
     let epilogue = Epilogue { bias: true, ..Epilogue::default() };

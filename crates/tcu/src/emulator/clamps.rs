@@ -1,34 +1,44 @@
 //! Tells saturation on purpose, as for a Relu, from an overflow.
 
 use super::Emulator;
-use crate::{Address, Instruction, Route, Store};
+use crate::{Address, Instruction, Raw, Route, Store};
 
 impl Emulator {
-    /// Whether the first of `instructions` adds half of the range or more to all lanes of some
-    /// sums, and the next does so with the other sign. Transfers with DRAM may lie between them.
-    pub(super) fn is_clamp(&mut self, instructions: &[Instruction]) -> bool {
-        let is_transfer = |instruction: &Instruction| match instruction {
-            Instruction::DataMove { route, .. } => route.other() != Store::Accumulators,
-            _ => false,
+    /// Whether instruction `index` is one of a clamp's moves that are meant to saturate. Transfers
+    /// with DRAM may lie between those.
+    pub(super) fn is_clamp(&mut self, instructions: &[Instruction], index: usize) -> bool {
+        let Some((sums, own)) = self.addition(&instructions[index]) else { return false };
+        let Some(max) = self.architecture.data_type.fixed().map(|it| it.max() as Raw) else {
+            return false;
         };
-        self.large_addition(&instructions[0]).is_some_and(|(sums, count, is_negative)| {
-            let next = instructions[1..].iter().find(|it| !is_transfer(it));
-            next.and_then(|it| self.large_addition(it)) == Some((sums, count, !is_negative))
+        let is_work = |instruction: &&Instruction| match instruction {
+            Instruction::DataMove { route, .. } => route.other() == Store::Accumulators,
+            _ => true,
+        };
+        let before = instructions[..index].iter().rfind(is_work);
+        let after = instructions[index + 1..].iter().find(is_work);
+        let [before, after] = [before, after].map(|it| {
+            self.addition(it?).filter(|(others, _)| *others == sums).map(|(_, addend)| addend)
+        });
+        after.is_some_and(|after| match own {
+            _ if own == -max - 1 => after == max || after == max / 2 + 1,
+            _ if own == max && after == -max => true,
+            _ => before == Some(max) && own > max / 2 && after == 1 - own,
         })
     }
 
-    /// For such a move, its sums, their count, and whether its addend is negative.
-    fn large_addition(&mut self, instruction: &Instruction) -> Option<(Address, usize, bool)> {
+    /// For a move that adds one number to all lanes of some sums: those, their count, and the number.
+    fn addition(&mut self, instruction: &Instruction) -> Option<((Address, usize), Raw)> {
         let &Instruction::DataMove { route: Route::OntoAccumulators, local, other, count } =
             instruction
         else {
             return None;
         };
         self.check_operands(Some(local), None, count).ok()?;
-        let (ty, memory) = (self.architecture.data_type, &mut self.memories[Store::Local as usize]);
+        let memory = &mut self.memories[Store::Local as usize];
         let addend = memory.vector(local.start).0[0];
-        let is_large = 2.0 * ty.value(addend).abs() >= ty.max()
-            && (0..count).all(|at| memory.vector(local.item(at)).0.iter().all(|&it| it == addend));
-        is_large.then_some((other, count, addend < 0))
+        let is_uniform =
+            (0..count).all(|at| memory.vector(local.item(at)).0.iter().all(|&it| it == addend));
+        is_uniform.then_some(((other, count), addend))
     }
 }

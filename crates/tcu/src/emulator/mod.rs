@@ -123,7 +123,7 @@ impl Emulator {
             let saturations = self.report.saturations;
             self.execute(*instruction, &mut vectors)
                 .map_err(|cause| invalid!("{}: {cause}", place(index, instruction)))?;
-            if self.report.saturations > saturations && self.is_clamp(&instructions[index..]) {
+            if self.report.saturations > saturations && self.is_clamp(instructions, index) {
                 self.report.saturations = saturations;
             }
             let Some((kind, cause)) = self.fault.take() else { continue };

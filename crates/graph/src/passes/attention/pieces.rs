@@ -210,6 +210,7 @@ fn applied(cx: &mut Rewriter, op: &Op, mut values: Vec<ValueId>) -> Option<Value
     if let [at] = rows[..]
         && let Some((Op::Slice(slice), &[whole])) = cx.producer(values[at])
         && is_cheap(op)
+        && !is_matrix(cx, whole)
         && values.iter().all(|&value| cx.ty(value).rank() <= slice.shape.len())
     {
         let slice = slice.clone();
