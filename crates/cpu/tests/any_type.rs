@@ -264,6 +264,23 @@ fn windows_over_few_channels() {
 }
 
 #[test]
+fn short_convolutions_to_planes() {
+    for_seeds(120, |case| {
+        let (axes, channels) = (case.rng.usize(1..=3), case.pick(&[1, 1, 3]));
+        let image = [&[2], &[3, 5, case.pick(&[9, 64, 290])][3 - axes..], &[channels]].concat();
+        let kernel: Vec<_> = (0..axes).map(|_| case.rng.usize(1..=3)).collect();
+        let (filters, window) =
+            (2 * channels * kernel.iter().product::<usize>(), case.window(axes));
+        let weights = case.constant(&[&[filters.min(64), channels], &kernel[..]].concat());
+        let factors = [sometimes_nan(case, &image), weights];
+        let y = with_epilogue(case, factors, |epilogue| {
+            Conv { window: window.clone(), groups: 1, epilogue }.into()
+        })?;
+        case.builder.add(Transpose::channels_first(axes + 2), &[y]).ok()
+    });
+}
+
+#[test]
 fn pools_of_planes() {
     for_seeds(300, |case| {
         let axes = case.rng.usize(1..=3);

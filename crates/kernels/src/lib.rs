@@ -31,6 +31,7 @@ mod isa;
 pub mod matmul;
 pub mod pad;
 pub mod plain_matmul;
+pub mod planar_conv;
 pub mod planes;
 pub mod pool;
 mod prefetch;

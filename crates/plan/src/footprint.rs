@@ -69,7 +69,7 @@ pub(crate) enum Footprint {
 }
 
 impl Bandable {
-    /// `kernel_grain` is what the node's kernel asks, if the node is a product or a pool.
+    /// `kernel_grain` is what the node's kernel asks, if the node is a product, a pool or a transpose.
     pub fn of(graph: &Graph, value: ValueId, kernel_grain: Option<Grain>) -> Option<Self> {
         let ((op, operands), ty) = (graph.producer(value)?, graph.ty(value));
         let rank = |at: usize| graph.ty(operands[at]).rank();
@@ -116,7 +116,7 @@ impl Bandable {
                 footprints[0] = Footprint::Padded { before: before[1], after: after[1] };
             }
             Op::Transpose(it) if ty.element == ElementType::F32 && it.is_channels_first() => {
-                (footprints[0], is_to_planes) = (Footprint::Aligned, true);
+                (footprints[0], grain, is_to_planes) = (Footprint::Aligned, kernel_grain?, true);
             }
             Op::Slice(slice) if slice.steps.iter().any(|&step| step < 0) => return None,
             Op::Transpose(_) | Op::Slice(_) | Op::Expand(_) => {

@@ -3,6 +3,7 @@
 use bayplan_graph::ops::{Append, Concat, Source, UpdateCache};
 use bayplan_graph::{Invalid, Op};
 use bayplan_kernels::{concat, copy, planes};
+use bayplan_plan::Grain;
 use bayplan_tensor::TensorViewMut;
 use bayplan_tensor::shape::element_bytes;
 
@@ -18,6 +19,10 @@ struct StridedCopy(Op);
 impl Kernel for StridedCopy {
     fn describe(&self) -> String {
         if let Op::Reshape(_) = self.0 { "copy" } else { self.0.name() }.to_owned()
+    }
+
+    fn grain(&self) -> Option<Grain> {
+        Some(Grain::ANY)
     }
 
     fn run(

@@ -1,5 +1,8 @@
 //! Steps that work out positions as they go, where another step would first store them all.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use bayplan_graph::ops::{Binary, Gather, RavelAlong, resolve_index};
 use bayplan_graph::{Graph, Invalid, Op, ValueId};
 use bayplan_kernels::exact;
@@ -40,14 +43,15 @@ pub(super) fn select(
 struct GatherAlong(RavelAlong);
 
 impl GatherAlong {
-    /// The indices must be in range.
-    fn pick<T: Pod + Send + Sync>(&self, inputs: &Inputs<'_>, output: &mut [T]) {
+    /// Returns whether all indices are in range.
+    fn pick<T: Pod + Send + Sync>(&self, inputs: &Inputs<'_>, output: &mut [T]) -> bool {
         let (shape, own) = (inputs.shapes.sizes.dims(&self.0.shape), inputs.views[1].shape());
         let (mut strides, last) = (strides(&shape), own.len() - 1);
         let (len, step) =
             (shape[self.0.axis] as i64, std::mem::take(&mut strides[self.0.axis]) as usize);
         let (data, indices, across) =
             (inputs.elements::<T>(0), inputs.elements::<i64>(1), strides[last] as usize);
+        let are_valid = AtomicBool::new(true);
         inputs.cpu.threads.for_each_chunk(
             output,
             CHUNK.next_multiple_of(own[last]),
@@ -58,10 +62,9 @@ impl GatherAlong {
                 {
                     let first: usize =
                         place.iter().zip(&strides).map(|(at, &stride)| at * stride as usize).sum();
-                    for (column, (element, &index)) in row.iter_mut().zip(indices).enumerate() {
-                        *element = data[first
-                            + column * across
-                            + (index + (index >> 63 & len)) as usize * step];
+                    let own_data = data.get(first..).unwrap_or_default();
+                    if pick_row(own_data, [across, step], len, indices, row).is_none() {
+                        return are_valid.store(false, Relaxed);
                     }
                     for (at, &len) in place.iter_mut().zip(own).rev() {
                         *at = if *at + 1 < len { *at + 1 } else { 0 };
@@ -72,7 +75,32 @@ impl GatherAlong {
                 }
             },
         );
+        are_valid.into_inner()
     }
+}
+
+/// Each column moves on by `across` in the data, and each index by `step`.
+#[inline(never)]
+fn pick_row<T: Copy>(
+    data: &[T],
+    [across, step]: [usize; 2],
+    len: i64,
+    indices: &[i64],
+    row: &mut [T],
+) -> Option<()> {
+    let from_front = |index: i64| (index + (index >> 63 & len)) as usize;
+    if [across, step] == [0, 1] {
+        let line = &data[..len as usize];
+        for (element, &index) in row.iter_mut().zip(indices) {
+            *element = *line.get(from_front(index))?;
+        }
+        return Some(());
+    }
+    for (column, (element, &index)) in row.iter_mut().zip(indices).enumerate() {
+        let index = Some(from_front(index)).filter(|&it| it < len as usize)?;
+        *element = data[column * across + index * step];
+    }
+    Some(())
 }
 
 impl Kernel for GatherAlong {
@@ -88,17 +116,13 @@ impl Kernel for GatherAlong {
     ) -> Result<(), Invalid> {
         let (len, indices) =
             (inputs.shapes.sizes.get(self.0.shape[self.0.axis]), inputs.elements::<i64>(1));
-        let are_valid = inputs.cpu.isa.run_plain(
-            #[inline(always)]
-            || indices.iter().fold(true, |all, index| all & (-len..len).contains(index)),
-        );
+        let are_valid = with_word!(element_bytes(result.element_type()), |T| self
+            .pick::<T>(inputs, cast_slice_mut(result.as_mut_bytes())));
         if !are_valid {
             (0..indices.len()).try_for_each(|at| {
                 resolve_index(inputs.views[1].get(at), len as usize).map(drop)
             })?;
         }
-        with_word!(element_bytes(result.element_type()), |T| self
-            .pick::<T>(inputs, cast_slice_mut(result.as_mut_bytes())));
         Ok(())
     }
 }

@@ -23,6 +23,7 @@ mod matmul;
 pub(crate) mod packed_table;
 mod pad;
 mod plain_matmul;
+mod planar_conv;
 mod pool;
 mod quantised;
 mod recurrence;
@@ -60,7 +61,7 @@ pub(crate) trait Kernel: Send + Sync {
         false
     }
 
-    /// For a product or a pool, what it asks of bands, if it can run in them.
+    /// For a product, a pool or a transpose, what it asks of bands, if it can run in them.
     fn grain(&self) -> Option<Grain> {
         None
     }
@@ -95,7 +96,9 @@ fn select_through(
     op: &Op,
     operands: &[ValueId],
 ) -> Option<(Box<dyn Kernel>, Vec<ValueId>)> {
-    codes::select_sum(graph, op, operands).or_else(|| fused_indexing::select(graph, op, operands))
+    codes::select_sum(graph, op, operands)
+        .or_else(|| fused_indexing::select(graph, op, operands))
+        .or_else(|| planar_conv::select(graph, op, operands))
 }
 
 pub(crate) fn select(

@@ -17,10 +17,20 @@ pub(super) fn select(pool: &Pool, element: ElementType) -> Option<Box<dyn Kernel
 
 /// A window of one to three axes that slides over the first operand, with this run's sizes.
 pub(super) fn geometry(window: &ops::Window, kernel: &[usize], shapes: Shapes<'_>) -> Window {
-    let (input, output) = (shapes.operand(0), shapes.result());
+    geometry_of(window, kernel, &shapes.result()[1..], shapes)
+}
+
+/// The same for a result whose spatial lengths begin `output`.
+pub(super) fn geometry_of(
+    window: &ops::Window,
+    kernel: &[usize],
+    output: &[usize],
+    shapes: Shapes<'_>,
+) -> Window {
+    let input = shapes.operand(0);
     let axis = |axis: usize| Axis {
         input: input[axis + 1],
-        output: output[axis + 1],
+        output: output[axis],
         kernel: kernel[axis],
         stride: window.strides[axis],
         dilation: window.dilations[axis],

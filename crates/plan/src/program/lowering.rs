@@ -215,11 +215,14 @@ impl<D: Device> Lowering<'_, '_, D> {
             _ => return,
         };
         let kernel = if let Action::Kernel(kernel) = action { Some(kernel) } else { None };
+        // A transpose that reads through its operand does that one's arithmetic.
+        let computed =
+            if matches!(op, Op::Transpose(_)) && reads != operands { operands[0] } else { value };
         let reads = reads.into_iter().enumerate();
         let operands = reads.map(|(at, read)| self.read_on_host(read, kernel.zip(Some(at))));
         let (operands, place) = (operands.collect(), self.write_on_host(value));
         let step = Step {
-            multiply_adds: MultiplyAdds::of(graph, value),
+            multiply_adds: MultiplyAdds::of(graph, computed),
             bandable: kernel
                 .and_then(|it| Bandable::of(graph, value, self.compiler.host.grain(it))),
             ..self.step(action, operands, (place, &node.ty), node.origin.clone())
