@@ -4,7 +4,7 @@ mod support;
 
 use std::convert::identity;
 
-use bayplan_cases::nodes::winograd_convolution;
+use bayplan_cases::nodes::{winograd_convolution, with_epilogue};
 use bayplan_graph::Size;
 use bayplan_graph::ops::{Conv, Window};
 use bayplan_kernels::winograd::Filters;
@@ -31,6 +31,27 @@ fn tiles_and_bands_cover_ragged_images_with_any_epilogue() {
         }
     }
     assert!(tiles_seen[0] >= 2 && tiles_seen[1] >= 15, "{tiles_seen:?}");
+}
+
+/// The checks run on three threads, which here get two images each, or three rows of tiles.
+#[test]
+fn threads_take_images_or_rows_of_their_own() {
+    for (seed, shape) in (0..).zip([[6, 13, 15, 16], [2, 34, 41, 16], [1, 36, 40, 16]]) {
+        let mut case = Case::new(seed);
+        let (x, pads) = (case.input(&shape, 3), vec![Size::ONE; 2]);
+        let weights = Vec::from_iter((0..16 * 16 * 9).map(|_| case.rng.f32() * 2.0 - 1.0));
+        let weights = case.builder.constant(Tensor::new(&[16, 16, 3, 3], &weights).unwrap());
+        let window = Window {
+            strides: vec![1; 2],
+            dilations: vec![1; 2],
+            before: pads.clone(),
+            after: pads,
+        };
+        let make = |epilogue| Conv { window: window.clone(), groups: 1, epilogue }.into();
+        let y = with_epilogue(&mut case, [x, weights], make).unwrap();
+        let steps = case.check(&[y], identity);
+        assert!(steps.iter().any(|step| step.kernel.contains("Winograd 4x4")), "{steps:?}");
+    }
 }
 
 const SIDE: usize = 24;

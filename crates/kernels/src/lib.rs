@@ -68,6 +68,14 @@ pub struct Cpu {
     pub threads: Threads,
 }
 
+impl Cpu {
+    /// The calling thread, for a task that runs whole kernels.
+    pub(crate) fn alone(&self) -> Self {
+        let threads = Threads::new(std::num::NonZeroUsize::MIN).expect("one thread needs no pool");
+        Self { isa: self.isa, threads }
+    }
+}
+
 /// An operand that a kernel may overwrite with its result.
 #[derive(Clone, Copy, Debug)]
 pub enum Operand<'a> {

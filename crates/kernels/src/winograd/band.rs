@@ -17,6 +17,12 @@ impl<'a> Band<'a> {
         self.images.len() * self.tile_rows.len() * self.conv.tile_grid()[1]
     }
 
+    /// Where it begins in the output.
+    pub fn start(&self) -> usize {
+        let Conv { filters, output: [height, width], .. } = *self.conv;
+        (self.images.start * height + self.tile_rows.start * filters.tile) * width * filters.outputs
+    }
+
     /// Finds the input's pixels by their row and column under `tile`. Padding is `None`.
     #[inline(always)]
     pub fn pixels_under(&self, tile: usize) -> impl Fn(usize, usize) -> Option<&'a [f32]> + Copy {

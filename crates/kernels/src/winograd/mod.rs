@@ -35,6 +35,9 @@ const BAND_TILES: usize = 56;
 /// The gap's first float is 1 if the tile before it is even, and else 0.
 const GAP: usize = 16;
 
+/// So many images, and so many rows of tiles in each.
+type Extent = [usize; 2];
+
 #[derive(Clone, Copy, Debug)]
 pub struct Conv {
     pub filters: Filters,
@@ -54,11 +57,18 @@ impl Filters {
 
 impl Conv {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
-        let [images, rows] = self.band_extent();
+        match self.share(cpu) {
+            Some(share) => cpu.threads.count() * self.band_bytes(&cpu.alone(), self.band_of(share)),
+            None => self.band_bytes(cpu, self.band_of(self.extent())),
+        }
+    }
+
+    fn band_bytes(&self, cpu: &Cpu, [images, rows]: Extent) -> usize {
         let tiles = images * rows * self.tile_grid()[1];
         let products = [self.products(tiles), Direct::shape(self.filters, tiles)];
         let [transformed, direct] = products.map(|shape| shape.scratch_bytes(cpu));
-        self.scratch_parts(tiles).iter().sum::<usize>() + transformed.max(direct)
+        (self.scratch_parts(tiles).iter().sum::<usize>() + transformed.max(direct))
+            .next_multiple_of(64)
     }
 
     /// No window may lie wholly in the padding.
@@ -71,15 +81,63 @@ impl Conv {
         scratch: &mut [u8],
         output: &mut [f32],
     ) {
-        let ([down, _], [images, rows]) = (self.tile_grid(), self.band_extent());
-        let (filters, plain) = (self.filters, Epilogue::default());
-        for image in (0..self.images).step_by(images) {
-            for row in (0..down).step_by(rows) {
-                let band = Band {
-                    conv: self,
-                    input,
+        let whole @ [_, down] = self.extent();
+        let all = Band { conv: self, input, images: 0..self.images, tile_rows: 0..down };
+        let Some(share @ [images, rows]) = self.share(cpu) else {
+            return self.run_bands(
+                cpu,
+                (&all, self.band_of(whole)),
+                packed,
+                epilogue,
+                scratch,
+                output,
+            );
+        };
+        let (alone, scratch) = (cpu.alone(), &mut scratch[..self.scratch_bytes(cpu)]);
+        let [height, line] = [self.output[0], self.output[1] * self.filters.outputs];
+        // Shares that are rows lie within one image.
+        let (together, len) = match rows < down {
+            true => (1, rows * self.filters.tile * line),
+            false => (self.images, images * height * line),
+        };
+        for (first, output) in output.chunks_mut(together * height * line).enumerate() {
+            cpu.threads.for_each_chunk_with(output, len, scratch, |start, output, scratch| {
+                let image = first + start / (height * line);
+                let row = start / line % height / self.filters.tile;
+                let own = Band {
                     images: image..self.images.min(image + images),
                     tile_rows: row..down.min(row + rows),
+                    ..all
+                };
+                self.run_bands(
+                    &alone,
+                    (&own, self.band_of(share)),
+                    packed,
+                    epilogue,
+                    scratch,
+                    output,
+                );
+            });
+        }
+    }
+
+    /// Computes `all`, which `output` begins with, in bands of one extent.
+    fn run_bands(
+        &self,
+        cpu: &Cpu,
+        (all, [images, rows]): (&Band<'_>, Extent),
+        packed: &[f32],
+        epilogue: &Epilogue<'_>,
+        scratch: &mut [u8],
+        output: &mut [f32],
+    ) {
+        let (filters, plain) = (self.filters, Epilogue::default());
+        for image in all.images.clone().step_by(images) {
+            for row in all.tile_rows.clone().step_by(rows) {
+                let band = Band {
+                    images: image..all.images.end.min(image + images),
+                    tile_rows: row..all.tile_rows.end.min(row + rows),
+                    ..*all
                 };
                 let mut scratch = &mut *scratch;
                 let [zeros, points, sums, order] = (self.scratch_parts(band.tiles()))
@@ -104,6 +162,7 @@ impl Conv {
                 let direct_sums = &mut rest[..shape.rows * shape.columns];
                 product::multiply(cpu, &shape, &direct, &plain, scratch, direct_sums);
 
+                let output = &mut output[band.start() - all.start()..];
                 self.finish_band(cpu, &band, &order, [even_sums, direct_sums], epilogue, output);
             }
         }
@@ -113,11 +172,26 @@ impl Conv {
         self.output.map(|len| len.div_ceil(self.filters.tile))
     }
 
-    /// The images and the rows of tiles of a whole band.
-    fn band_extent(&self) -> [usize; 2] {
-        let [down, across] = self.tile_grid();
-        let bands = (down * across / BAND_TILES).clamp(1, down);
-        [(BAND_TILES / (down * across)).clamp(1, self.images), down.div_ceil(bands)]
+    fn extent(&self) -> Extent {
+        [self.images, self.tile_grid()[0]]
+    }
+
+    /// A whole band of those into which an extent is cut.
+    fn band_of(&self, [images, down]: Extent) -> Extent {
+        let tiles = down * self.tile_grid()[1];
+        [(BAND_TILES / tiles).clamp(1, images), down.div_ceil((tiles / BAND_TILES).clamp(1, down))]
+    }
+
+    /// What each thread takes through all steps by itself, if the tiles divide evenly enough. Threads
+    /// that share a band fetch half of its points and sums from each other's caches.
+    fn share(&self, cpu: &Cpu) -> Option<Extent> {
+        let (threads, [images, down]) = (cpu.threads.count(), self.extent());
+        let part = |all: usize| {
+            let each = all.div_ceil(threads);
+            (threads > 1 && 10 * each * threads <= 11 * all).then_some(each)
+        };
+        let share = part(images).map(|it| [it, down]).or_else(|| Some([1, part(down)?]))?;
+        (2 * share[0] * share[1] * self.tile_grid()[1] >= BAND_TILES).then_some(share)
     }
 
     /// The bytes for a pixel of padding, the transformed input, the sums, and the tiles' order.
@@ -174,8 +248,7 @@ impl Conv {
         let ([height, width], across) = (self.output, self.tile_grid()[1]);
         let (top, line) = (band.tile_rows.start * side, width * channels);
         let rows = height.min(band.tile_rows.end * side) - top;
-        let start = (band.images.start * height + top) * line;
-        let output = &mut output[start..][..band.images.len() * rows * line];
+        let (start, output) = (band.start(), &mut output[..band.images.len() * rows * line]);
         let (tile_width, tile_len) = (side * channels, self.filters.sums_len());
         let (clamp, function) = epilogue.split_activation();
         let extent = [side, CHUNK.div_ceil(tile_len) * tile_width];
