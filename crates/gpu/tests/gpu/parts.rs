@@ -188,9 +188,11 @@ fn the_host_takes_over_where_waiting_values_would_fill_the_arena() {
         return %k
     }";
     let mut settings = with_limit(10 << 10);
-    settings.abilities.buffer_bytes = 100_000;
-    let steps = check(&case_with(&[&[40, 100]]), parse(text).unwrap(), identity, &settings);
-    assert!((1..11).contains(&count_on_gpu(&steps, "")), "{steps:#?}");
+    for (buffer_bytes, fits) in [(1_000_000, true), (100_000, false)] {
+        settings.abilities.buffer_bytes = buffer_bytes;
+        let steps = check(&case_with(&[&[40, 100]]), parse(text).unwrap(), identity, &settings);
+        assert_eq!(count_on_gpu(&steps, "") == 11, fits, "{steps:#?}");
+    }
 }
 
 #[test]
