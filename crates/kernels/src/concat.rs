@@ -44,9 +44,6 @@ pub fn concat<'a>(
                         2 => copy_columns(from, 2, &mut chunk[column..], row_len),
                         4 => copy_columns(from, 4, &mut chunk[column..], row_len),
                         8 => copy_columns(from, 8, &mut chunk[column..], row_len),
-                        9..=16 => copy_ends::<8>(from, width, &mut chunk[column..], row_len),
-                        17..=32 => copy_ends::<16>(from, width, &mut chunk[column..], row_len),
-                        33..=64 => copy_ends::<32>(from, width, &mut chunk[column..], row_len),
                         _ => copy_columns(from, width, &mut chunk[column..], row_len),
                     }
                     column += width;
@@ -95,13 +92,5 @@ fn interleave<'a, const COUNT: usize, const WIDTH: usize>(
 fn copy_columns(from: &[u8], width: usize, to: &mut [u8], row_len: usize) {
     for (to, from) in to.chunks_mut(row_len).zip(from.chunks_exact(width)) {
         contiguous(from, &mut to[..width]);
-    }
-}
-
-/// The same as two moves of `END` bytes, which may overlap.
-fn copy_ends<const END: usize>(from: &[u8], width: usize, to: &mut [u8], row_len: usize) {
-    for (to, from) in to.chunks_mut(row_len).zip(from.chunks_exact(width)) {
-        to[..END].copy_from_slice(&from[..END]);
-        to[width - END..width].copy_from_slice(&from[width - END..]);
     }
 }

@@ -77,10 +77,29 @@ fn copy<const WIDTH: usize>(
     });
 }
 
+/// `copy_from_slice`, without its slow cases.
+#[inline(always)]
+pub(crate) fn contiguous<T: Copy>(from: &[T], to: &mut [T]) {
+    match size_of_val(from) {
+        9..=16 => copy_ends::<T, 8>(from, to),
+        17..=32 => copy_ends::<T, 16>(from, to),
+        33..=64 => copy_ends::<T, 32>(from, to),
+        _ => copy_in_pieces(from, to),
+    }
+}
+
+/// Two moves of `BYTES`, which may overlap, cost less than a call.
+#[inline(always)]
+fn copy_ends<T: Copy, const BYTES: usize>(from: &[T], to: &mut [T]) {
+    let len = BYTES.div_ceil(size_of::<T>());
+    to[..len].copy_from_slice(&from[..len]);
+    to[from.len() - len..].copy_from_slice(&from[from.len() - len..]);
+}
+
 /// On AMD's Zen 3, the instruction that glibc copies over 2 KiB with is ten times as slow where the
 /// target begins just after the source within their pages. Short pieces avoid it.
 #[inline(always)]
-pub(crate) fn contiguous<T: Copy>(from: &[T], to: &mut [T]) {
+fn copy_in_pieces<T: Copy>(from: &[T], to: &mut [T]) {
     const PIECE_BYTES: usize = 2048;
     let lead = to.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096;
     if size_of_val(from) <= PIECE_BYTES || !(1..32).contains(&lead) {

@@ -86,6 +86,16 @@ pub(crate) fn dispatch<W: WithDot>(isa: Isa, _largest_weight: u8, work: W) -> W:
     }
 }
 
+/// Whether [`dispatch`] can choose a way with short sums. It does not ask for this processor's
+/// extensions, since weights that one processor packed may be read on another.
+pub(crate) fn may_have_short_sums(isa: Isa, _largest_weight: u8) -> bool {
+    match isa {
+        #[cfg(target_arch = "x86_64")]
+        Isa::Avx2(_) => _largest_weight <= x86::SmallWeights::LIMIT,
+        _ => false,
+    }
+}
+
 /// Widens a dword's even bytes to `i16`, and then its odd ones.
 #[derive(Clone, Copy)]
 struct Widening<S>(S);

@@ -64,9 +64,12 @@ impl Axis {
         (self.before + self.input).saturating_sub(span) / self.stride
     }
 
-    /// How many taps fall on the input or its padding.
+    /// How many taps fall on the input, or with `counts_padding` on that or its padding.
     #[inline]
-    pub(crate) fn padded_taps(&self, at: usize) -> usize {
+    pub(crate) fn tap_count(&self, at: usize, counts_padding: bool) -> usize {
+        if !counts_padding {
+            return self.taps(at).len();
+        }
         let room = (self.before + self.input + self.after).saturating_sub(at * self.stride);
         self.taps_within(room)
     }

@@ -11,6 +11,7 @@ use bayplan_tensor::shape::{element_bytes, strides, unravel};
 use bayplan_tensor::{ElementType, TensorViewMut};
 use bytemuck::{Pod, cast_slice_mut};
 
+use super::indexing::resolve;
 use super::typed::with_word;
 use super::{Inputs, Kernel};
 
@@ -47,8 +48,7 @@ impl GatherAlong {
     fn pick<T: Pod + Send + Sync>(&self, inputs: &Inputs<'_>, output: &mut [T]) -> bool {
         let (shape, own) = (inputs.shapes.sizes.dims(&self.0.shape), inputs.views[1].shape());
         let (mut strides, last) = (strides(&shape), own.len() - 1);
-        let (len, step) =
-            (shape[self.0.axis] as i64, std::mem::take(&mut strides[self.0.axis]) as usize);
+        let (len, step) = (shape[self.0.axis], std::mem::take(&mut strides[self.0.axis]) as usize);
         let (data, indices, across) =
             (inputs.elements::<T>(0), inputs.elements::<i64>(1), strides[last] as usize);
         let are_valid = AtomicBool::new(true);
@@ -84,21 +84,19 @@ impl GatherAlong {
 fn pick_row<T: Copy>(
     data: &[T],
     [across, step]: [usize; 2],
-    len: i64,
+    len: usize,
     indices: &[i64],
     row: &mut [T],
 ) -> Option<()> {
-    let from_front = |index: i64| (index + (index >> 63 & len)) as usize;
     if [across, step] == [0, 1] {
-        let line = &data[..len as usize];
+        let line = &data[..len];
         for (element, &index) in row.iter_mut().zip(indices) {
-            *element = *line.get(from_front(index))?;
+            *element = line[resolve(index, len, true)?];
         }
         return Some(());
     }
     for (column, (element, &index)) in row.iter_mut().zip(indices).enumerate() {
-        let index = Some(from_front(index)).filter(|&it| it < len as usize)?;
-        *element = data[column * across + index * step];
+        *element = data[column * across + resolve(index, len, true)? * step];
     }
     Some(())
 }

@@ -28,7 +28,7 @@ pub(super) fn takes(indices: ElementType) -> bool {
 
 /// The index counted from the front, if it is in range.
 #[inline(always)]
-fn resolve(index: impl Into<i64>, len: usize, from_end: bool) -> Option<usize> {
+pub(super) fn resolve(index: impl Into<i64>, len: usize, from_end: bool) -> Option<usize> {
     let index: i64 = index.into();
     let index = (if index < 0 && from_end { index + len as i64 } else { index }) as usize;
     (index < len).then_some(index)

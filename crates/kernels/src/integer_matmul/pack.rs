@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI32, AtomicU8};
 
 use super::Image;
 use super::short_sums::{Bounds, Energies, weight_energies};
-use crate::dot::Dot;
+use crate::dot::{self, Dot};
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
 use crate::{Cpu, Isa};
@@ -17,7 +17,7 @@ const TRAILER: usize = size_of::<Energies>() / size_of::<i32>() + 1;
 
 /// A matrix of weights. Packed, it is `[panel][1 + dwords][two vectors]` of words: each column's
 /// sum, and then its dwords of `i8`, with zeros past the last row and column. The last words have
-/// their [`Energies`] and their largest magnitude.
+/// their energies, where short sums may use them, and their largest magnitude.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Weights {
     pub depth: usize,
@@ -41,11 +41,14 @@ impl Weights {
         let (largest, energies) = (AtomicU8::new(0), Energies::default().map(AtomicI32::new));
         cpu.threads.for_each_chunk(panels, CHUNK.next_multiple_of(band_len), |start, bands| {
             for (band, panels) in (start / band_len..).zip(bands.chunks_mut(band_len)) {
-                let (magnitude, found) = vectorize!(cpu.isa, |simd| (
-                    self.pack_band(codes, band * BAND, width, panels),
-                    weight_energies(simd, panels, self.dwords())
-                ));
+                let magnitude =
+                    vectorize!(cpu.isa, |_simd| self.pack_band(codes, band * BAND, width, panels));
                 largest.fetch_max(magnitude, Relaxed);
+                if !dot::may_have_short_sums(cpu.isa, magnitude) {
+                    continue;
+                }
+                let found =
+                    vectorize!(cpu.isa, |simd| weight_energies(simd, panels, self.dwords()));
                 for (energy, found) in energies.iter().zip(found) {
                     energy.fetch_max(found, Relaxed);
                 }

@@ -58,9 +58,7 @@ impl Pool {
         }
         let (Self { window: Window { z, y, x }, channels }, whole) =
             (*self, whole_columns(&self.window.x));
-        let count = |axis: &Axis, at| {
-            if counts_padding { axis.padded_taps(at) } else { axis.taps(at).len() }
-        };
+        let count = |axis: &Axis, at| axis.tap_count(at, counts_padding);
         let divide = |[_, plane, row]: [usize; 3], sums: &mut [f32]| {
             let lines = count(&z, plane) * count(&y, row);
             let edges =

@@ -83,9 +83,7 @@ impl Planes {
     ) {
         let Self(window @ Window { z, y, x }) = self;
         let identity = if IS_MAX { f32::NEG_INFINITY } else { 0.0 };
-        let count = |axis: &Axis, at| {
-            if counts_padding { axis.padded_taps(at) } else { axis.taps(at).len() }
-        };
+        let count = |axis: &Axis, at| axis.tap_count(at, counts_padding);
         let (padded, counts) = scratch[..self.scratch_len()].split_at_mut(self.padded_len());
         padded.fill(identity);
         if !IS_MAX {
