@@ -6,6 +6,7 @@ It needs the package installed, and the models of build_language_models.py.
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 import transformers
@@ -57,6 +59,28 @@ def greedy_tokens() -> Checks:
         yield f"{form}: a batch gives each prompt what it gets alone", together == alone
         if form != "int4":
             yield f"{form}: 64 tokens are those of transformers", alone[0].tokens == expected
+
+
+def gpu_tokens() -> Checks:
+    """A GPU never rounds a product's input to 8 bits, so neither may the CPU here."""
+    for form in ("int4", "fp16"):
+        with tempfile.TemporaryDirectory() as name:
+            folder = without_rounding(folder_of("smollm2", form), Path(name))
+            on_cpu, on_gpu = (
+                [it.tokens for it in generator.generate_batch(PROMPTS[:3], max_tokens=32)]
+                for generator in (bayplan.Generator(folder, target=it) for it in ("cpu", "gpu"))
+            )
+        yield f"{form}: the GPU's tokens are the CPU's", on_gpu == on_cpu
+
+
+def without_rounding(source: Path, folder: Path) -> Path:
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    model = onnx.load(folder / MODEL_FILE, load_external_data=False)
+    for attribute in (it for node in model.graph.node for it in node.attribute):
+        if attribute.name == "accuracy_level":
+            attribute.i = 0
+    onnx.save(model, folder / MODEL_FILE)
+    return folder
 
 
 def perplexity() -> Checks:
@@ -156,11 +180,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("templates", nargs="*", type=Path, help="other families' .jinja files")
     parser.add_argument(
-        "--only", nargs="+", choices=["tokens", "perplexity", "encoders", "templates"]
+        "--only", nargs="+", choices=["tokens", "gpu", "perplexity", "encoders", "templates"]
     )
     args = parser.parse_args()
     checks = {
         "tokens": greedy_tokens(),
+        "gpu": gpu_tokens(),
         "perplexity": perplexity(),
         "encoders": encoders(),
         "templates": templates(args.templates),

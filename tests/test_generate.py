@@ -3,7 +3,9 @@
 import json
 import signal
 import subprocess
+import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,6 +61,28 @@ def report(model, *flags):
 def script(tmp_path):
     model = scripted([*TEXT.encode(), END])
     return save(tmp_path, {"onnx/model.onnx": model, "config.json": {"eos_token_id": [1, END]}})
+
+
+@pytest.mark.skipif(not Path("/usr/share/vulkan/icd.d").exists(), reason="needs a GPU adapter")
+def test_python_generates_on_the_gpu_and_a_fork_can_drop_the_generator(tmp_path):
+    model, prompt = group_query_decoder(), tokens_of(5)
+    save(tmp_path, {"model.onnx": model})
+    # In a process of its own, since the driver's threads would be in every later fork.
+    script = f"""if True:
+        import os, sys, bayplan
+        generator = bayplan.Generator(sys.argv[1], target="gpu")
+        print(generator.generate({prompt}, max_tokens=8).tokens, flush=True)
+        if child := os.fork():
+            raise SystemExit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+        try:
+            generator.generate({prompt})
+        except bayplan.DeviceError:
+            del generator
+            os._exit(0)
+        os._exit(1)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], timeout=300)
+    assert json.loads(printed) == greedy(model, prompt, 8)
 
 
 @pytest.mark.parametrize("length", [1, 5, 600])

@@ -1,6 +1,7 @@
 """State, plans, tiles, the Tensil target and the program, from the Python package."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -95,6 +96,23 @@ def test_the_tensil_target_runs_and_saves_a_program(tmp_path):
     assert all(0 < it.max_error < it.peak for it in program.layer_errors({"image": digit_images()}))
     assert json.loads(program.save(tmp_path, "digits").read_text())["name"] == "digits"
     assert bayplan.compile(DIGITS / "digits.onnx").tcu_program is None
+
+
+@pytest.mark.skipif(not Path("/usr/share/vulkan/icd.d").exists(), reason="needs a GPU adapter")
+def test_a_switch_keeps_the_values_of_an_f16_model_wide_on_the_gpu():
+    script = """if True:
+        import os, bayplan
+        from text_models import *
+        graph = "(float16[n, 64] x) => (float16[n, 64] y) { a = MatMul(x, up) y = MatMul(a, down) }"
+        up, down = (np.eye(64, dtype=np.float16) * it for it in (1024, 1 / 1024))
+        for switch in "10":
+            os.environ["BAYPLAN_HALF_VALUES"] = switch
+            function = bayplan.compile(parse(graph, up=up, down=down), target="gpu")
+            print((function(np.full((100, 64), 256, np.float16))["y"] == 256).all())
+    """
+    command, plain = [sys.executable, "-c", script], os.environ | {"BAYPLAN_TENSOR_CORES": "0"}
+    printed = subprocess.check_output(command, cwd=Path(__file__).parent, env=plain, timeout=300)
+    assert printed.split() == [b"False", b"True"]
 
 
 @pytest.mark.skipif(not Path("/usr/share/vulkan/icd.d").exists(), reason="needs a GPU adapter")

@@ -63,6 +63,7 @@ class Generator:
 
     Args:
         model: An `.onnx` file, a folder, or `"hf:OWNER/REPO[/PATH]"`.
+        target: `"cpu"`, `"gpu"` or `"gpu:ADAPTER"`.
         threads: How many work on one run. The default is one for each core.
         memory_limit: For the weights, the cache and one run, in bytes or as in `"256MiB"`.
         cache: A folder for packed weights, as in `compile`.
@@ -72,11 +73,17 @@ class Generator:
         self,
         model: PathLike,
         *,
+        target: str = "cpu",
         threads: int | None = None,
         memory_limit: int | str | None = None,
         cache: PathLike | None = None,
     ) -> None:
-        options = {"threads": threads, "memory_limit": memory_limit, "cache": cache}
+        options = {
+            "target": target,
+            "threads": threads,
+            "memory_limit": memory_limit,
+            "cache": cache,
+        }
         self._native = _native.Generator(path("the model", model), options)
 
     @property

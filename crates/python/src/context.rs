@@ -20,7 +20,10 @@ pub struct Context {
 impl Context {
     pub fn new(function: Py<Function>) -> Self {
         let compiled = &function.get().function;
-        Self { context: ProcessBound::new(compiled, Mutex::new(compiled.context())), function }
+        Self {
+            context: ProcessBound::new(compiled.target(), Mutex::new(compiled.context())),
+            function,
+        }
     }
 
     fn lock(&self) -> PyResult<MutexGuard<'_, bayplan::Context>> {

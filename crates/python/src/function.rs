@@ -41,8 +41,8 @@ impl Function {
             has_only_tensors: inputs.clone().chain(function.outputs()).all(is_tensor),
             inputs: Dtypes::new(py, inputs)?,
             outputs: Dtypes::new(py, function.outputs().iter())?,
-            idle: ProcessBound::new(&function, Mutex::default()),
-            function: ProcessBound::new(&function, function.clone()),
+            idle: ProcessBound::new(function.target(), Mutex::default()),
+            function: ProcessBound::new(function.target(), function.clone()),
         })
     }
 

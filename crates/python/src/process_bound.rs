@@ -2,7 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
-use bayplan::{Function, Target};
+use bayplan::Target;
 
 /// Freeing what is on a GPU calls its driver, which would hang in a forked child.
 #[derive(Debug)]
@@ -12,9 +12,9 @@ pub struct ProcessBound<T> {
 }
 
 impl<T> ProcessBound<T> {
-    /// `value` is bound only if `function` is for a GPU.
-    pub fn new(function: &Function, value: T) -> Self {
-        let owner = matches!(function.target(), Target::Gpu(_)).then(std::process::id);
+    /// `value` is bound only if the `target` is a GPU.
+    pub fn new(target: &Target, value: T) -> Self {
+        let owner = matches!(target, Target::Gpu(_)).then(std::process::id);
         Self { value: Some(value), owner }
     }
 }

@@ -43,7 +43,7 @@ impl Function {
         let lent = self.inputs.lend_inputs(&given)?;
         let view = lent[0].view()?.1;
         let tensor = array.py().detach(|| gpu.upload(view)).map_err(raise)?;
-        Ok(DeviceTensor(ProcessBound::new(&self.function, tensor)))
+        Ok(DeviceTensor(ProcessBound::new(self.function.target(), tensor)))
     }
 
     pub fn run_on_device(
@@ -61,7 +61,8 @@ impl Function {
             (on_host.chain(on_device).collect::<PyResult<Vec<_>>>()?, &*self.function);
         let outputs =
             watched(arrays.py(), context, stop, |context| function.run_resident(context, inputs))?;
-        let bound = |(name, tensor)| (name, DeviceTensor(ProcessBound::new(function, tensor)));
+        let bound =
+            |(name, tensor)| (name, DeviceTensor(ProcessBound::new(function.target(), tensor)));
         Ok(outputs.into_vec().into_iter().map(bound).collect())
     }
 }

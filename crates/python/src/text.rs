@@ -11,6 +11,7 @@ use pyo3::types::{PyDict, PyList, PyString};
 
 use crate::arrays::Dtype;
 use crate::error::{bad_argument, raise};
+use crate::process_bound::ProcessBound;
 use crate::settings;
 
 /// The fields of a `text::Completion`.
@@ -19,7 +20,7 @@ type Messages = Vec<(String, String)>;
 
 #[derive(Debug)]
 #[pyclass(frozen, module = "bayplan._native")]
-pub struct Generator(text::Generator);
+pub struct Generator(ProcessBound<text::Generator>);
 
 #[pymethods]
 impl Generator {
@@ -31,7 +32,8 @@ impl Generator {
             if raised.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         };
         let outcome = py.detach(|| text::Generator::load_interruptible(source, &options, poll));
-        raised.and(outcome.map(Self).map_err(raise))
+        raised
+            .and(outcome.map(|it| Self(ProcessBound::new(it.target(), it.clone()))).map_err(raise))
     }
 
     fn path(&self) -> PathBuf {
@@ -66,18 +68,24 @@ impl Generator {
         let (prompts, settings) =
             (prompts.iter().map(prompt).collect::<PyResult<Vec<_>>>()?, sampling(given)?);
         let generation = given.py().detach(|| self.0.start(prompts, &settings)).map_err(raise)?;
-        Ok(Answers(Mutex::new(Source::Prompts(generation))))
+        Ok(self.answers(Source::Prompts(generation)))
     }
 
     fn chat(&self) -> Answers {
-        Answers(Mutex::new(Source::Chat(self.0.chat())))
+        self.answers(Source::Chat(self.0.chat()))
+    }
+}
+
+impl Generator {
+    fn answers(&self, source: Source) -> Answers {
+        Answers(ProcessBound::new(self.0.target(), Mutex::new(source)))
     }
 }
 
 /// A generation, or a chat with its last one.
 #[derive(Debug)]
 #[pyclass(frozen, module = "bayplan._native")]
-pub struct Answers(Mutex<Source>);
+pub struct Answers(ProcessBound<Mutex<Source>>);
 
 #[derive(Debug)]
 enum Source {

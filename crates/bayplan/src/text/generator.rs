@@ -15,7 +15,7 @@ use super::generation::Start;
 use super::model_files::ModelFiles;
 use super::template::Template;
 use super::{Chat, Completion, Generation, Message, Settings};
-use crate::{Error, ErrorKind, Options, Result, Tensor};
+use crate::{Error, ErrorKind, Options, Result, Target, Tensor};
 
 /// What an answer is made from.
 #[derive(Clone, Debug)]
@@ -71,6 +71,11 @@ impl Generator {
             model_files.encoder.as_ref().map(|it| Encoder::load(it, options)).transpose()?;
         bayplan_memory::trim_heap();
         Ok(Self(Arc::new(Parts { decoder, encoder, tokenizer, config, template, model_files })))
+    }
+
+    /// What runs it.
+    pub fn target(&self) -> &Target {
+        self.0.decoder.function.target()
     }
 
     /// The decoder's file.
