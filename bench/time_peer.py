@@ -72,8 +72,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, required=True)
     args = parser.parse_args()
 
-    interpreter_mib = resident_mib()
     load = IMPORTERS[args.peer]()
+    interpreter_mib = resident_mib()
     inputs = dict(np.load(args.inputs))
 
     start = time.perf_counter()

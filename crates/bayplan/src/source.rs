@@ -64,7 +64,7 @@ impl Source {
         self.files.evict();
         changed.map_or(Ok(()), |file| {
             let message = format!(
-                "`{}` has changed since it was compiled: compile it again",
+                "`{}` has changed since it was loaded: load it again",
                 file.path().display()
             );
             Err(Error::new(ErrorKind::Io, message))
