@@ -16,11 +16,14 @@ import onnxruntime
 import bayplan
 from machine import describe_cpu
 from operator_cases import FAMILIES
+from operator_draws import draws
 from operator_models import Array, Call, build
 
 # A turn is at least this long, so that the engine's threads are awake for most of it.
 TURN_SECONDS = 0.01
 SLOW = 2
+_errors = onnxruntime.capi.onnxruntime_pybind11_state
+NO_KERNEL = _errors.NotImplemented, _errors.InvalidGraph
 
 
 def turn_ms(session: Any, feed: dict[str, Array]) -> float:  # noqa: ANN401
@@ -53,7 +56,7 @@ def measure(case: Call, threads: int, rounds: int) -> tuple[float, float, str] |
     model, feed = build(case)
     try:
         peer = session_of(onnxruntime, model, threads)
-    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+    except NO_KERNEL:
         return None
     own = session_of(bayplan, model, threads)
     agree = all(map(is_close, own.run(None, feed), peer.run(None, feed)))
@@ -67,12 +70,16 @@ def main() -> int:
     parser.add_argument("words", nargs="*", help="only families or cases that have one of these")
     parser.add_argument("--threads", type=int, default=1, help="default: 1")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each (default: 5)")
+    parser.add_argument(
+        "--draw", type=int, nargs=2, metavar=("FIRST", "END"), help="draw cases with these seeds"
+    )
     args = parser.parse_args()
+    families = draws(range(*args.draw)) if args.draw else FAMILIES
 
     print(f"{describe_cpu()}. bayplan's ms, ONNX Runtime's, and the first over the second.")
     ratios: dict[str, list[float]] = {}
     differences = 0
-    for family, cases in FAMILIES.items():
+    for family, cases in families.items():
         for case in cases():
             if args.words and not any(word in f"{family} {case}" for word in args.words):
                 continue

@@ -184,7 +184,15 @@ pub fn depthwise_convolution(case: &mut Case) -> Option<ValueId> {
 }
 
 pub fn convolution_over_three_axes(case: &mut Case) -> Option<ValueId> {
-    let channels = case.pick(&[[1, 1, 2], [1, 3, 9], [1, 16, 2], [2, 2, 3], [5, 1, 1]]);
+    let channels = case.pick(&[
+        [1, 1, 2],
+        [1, 3, 9],
+        [1, 16, 2],
+        [2, 2, 3],
+        [5, 1, 1],
+        [16, 1, 1],
+        [19, 1, 1],
+    ]);
     convolution_over(case, 3, channels)
 }
 

@@ -11,6 +11,7 @@ use bayplan_kernels::{Cpu, Isa, Threads, watch_helpers};
 use bayplan_memory::Block;
 use bayplan_plan::host::{HostKernel, Operands, PlacedConstant};
 use bayplan_plan::trace::{self, HelperTime};
+use bayplan_plan::views::Readers;
 use bayplan_plan::{Grain, Host, KernelId, RunError, Shapes};
 use bayplan_tensor::{ElementType, TensorViewMut};
 
@@ -53,17 +54,20 @@ impl CpuHost {
 }
 
 impl Host for CpuHost {
-    fn reads(&self, graph: &Graph, value: ValueId) -> Vec<ValueId> {
-        kernel::reads(graph, value)
+    fn reads(&self, graph: &Graph, readers: &Readers, value: ValueId) -> Vec<ValueId> {
+        kernel::reads(graph, readers, value)
     }
 
-    fn select(&mut self, graph: &Graph, nodes: &[ValueId]) -> Vec<HostKernel> {
+    fn select(&mut self, graph: &Graph, readers: &Readers, nodes: &[ValueId]) -> Vec<HostKernel> {
         let weights = packed_table::Weights::of(graph);
         let select = |&value: &ValueId| {
             let (op, operands) = graph.producer(value).expect("only operators have kernels");
-            let (kernel, reads) = weights.select(graph, value).unwrap_or_else(|| {
+            let fused = weights
+                .select(graph, value)
+                .or_else(|| kernel::select_through(graph, readers, value));
+            let (kernel, reads) = fused.unwrap_or_else(|| {
                 let kernel = kernel::select(graph, self.isa, op, operands, graph.ty(value));
-                (kernel, kernel::reads(graph, value))
+                (kernel, kernel::reads(graph, readers, value))
             });
             HostKernel { id: self.add(kernel), reads }
         };

@@ -98,7 +98,7 @@ impl Packing {
         let words = match (self, self.encoded()) {
             (_, Some((matrix, _))) => matrix.packed_len(isa),
             (Self::Plain, _) => return stored_bytes,
-            (Self::Depthwise { channels, taps }, _) => depthwise::packed_len(channels, taps),
+            (Self::Depthwise { channels, taps }, _) => channels * taps,
             (Self::Matrix(matrix), _) => matmul::packed_len(isa, matrix.depth, matrix.columns),
             (Self::Filters { filters, .. }, _) => filters.packed_len(isa),
             (Self::Winograd(filters), _) => filters.packed_len(isa),

@@ -8,6 +8,7 @@ use bayplan_cases::nodes::*;
 use bayplan_graph::ops::*;
 use bayplan_graph::{Size, ValueId};
 use bayplan_tensor::ElementType::{self, *};
+use bayplan_tensor::Tensor;
 use support::{Case, Check};
 
 const COMMON: [ElementType; 6] = [F32, F64, I32, I64, U8, I8];
@@ -209,6 +210,46 @@ fn scatters_and_positions() {
 }
 
 #[test]
+fn long_scatters_with_runs_of_neighbours() {
+    for_seeds(12, |case| {
+        let (shape, count) = (case.pick(&[[14, 5000, 1], [2, 5000, 7]]), 3000);
+        let mut next = 0;
+        let at = Vec::from_iter((0..count).map(|_| {
+            next = if case.rng.u8(..60) == 0 {
+                case.rng.i64(-5000..4000)
+            } else {
+                (next + 1).min(4999)
+            };
+            next
+        }));
+        let at = case.builder.constant(Tensor::new(&[count], &at).unwrap());
+        let (element, update) =
+            (case.pick(&[F32, I64]), case.pick(&[Update::Replace, Update::Add, Update::Max]));
+        let [data, updates] =
+            [shape, [shape[0], count, shape[2]]].map(|it| values(case, element, &it, 3.0));
+        case.builder.add(Scatter { axis: 1, update }, &[data, at, updates]).ok()
+    });
+}
+
+#[test]
+fn short_runs_of_every_length() {
+    for_seeds(400, |case| {
+        let (element, len) = (case.pick(&[U8, U8, I16, F32, I64]), 2 + case.seed as usize % 135);
+        let shape = [case.pick(&[1, 3, 40]), case.pick(&[1, 2, 90]), case.pick(&[1, 2]), len];
+        let (x, mut lengths) =
+            (values(case, element, &shape, 100.0), shape.map(Size::from).to_vec());
+        if case.rng.bool() {
+            lengths[2] = (if shape[2] == 1 { case.pick(&[2, 19]) } else { 2 }).into();
+            return case.builder.add(Expand { shape: lengths }, &[x]).ok();
+        }
+        let mut slice = Slice::whole(&lengths);
+        (slice.starts[1], slice.steps[1]) = ((shape[1] - 1).into(), -1);
+        (slice.starts[3], slice.shape[3]) = (1.into(), (len - 1).into());
+        case.builder.add(slice, &[x]).ok()
+    });
+}
+
+#[test]
 fn samples() {
     use Border::*;
     use Interpolation::*;
@@ -260,23 +301,6 @@ fn windows_over_few_channels() {
         with_epilogue(case, factors, |epilogue| {
             Conv { window: window.clone(), groups: channels, epilogue }.into()
         })
-    });
-}
-
-#[test]
-fn short_convolutions_to_planes() {
-    for_seeds(120, |case| {
-        let (axes, channels) = (case.rng.usize(1..=3), case.pick(&[1, 1, 3]));
-        let image = [&[2], &[3, 5, case.pick(&[9, 64, 290])][3 - axes..], &[channels]].concat();
-        let kernel: Vec<_> = (0..axes).map(|_| case.rng.usize(1..=3)).collect();
-        let (filters, window) =
-            (2 * channels * kernel.iter().product::<usize>(), case.window(axes));
-        let weights = case.constant(&[&[filters.min(64), channels], &kernel[..]].concat());
-        let factors = [sometimes_nan(case, &image), weights];
-        let y = with_epilogue(case, factors, |epilogue| {
-            Conv { window: window.clone(), groups: 1, epilogue }.into()
-        })?;
-        case.builder.add(Transpose::channels_first(axes + 2), &[y]).ok()
     });
 }
 

@@ -221,10 +221,7 @@ impl Operands for Patches<'_> {
 }
 
 /// Cuts a range of pixels into lines of `width`: each line's number, and its columns in the range.
-pub(crate) fn lines(
-    pixels: Range<usize>,
-    width: usize,
-) -> impl Iterator<Item = (usize, Range<usize>)> {
+fn lines(pixels: Range<usize>, width: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
     (pixels.start / width..pixels.end.div_ceil(width)).map(move |line| {
         let start = line * width;
         (line, pixels.start.saturating_sub(start)..width.min(pixels.end - start))

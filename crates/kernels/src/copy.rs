@@ -11,6 +11,9 @@ use crate::{Cpu, Isa};
 /// Up to this many lines are interleaved, or taken apart, by a loop of their own.
 const FEW_LINES: usize = 4;
 
+/// Runs of up to this many bytes are copied by two moves each.
+const SHORT_RUN_BYTES: usize = 128;
+
 /// Fills `output`, which has `shape`, from `input` read at `start` with `strides`. The elements have
 /// 1, 2, 4 or 8 bytes.
 pub fn strided<T: Pod>(
@@ -51,30 +54,69 @@ fn copy<const WIDTH: usize>(
     let (step, at) = (inner.strides[0], |[offset]: [isize; 1]| start.wrapping_add_signed(offset));
     let is_short = inner.len <= FEW_LINES;
     let is_transposed = step > 1 && outer.strides == [1] && (is_short || outer.len > FEW_LINES);
-    if !is_transposed && (!is_short || outer.len == 1) {
+    let has_short_runs = step == 1 && inner.len * WIDTH <= SHORT_RUN_BYTES;
+    if !is_transposed && (!is_short && !has_short_runs || outer.len == 1) {
         return cpu.threads.for_each_chunk(output, 2 * CHUNK, |position, chunk| {
             runs.for_each(position, chunk, |offset, run| {
                 copy_run(cpu.isa, input, at(offset), step, run)
             });
         });
     }
-    let chunk_len = CHUNK.next_multiple_of(64 / WIDTH * inner.len);
-    cpu.threads.for_each_chunk(output, chunk_len, |mut position, mut rest| {
-        while !rest.is_empty() {
-            let rows = (outer.len - position / inner.len % outer.len).min(rest.len() / inner.len);
-            let (plane, after) = rest.split_at_mut(rows * inner.len);
-            let (first, steps) = (at(runs.offsets(position)), [outer.strides[0], step]);
-            match inner.len {
-                2 => copy_short_rows::<WIDTH, 2>(cpu.isa, input, first, steps, plane),
-                3 => copy_short_rows::<WIDTH, 3>(cpu.isa, input, first, steps, plane),
-                4 => copy_short_rows::<WIDTH, 4>(cpu.isa, input, first, steps, plane),
-                len => {
-                    transpose(cpu.isa, [rows, len], (&input[first..], step as usize), (plane, len))
-                }
+    let (chunk_len, steps) =
+        (CHUNK.next_multiple_of(64 / WIDTH * inner.len), [outer.strides[0], step]);
+    cpu.threads.for_each_chunk(output, chunk_len, |position, chunk| {
+        runs.for_each_plane(position, chunk, |offset, plane| match (at(offset), inner.len) {
+            (first, len) if has_short_runs => {
+                let (from, down) =
+                    ((input.as_flattened(), first * WIDTH), steps[0] * WIDTH as isize);
+                copy_short_runs(from, down, len * WIDTH, plane.as_flattened_mut());
             }
-            (position, rest) = (position + rows * inner.len, after);
-        }
+            (first, 2) => copy_short_rows::<WIDTH, 2>(cpu.isa, input, first, steps, plane),
+            (first, 3) => copy_short_rows::<WIDTH, 3>(cpu.isa, input, first, steps, plane),
+            (first, 4) => copy_short_rows::<WIDTH, 4>(cpu.isa, input, first, steps, plane),
+            (first, len) => transpose(
+                cpu.isa,
+                [plane.len() / len, len],
+                (&input[first..], step as usize),
+                (plane, len),
+            ),
+        });
     });
+}
+
+/// Fills `output` with runs of `len`, which begin `down` apart. There are 2 to [`SHORT_RUN_BYTES`].
+#[inline(always)]
+fn copy_short_runs(
+    (input, mut first): (&[u8], usize),
+    down: isize,
+    len: usize,
+    mut output: &mut [u8],
+) {
+    if down == 0 && output.len() > 16 * len {
+        output[..len].copy_from_slice(&input[first..][..len]);
+        let mut done = len;
+        while done < output.len() {
+            output.copy_within(..done.min(output.len() - done), done);
+            done *= 2;
+        }
+        return;
+    }
+    macro_rules! each {
+        ($bytes:literal) => {
+            while let Some(run) = output.split_off_mut(..len) {
+                copy_ends::<u8, $bytes>(&input[first..][..len], run);
+                first = first.wrapping_add_signed(down);
+            }
+        };
+    }
+    match len {
+        ..=3 => each!(2),
+        4..=7 => each!(4),
+        8..=16 => each!(8),
+        17..=32 => each!(16),
+        33..=64 => each!(32),
+        _ => each!(64),
+    }
 }
 
 /// `copy_from_slice`, without its slow cases.
@@ -110,7 +152,7 @@ fn copy_in_pieces<T: Copy>(from: &[T], to: &mut [T]) {
 }
 
 #[inline(always)]
-fn copy_run<T: Copy>(isa: Isa, input: &[T], first: usize, step: isize, run: &mut [T]) {
+pub(crate) fn copy_run<T: Copy>(isa: Isa, input: &[T], first: usize, step: isize, run: &mut [T]) {
     match step {
         0 => run.fill(input[first]),
         1 => contiguous(&input[first..][..run.len()], run),

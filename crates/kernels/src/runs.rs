@@ -53,6 +53,33 @@ impl<const N: usize> Runs<N> {
         offsets
     }
 
+    /// Calls `visit` on each part of `chunk` that lies in one plane of the two innermost axes. The chunk
+    /// must begin and end with whole runs.
+    #[inline(always)]
+    pub fn for_each_plane<T>(
+        &self,
+        mut start: usize,
+        mut rest: &mut [T],
+        mut visit: impl FnMut([isize; N], &mut [T]),
+    ) {
+        let [inner, outer, stack] = [0, 1, 2].map(|depth| self.axis(depth));
+        let plane_len = inner.len * outer.len;
+        // Planes may be tiny, so it divides once for each stack of them.
+        while !rest.is_empty() {
+            let mut skipped = start % plane_len;
+            let (mut corner, mut first) = (self.offsets(start - skipped), self.offsets(start));
+            for _ in start / plane_len % stack.len..stack.len {
+                let (plane, after) = rest.split_at_mut((plane_len - skipped).min(rest.len()));
+                visit(first, plane);
+                corner = std::array::from_fn(|n| corner[n] + stack.strides[n]);
+                (start, skipped, first, rest) = (start + plane.len(), 0, corner, after);
+                if rest.is_empty() {
+                    break;
+                }
+            }
+        }
+    }
+
     /// Calls `visit` on each run of `chunk`, which begins at `start` in the output.
     #[inline(always)]
     pub fn for_each<T>(

@@ -51,14 +51,24 @@ impl Scan {
                 },
             );
         }
-        cpu.threads.for_each_block(output, [len, inner], [len, COLUMNS], |mut block| {
-            let (mut totals, first) = ([identity; COLUMNS], block.columns.start);
-            let plane = &input[block.matrix * len * inner..];
+        // A task takes several small planes.
+        let (rows, height) =
+            (output.len() / inner, (CHUNK / inner.min(COLUMNS)).next_multiple_of(len));
+        cpu.threads.for_each_block(output, [rows, inner], [height, COLUMNS], |mut block| {
+            let mut totals = [identity; COLUMNS];
+            let totals = &mut totals[..block.columns.len()];
+            let corner = &input[block.rows.start * inner + block.columns.start..];
             autovectorize!(
                 cpu.isa,
-                for row in (0..len).map(place) {
-                    let each = block.row(row).iter_mut().zip(&plane[row * inner + first..]);
-                    totals.iter_mut().zip(each).for_each(move |(total, pair)| step(total, pair));
+                for top in (0..block.rows.len()).step_by(len) {
+                    totals.fill(identity);
+                    for row in (0..len).map(|index| top + place(index)) {
+                        let each = block.row(row).iter_mut().zip(&corner[row * inner..]);
+                        totals
+                            .iter_mut()
+                            .zip(each)
+                            .for_each(move |(total, pair)| step(total, pair));
+                    }
                 }
             );
         });

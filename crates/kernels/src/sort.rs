@@ -16,6 +16,9 @@ const SCREENED: usize = 32;
 /// Up to this many are kept in order as they come.
 const FEW: usize = 32;
 
+/// Up to so many comparisons, every element of a row is put in its place, with no screening.
+const SHORT_WORK: usize = 96;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Ranking {
     pub row_len: usize,
@@ -25,6 +28,9 @@ pub struct Ranking {
 }
 
 trait Candidate: Pod + Ord {
+    /// It comes after every real one.
+    const LAST: Self;
+
     fn new(rank: u64, index: usize) -> Self;
     fn rank(self) -> u64;
     fn index(self) -> i64;
@@ -33,6 +39,8 @@ trait Candidate: Pod + Ord {
 macro_rules! candidates {
     ($($own:ty: $half:ty),*) => {$(
         impl Candidate for $own {
+            const LAST: Self = Self::MAX;
+
             #[inline(always)]
             fn new(rank: u64, index: usize) -> Self {
                 Self::from(rank) << <$half>::BITS | index as Self
@@ -89,6 +97,12 @@ impl Ranking {
         let (wanted, list) = (self.wanted, &mut list[..self.capacity()]);
         let flip = if self.descending { u64::MAX >> (64 - 8 * size_of::<T>()) } else { 0 };
         let rank = move |x: T| x.rank() ^ flip;
+        if row.len() * wanted <= SHORT_WORK {
+            let best = &mut list[..wanted];
+            best.fill(C::LAST);
+            row.iter().enumerate().for_each(|(index, &x)| insert(best, C::new(rank(x), index)));
+            return indices.iter_mut().zip(best).for_each(|(index, it)| *index = it.index());
+        }
         let mut filled = if wanted <= FEW { wanted } else { list.len() };
         for (index, (slot, &x)) in list[..filled].iter_mut().zip(row).enumerate() {
             *slot = C::new(rank(x), index);

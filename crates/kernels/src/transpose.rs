@@ -87,7 +87,7 @@ unsafe fn in_squares<S: Simd, const WIDTH: usize, const SIDE: usize>(
     for band in 0..rows.div_ceil(SQUARES * SIDE) {
         for across in 0..columns.div_ceil(SIDE) {
             let column = (across * SIDE).min(columns - SIDE);
-            for down in 0..SQUARES {
+            for down in 0..SQUARES.min(rows.div_ceil(SIDE)) {
                 let row = ((band * SQUARES + down) * SIDE).min(rows - SIDE);
                 let mut square = [u8x16::splat(simd, 0); SIDE];
                 for (index, line) in square.iter_mut().enumerate() {

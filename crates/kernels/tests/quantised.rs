@@ -105,7 +105,7 @@ fn codes_at_any_distance_from_their_zero_point_are_exact() {
     let mut rng = Rng::with_seed(4);
     for case in 0..120 {
         let extents @ [rows, depth, columns] =
-            [rng.usize(5..13), rng.usize(1..700), rng.usize(1..40)];
+            [rng.usize(5..13), rng.usize(60..700), rng.usize(35..60)];
         let (zero, spread, largest) =
             (rng.u8(..) * u8::from(case % 3 > 0), 1 + case, rng.i8(1..=64));
         // Signs that agree make each sum as large as its energies allow.

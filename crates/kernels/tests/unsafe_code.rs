@@ -9,6 +9,7 @@ use bayplan_kernels::attention::{Attention, Head, Heads, Mask, Matrix, Tokens, Z
 use bayplan_kernels::conv::{self, Conv, Filters};
 use bayplan_kernels::integer_matmul::{self, Factor, IntegerMatMul};
 use bayplan_kernels::matmul::{self, EncodedProduct, MatMul, Strided, Weights};
+use bayplan_kernels::planar_conv::PlanarConv;
 use bayplan_kernels::product::{
     EncodedMatrix, EncodedWeights, Epilogue, Scales, Survey, ZeroPoints,
 };
@@ -176,7 +177,7 @@ fn products_of_bytes() {
 }
 
 #[test]
-fn padded_convolutions_as_products_and_depthwise() {
+fn padded_convolutions_as_products_planar_and_depthwise() {
     for (channels, kernel) in [(8, 3), (9, 2)] {
         let x = Axis {
             input: 10,
@@ -198,9 +199,17 @@ fn padded_convolutions_as_products_and_depthwise() {
         let expected: Vec<f32> = (0..x.output * channels).map(sum).collect();
         for cpu in cpus() {
             let (mut found, epilogue) = (vec![f32::NAN; expected.len()], Epilogue::default());
-            let mut packed = vec![0.0; depthwise::packed_len(channels, kernel)];
+            let mut packed = vec![0.0; channels * kernel];
             depthwise::pack(cast_slice(&weights), channels, &mut packed);
             depthwise::convolve(&cpu, &window, channels, &image, &packed, &epilogue, &mut found);
+            assert_eq!(found, expected);
+
+            let filters = Filters { groups: channels, inputs: 1, outputs: 1, taps: kernel };
+            let planar = PlanarConv { window, filters, reads_planes: false, writes_planes: false };
+            found.fill(f32::NAN);
+            with_scratch(planar.scratch_bytes(&cpu), |scratch| {
+                planar.run(&cpu, &image, &weights, &epilogue, scratch, &mut found);
+            });
             assert_eq!(found, expected);
 
             let filters = Filters { groups: 1, inputs: channels, outputs: 1, taps: kernel };

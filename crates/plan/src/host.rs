@@ -8,6 +8,7 @@ use bayplan_memory::Block;
 use bayplan_tensor::{TensorView, TensorViewMut};
 
 use crate::trace::HelperTime;
+use crate::views::Readers;
 use crate::{Grain, KernelId, RunError, Shapes};
 
 /// Kernels that work in the host's memory. There is one for every operator and element type.
@@ -16,10 +17,10 @@ use crate::{Grain, KernelId, RunError, Shapes};
 pub trait Host: Send + Sync {
     /// The values that a kernel for `value` needs. They are the node's operands, unless the kernel
     /// reads through views.
-    fn reads(&self, graph: &Graph, value: ValueId) -> Vec<ValueId>;
+    fn reads(&self, graph: &Graph, readers: &Readers, value: ValueId) -> Vec<ValueId>;
 
     /// A kernel for each of `nodes`.
-    fn select(&mut self, graph: &Graph, nodes: &[ValueId]) -> Vec<HostKernel>;
+    fn select(&mut self, graph: &Graph, readers: &Readers, nodes: &[ValueId]) -> Vec<HostKernel>;
 
     /// A kernel that copies its operand.
     fn select_copy(&mut self, graph: &Graph, value: ValueId) -> KernelId;

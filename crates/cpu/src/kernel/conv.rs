@@ -3,7 +3,7 @@
 use bayplan_graph::{Constant, Encoding, Graph, Invalid, Op, ValueId, ops};
 use bayplan_kernels::conv::{Conv, Filters, Weights};
 use bayplan_kernels::product::{EncodedWeights, LEAST_PAIRED_ROWS};
-use bayplan_kernels::{Cpu, Isa, copy, depthwise};
+use bayplan_kernels::{Cpu, Isa, depthwise};
 use bayplan_memory::ALIGNMENT;
 use bayplan_plan::Grain;
 use bayplan_tensor::{TensorViewMut, shape};
@@ -13,8 +13,19 @@ use super::pool::geometry;
 use super::{Inputs, Kernel, Shapes, zeros};
 use crate::packing::{self, Packing};
 
-/// With more filters for each channel, a product's panels are full enough.
-const MAX_MULTIPLIER: usize = 4;
+/// The extents of the weights and the lengths of their window, if kernels can take them.
+pub(super) fn filters_of(
+    graph: &Graph,
+    op: &ops::Conv,
+    operands: &[ValueId],
+) -> Option<(Filters, Vec<usize>)> {
+    let shape = graph
+        .ty(operands[1])
+        .fixed_shape()
+        .filter(|shape| shape.len() <= 5 && !shape.contains(&0))?;
+    let (outputs, taps) = (shape[0] / op.groups, shape[2..].iter().product());
+    Some((Filters { groups: op.groups, inputs: shape[1], outputs, taps }, shape[2..].to_vec()))
+}
 
 pub(super) fn select(
     graph: &Graph,
@@ -22,16 +33,12 @@ pub(super) fn select(
     op: &ops::Conv,
     operands: &[ValueId],
 ) -> Option<Box<dyn Kernel>> {
-    let shape = graph
-        .ty(operands[1])
-        .fixed_shape()
-        .filter(|shape| shape.len() <= 5 && !shape.contains(&0))?;
-    let kernel = shape[2..].to_vec();
-    let (outputs, inputs, taps) = (shape[0] / op.groups, shape[1], kernel.iter().product());
+    let (filters @ Filters { inputs, outputs, taps, .. }, kernel) =
+        filters_of(graph, op, operands)?;
     let convolution = Convolution {
         op: op.clone(),
         kernel,
-        filters: Filters { groups: op.groups, inputs, outputs, taps },
+        filters,
         encoding: graph.as_constant(operands[1]).filter(|_| op.groups == 1).and_then(|weights| {
             let has_gaps = weights.encoded()?.code_strides() != shape::strides(weights.shape());
             // The product takes the taps before the channels, which would split any blocks.
@@ -61,17 +68,8 @@ struct Convolution {
 }
 
 impl Convolution {
-    /// Whether the depthwise kernel applies. With three axes, each channel is a group of a product.
     fn is_depthwise(&self) -> bool {
-        let Filters { groups, inputs, outputs, .. } = self.filters;
-        let has_few_filters = outputs == 1 || outputs <= MAX_MULTIPLIER && groups > 1;
-        inputs == 1 && has_few_filters && self.kernel.len() < 3
-    }
-
-    /// The bytes of the image with each channel once for each of its filters, if those are several.
-    fn repeated_bytes(&self, shapes: Shapes<'_>) -> usize {
-        let len = shapes.operand(0).iter().product::<usize>() * self.filters.outputs;
-        if self.filters.outputs > 1 { len * size_of::<f32>() } else { 0 }
+        (self.filters.inputs, self.filters.outputs) == (1, 1)
     }
 
     /// The product takes padding for zeros, which an infinite or NaN weight would turn into NaN. Such
@@ -87,8 +85,7 @@ impl Convolution {
 
     fn form(&self) -> Packing {
         if self.is_depthwise() {
-            let Filters { groups, outputs, taps, .. } = self.filters;
-            Packing::Depthwise { channels: groups * outputs, taps }
+            Packing::Depthwise { channels: self.filters.groups, taps: self.filters.taps }
         } else {
             let may_pair = self.is_prepacked && !self.may_skip_zeros;
             Packing::Filters { filters: self.filters, encoding: self.encoding, may_pair }
@@ -141,11 +138,8 @@ impl Kernel for Convolution {
     }
 
     fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
-        let working = if self.is_depthwise() {
-            self.repeated_bytes(shapes)
-        } else {
-            self.extents(cpu.isa, shapes).scratch_bytes(cpu)
-        };
+        let working =
+            if self.is_depthwise() { 0 } else { self.extents(cpu.isa, shapes).scratch_bytes(cpu) };
         self.weight_bytes(cpu, shapes).next_multiple_of(ALIGNMENT) + working
     }
 
@@ -171,19 +165,12 @@ impl Kernel for Convolution {
             bytemuck::cast_slice(&packed[..weight_bytes])
         };
 
-        let (mut image, epilogue) = (inputs.floats(0)?, self.finish.prepare(inputs, result)?);
+        let (image, epilogue) = (inputs.floats(0)?, self.finish.prepare(inputs, result)?);
         if self.is_depthwise() {
-            let Filters { groups, outputs, .. } = self.filters;
-            if outputs > 1 && !image.is_empty() {
-                let repeated =
-                    bytemuck::cast_slice_mut(&mut scratch[..self.repeated_bytes(inputs.shapes)]);
-                copy::strided(cpu, image, 0, &[1, 0], &[image.len(), outputs], repeated);
-                image = repeated;
-            }
             depthwise::convolve(
                 cpu,
                 &conv.window,
-                groups * outputs,
+                self.filters.groups,
                 image,
                 weights,
                 &epilogue,

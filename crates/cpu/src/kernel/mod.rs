@@ -39,7 +39,7 @@ mod zeros;
 use bayplan_graph::ops::Binary;
 use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
 use bayplan_kernels::{Cpu, Isa, Operand};
-use bayplan_plan::views::Chain;
+use bayplan_plan::views::{Chain, Readers};
 use bayplan_plan::{Grain, Shapes};
 use bayplan_tensor::{ElementType, TensorView, TensorViewMut};
 
@@ -81,24 +81,25 @@ pub(crate) trait Kernel: Send + Sync {
 
 /// The values that the kernel for `value` reads. They are its operands, unless it sees through
 /// views or cheap producers.
-pub(crate) fn reads(graph: &Graph, value: ValueId) -> Vec<ValueId> {
+pub(crate) fn reads(graph: &Graph, readers: &Readers, value: ValueId) -> Vec<ValueId> {
     let Some((op, operands)) = graph.producer(value) else { return Vec::new() };
     if matches!(op, Op::Attention(_)) && graph.ty(value).element == ElementType::F32 {
         operands.iter().map(|&operand| Chain::behind(graph, operand).0).collect()
     } else {
-        select_through(graph, op, operands).map_or_else(|| operands.to_vec(), |(_, reads)| reads)
+        select_through(graph, readers, value).map_or_else(|| operands.to_vec(), |(_, reads)| reads)
     }
 }
 
 /// A kernel that does the work of an operand's producer too, and the values that it reads.
-fn select_through(
+pub(crate) fn select_through(
     graph: &Graph,
-    op: &Op,
-    operands: &[ValueId],
+    readers: &Readers,
+    value: ValueId,
 ) -> Option<(Box<dyn Kernel>, Vec<ValueId>)> {
+    let (op, operands) = graph.producer(value)?;
     codes::select_sum(graph, op, operands)
         .or_else(|| fused_indexing::select(graph, op, operands))
-        .or_else(|| planar_conv::select(graph, op, operands))
+        .or_else(|| planar_conv::select_through(graph, readers, value))
 }
 
 pub(crate) fn select(
@@ -108,9 +109,6 @@ pub(crate) fn select(
     operands: &[ValueId],
     result: &TensorType,
 ) -> Box<dyn Kernel> {
-    if let Some((kernel, _)) = select_through(graph, op, operands) {
-        return kernel;
-    }
     let is_f32 = |ty: &TensorType| ty.element == ElementType::F32;
     let element = |position: usize| graph.ty(operands[position]).element;
     let tuned = match op {
@@ -166,6 +164,7 @@ pub(crate) fn select(
         Op::Binary(function) => element_wise::select_binary(*function),
         Op::MatMul(matmul) => matmul::select(graph, isa, matmul, operands),
         Op::Conv(conv) => winograd::select(graph, isa, conv, operands, result)
+            .or_else(|| planar_conv::select(graph, conv, operands))
             .or_else(|| conv::select(graph, isa, conv, operands)),
         Op::Fourier(op) => Some(Box::new(*op) as _),
         Op::Resample(op) => Some(Box::new(*op) as _),

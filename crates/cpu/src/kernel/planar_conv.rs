@@ -1,57 +1,134 @@
-//! A transpose to planes that computes the short convolution before it.
+//! Convolutions of few filters, and those that would take less time than the transposes around them.
 
-use bayplan_graph::{Graph, Invalid, Op, ValueId, ops};
+use bayplan_graph::ops::{self, Transpose};
+use bayplan_graph::{Graph, Invalid, Op, ValueId};
 use bayplan_kernels::Cpu;
-use bayplan_kernels::planar_conv::{MAX_DEPTH, PlanarConv};
+use bayplan_kernels::conv::Filters;
+use bayplan_kernels::planar_conv::PlanarConv;
+use bayplan_plan::Grain;
+use bayplan_plan::views::Readers;
 use bayplan_tensor::{ElementType, TensorViewMut};
 
+use super::conv::filters_of;
 use super::epilogue::Finish;
 use super::pool::geometry_of;
 use super::{Inputs, Kernel, Shapes};
 
-/// The kernel for such a transpose, and the values that it reads.
+/// So many filters in a group fill a panel's vector, and so many channels that of the depthwise kernel.
+const FULL_VECTOR: usize = 8;
+/// Products do well with more channels in a group, however few its filters are.
+const MAX_CHANNELS: usize = 31;
+/// With no more filters in a group, or no more weights in each, transposes are a large share.
+const FEW_FILTERS: usize = 15;
+const FEW_WEIGHTS: usize = 32;
+/// Smaller images leave most of a tile empty.
+const LEAST_PIXELS: usize = 48;
+
+/// The kernel for a convolution of channels-last images, if its filters are few.
 pub(super) fn select(
     graph: &Graph,
-    op: &Op,
+    op: &ops::Conv,
     operands: &[ValueId],
+) -> Option<Box<dyn Kernel>> {
+    let (Filters { groups, inputs, outputs, .. }, _) = filters_of(graph, op, operands)?;
+    let is_depthwise = (inputs, outputs) == (1, 1) && groups >= FULL_VECTOR;
+    (outputs < FULL_VECTOR && inputs <= MAX_CHANNELS && !is_depthwise).then_some(())?;
+    Some(Box::new(Planar::new(graph, op, operands)?))
+}
+
+/// The kernel for a `value` that is a convolution's result as planes, and the values that it reads.
+///
+/// It cannot run in bands, so it is chosen only where the image is stored whole anyway, or is small
+/// beside the result.
+pub(super) fn select_through(
+    graph: &Graph,
+    readers: &Readers,
+    value: ValueId,
 ) -> Option<(Box<dyn Kernel>, Vec<ValueId>)> {
-    let Op::Transpose(transpose) = op else { return None };
-    let (Op::Conv(conv), reads) = graph.producer(operands[0])? else { return None };
-    let weights = graph.as_constant(reads[1]).filter(|it| it.encoded().is_none())?;
-    let (&filters, filter) = weights.shape().split_first()?;
-    let depth: usize = filter.iter().product();
-    // With fewer filters, gathering the patches takes longer than the transpose would.
-    let fits = transpose.is_channels_first()
-        && reads.iter().all(|&it| graph.ty(it).element == ElementType::F32)
-        && (conv.groups, conv.epilogue.residual) == (1, false)
-        && filter.len() <= 4
-        && (1..=MAX_DEPTH.min(filters / 2)).contains(&depth)
-        && weights.is_finite();
-    let (window, kernel) = fits.then(|| (conv.window.clone(), filter[1..].to_vec()))?;
-    let finish = Finish::new(conv.epilogue)?;
-    Some((Box::new(ToPlanes { window, kernel, finish }), reads.to_vec()))
+    let (sums, writes_planes) = match graph.producer(value)? {
+        (Op::Transpose(it), &[sums]) if it.is_channels_first() && readers.get(sums)? == [value] => {
+            (sums, true)
+        }
+        _ => (value, false),
+    };
+    let (Op::Conv(op), operands) = graph.producer(sums)? else { return None };
+    let planes = match graph.producer(operands[0]) {
+        Some((Op::Transpose(it), &[planes])) => Some(planes)
+            .filter(|_| Transpose { axes: Transpose::inverse(&it.axes) }.is_channels_first()),
+        _ => None,
+    };
+    let (Filters { groups, inputs, outputs, taps }, _) = filters_of(graph, op, operands)?;
+    let shape = &graph.ty(sums).shape;
+    let pixels =
+        shape[1..shape.len() - 1].iter().try_fold(1, |all: usize, it| all.checked_mul(it.fixed()?));
+    let pays = match planes.is_some() || groups * inputs == 1 {
+        true => inputs * taps <= FEW_WEIGHTS || outputs <= FEW_FILTERS && inputs <= 2 * FEW_WEIGHTS,
+        false => groups == 1 && inputs * taps <= FEW_WEIGHTS.min(outputs / 2),
+    };
+    let fits = (writes_planes || planes.is_some() && groups * outputs == 1)
+        && !op.epilogue.residual
+        && operands.iter().all(|&it| graph.ty(it).element == ElementType::F32)
+        && pixels.is_none_or(|pixels| pixels >= LEAST_PIXELS);
+    (pays && fits).then_some(())?;
+    let kernel = Planar::new(graph, op, operands).filter(|it| !it.checks_weights)?;
+    let kernel = Planar { reads_planes: planes.is_some(), writes_planes, ..kernel };
+    let reads = [&[planes.unwrap_or(operands[0])], &operands[1..]].concat();
+    Some((Box::new(kernel), reads))
 }
 
-struct ToPlanes {
-    window: ops::Window,
+struct Planar {
+    op: ops::Conv,
     kernel: Vec<usize>,
+    filters: Filters,
     finish: Finish,
+    /// Whether each run must look for weights that would turn the padding into NaN.
+    checks_weights: bool,
+    reads_planes: bool,
+    writes_planes: bool,
 }
 
-impl ToPlanes {
+impl Planar {
+    fn new(graph: &Graph, op: &ops::Conv, operands: &[ValueId]) -> Option<Self> {
+        let (filters, kernel) = filters_of(graph, op, operands)?;
+        let is_finite = || graph.as_constant(operands[1]).is_some_and(|it| it.is_finite());
+        Some(Self {
+            op: op.clone(),
+            kernel,
+            filters,
+            finish: Finish::new(op.epilogue)?,
+            checks_weights: op.window.is_padded() && !is_finite(),
+            reads_planes: false,
+            writes_planes: false,
+        })
+    }
+
     fn extents(&self, shapes: Shapes<'_>) -> PlanarConv {
-        let window = geometry_of(&self.window, &self.kernel, &shapes.result()[2..], shapes);
-        PlanarConv { window, channels: shapes.operand(1)[1] }
+        let Self { filters, reads_planes, writes_planes, .. } = *self;
+        let (input, output) = (shapes.operand(0), shapes.result());
+        let lengths =
+            [&input[1 + usize::from(reads_planes)..], &output[1 + usize::from(writes_planes)..]];
+        let window = geometry_of(&self.op.window, &self.kernel, lengths, shapes);
+        PlanarConv { window, filters, reads_planes, writes_planes }
     }
 }
 
-impl Kernel for ToPlanes {
+impl Kernel for Planar {
     fn describe(&self) -> String {
-        self.finish.describe("conv to planes")
+        let lengths: Vec<_> = self.kernel.iter().map(usize::to_string).collect();
+        self.finish.describe(&format!("conv {} (planar)", lengths.join("x")))
+    }
+
+    fn can_overwrite(&self, operand: usize) -> bool {
+        self.finish.is_residual(operand) && !self.checks_weights
+    }
+
+    fn grain(&self) -> Option<Grain> {
+        (!self.checks_weights && !self.reads_planes && !self.writes_planes)
+            .then_some(Grain::PRODUCT)
     }
 
     fn scratch_bytes(&self, cpu: &Cpu, shapes: Shapes<'_>) -> usize {
-        self.extents(shapes).scratch_bytes(cpu)
+        if shapes.result().contains(&0) { 0 } else { self.extents(shapes).scratch_bytes(cpu) }
     }
 
     fn run(
@@ -60,9 +137,13 @@ impl Kernel for ToPlanes {
         scratch: &mut [u8],
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
+        let weights = inputs.floats(1)?;
+        if self.checks_weights && !weights.iter().fold(true, |all, it| all & it.is_finite()) {
+            return inputs.run_reference(self.op.clone(), result);
+        }
         let (conv, result) = (self.extents(inputs.shapes), result.into_slice()?);
         let epilogue = self.finish.prepare(inputs, result)?;
-        conv.run(inputs.cpu, inputs.floats(0)?, inputs.floats(1)?, &epilogue, scratch, result);
+        conv.run(inputs.cpu, inputs.floats(0)?, weights, &epilogue, scratch, result);
         Ok(())
     }
 }

@@ -17,19 +17,18 @@ pub(super) fn select(pool: &Pool, element: ElementType) -> Option<Box<dyn Kernel
 
 /// A window of one to three axes that slides over the first operand, with this run's sizes.
 pub(super) fn geometry(window: &ops::Window, kernel: &[usize], shapes: Shapes<'_>) -> Window {
-    geometry_of(window, kernel, &shapes.result()[1..], shapes)
+    geometry_of(window, kernel, [&shapes.operand(0)[1..], &shapes.result()[1..]], shapes)
 }
 
-/// The same for a result whose spatial lengths begin `output`.
+/// The same for an image and a result whose spatial lengths begin these lists.
 pub(super) fn geometry_of(
     window: &ops::Window,
     kernel: &[usize],
-    output: &[usize],
+    [input, output]: [&[usize]; 2],
     shapes: Shapes<'_>,
 ) -> Window {
-    let input = shapes.operand(0);
     let axis = |axis: usize| Axis {
-        input: input[axis + 1],
+        input: input[axis],
         output: output[axis],
         kernel: kernel[axis],
         stride: window.strides[axis],

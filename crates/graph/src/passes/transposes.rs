@@ -3,6 +3,7 @@
 //! The importer wraps each convolution and pool in two transposes. Once those between layers have
 //! cancelled, a whole network stays channels-last.
 
+use bayplan_tensor::ElementType;
 use bayplan_tensor::shape::permute;
 
 use super::channels_last::{normalize_pixels, reshape_pixels};
@@ -56,7 +57,7 @@ pub fn pool_planes(graph: Graph) -> Graph {
             cx.sole_operands(operands[0], Transpose { axes: Transpose::inverse(&back.axes) })?;
         let shape = cx.ty(x).shape.clone();
         let (channels, width) = (shape[1].fixed(), shape.last()?.fixed());
-        let is_dense = node.ty.element.is_float() && *pool.window.strides.last()? <= 2;
+        let is_dense = node.ty.element == ElementType::F32 && *pool.window.strides.last()? <= 2;
         let long = if is_dense { DENSE_LINE } else { LONG_LINE };
         let pays =
             channels.is_some_and(|it| it < FEW_CHANNELS) || width.is_some_and(|it| it >= long);

@@ -3,36 +3,28 @@
 #![allow(unsafe_code)]
 
 mod codes;
-mod few_channels;
 mod sliding;
 
 use fearless_simd::prelude::*;
 
 pub use self::codes::{CodeConv, Filters};
-use self::few_channels::weights_per_tap;
 use crate::isa::vectorize;
 use crate::product::{Epilogue, Unaligned};
 use crate::threads::CHUNK;
 use crate::vector::{self, Native, lanes, load_unchecked};
-use crate::{Axis, Cpu, Operand, Window, unary};
+use crate::{Cpu, Operand, Window, unary};
 
 /// Neighbouring pixels that share each load of the weights.
 const PIXELS: usize = 4;
 
-/// The length of what [`pack`] writes.
-pub fn packed_len(channels: usize, taps: usize) -> usize {
-    taps * weights_per_tap(channels)
-}
-
-/// Turns weights of `[channels, taps]` into `[taps, channels]`. Few channels are repeated.
+/// Turns weights of `[channels, taps]` into `[taps, channels]`.
 pub fn pack(weights: &[Unaligned], channels: usize, packed: &mut [f32]) {
-    let (taps, stride) = (weights.len() / channels.max(1), weights_per_tap(channels));
+    let taps = weights.len() / channels.max(1);
     for (index, weight) in packed.iter_mut().enumerate() {
-        *weight = f32::from_le_bytes(weights[index % stride % channels * taps + index / stride]);
+        *weight = f32::from_le_bytes(weights[index % channels * taps + index / channels]);
     }
 }
 
-/// The window must be flat along `z`.
 pub fn convolve(
     cpu: &Cpu,
     window: &Window,
@@ -42,19 +34,23 @@ pub fn convolve(
     epilogue: &Epilogue<'_>,
     output: &mut [f32],
 ) {
-    assert_eq!(window.z, Axis::FLAT);
-    assert_eq!(packed.len(), packed_len(channels, window.y.kernel * window.x.kernel));
-    let (row_len, image_len) = (window.x.output * channels, window.input_pixels() * channels);
+    let Window { z, y, x } = *window;
+    let (row_len, plane_len) = (x.output * channels, y.input * x.input * channels);
+    let plane_weights = y.kernel * x.kernel * channels;
+    assert_eq!(packed.len(), z.kernel * plane_weights);
     let (clamp, activation) = epilogue.split_activation();
     cpu.threads.for_each_chunk(output, CHUNK.next_multiple_of(row_len.max(1)), |start, rows| {
+        let mut place = window.place_of_line(start / row_len);
         for (index, output) in (start / row_len..).zip(rows.chunks_exact_mut(row_len)) {
+            let (image, z_taps) = (&input[place[0] * z.input * plane_len..], z.taps(place[1]));
+            let front = if z_taps.is_empty() { 0 } else { z.source(place[1], z_taps.start) };
             let row = Row {
                 window,
                 channels,
-                image: &input[index / window.y.output * image_len..][..image_len],
-                weights: packed,
-                tap_stride: weights_per_tap(channels),
-                y: index % window.y.output,
+                image: &image[front * plane_len..z.input * plane_len],
+                weights: &packed[z_taps.start * plane_weights..],
+                planes: z_taps.len(),
+                y: place[2],
                 scale: epilogue.scale,
                 bias: epilogue.bias,
                 residual: epilogue.residual.map(|residual| residual.part(index * row_len, row_len)),
@@ -64,6 +60,7 @@ pub fn convolve(
             if let Some(function) = activation {
                 unary::map_pieces(cpu.isa, function, std::iter::once((Operand::Output, output)));
             }
+            place = window.place_after(place);
         }
     });
 }
@@ -72,10 +69,11 @@ pub fn convolve(
 struct Row<'a> {
     window: &'a Window,
     channels: usize,
+    /// Both begin with the first tap along `z` that is inside the image.
     image: &'a [f32],
     weights: &'a [f32],
-    /// How far apart the weights of two taps are.
-    tap_stride: usize,
+    /// How many such taps there are.
+    planes: usize,
     y: usize,
     scale: f32,
     bias: Option<&'a [f32]>,
@@ -96,7 +94,7 @@ struct Span {
 impl Row<'_> {
     #[inline(always)]
     fn compute<S: Simd>(&self, simd: S, output: &mut [f32]) {
-        if self.span_pixels(simd, output) || self.slide(simd, output) {
+        if self.slide(simd, output) {
             return;
         }
         let (x, mut column) = (&self.window.x, 0);
@@ -124,7 +122,7 @@ impl Row<'_> {
             column,
             taps: [y_taps.len(), x_taps.len()],
             source: pixel * self.channels,
-            weights: (y_taps.start * x.kernel + x_taps.start) * self.tap_stride,
+            weights: (y_taps.start * x.kernel + x_taps.start) * self.channels,
         }
     }
 
@@ -152,17 +150,20 @@ impl Row<'_> {
     /// Visits each of the span's taps: where its first pixel starts, and where its weights do.
     #[inline(always)]
     fn for_each_tap(&self, span: &Span, mut visit: impl FnMut(usize, usize)) {
-        let Window { y, x, .. } = self.window;
-        let (mut line, mut line_weights) = (span.source, span.weights);
-        for _ in 0..span.taps[0] {
-            let (mut source, mut weights) = (line, line_weights);
-            for _ in 0..span.taps[1] {
-                visit(source, weights);
-                source += x.dilation * self.channels;
-                weights += self.tap_stride;
+        let Self { window: Window { z, y, x }, channels, .. } = *self;
+        for plane in 0..self.planes {
+            let mut line = span.source + plane * z.dilation * y.input * x.input * channels;
+            let mut line_weights = span.weights + plane * y.kernel * x.kernel * channels;
+            for _ in 0..span.taps[0] {
+                let (mut source, mut weights) = (line, line_weights);
+                for _ in 0..span.taps[1] {
+                    visit(source, weights);
+                    source += x.dilation * channels;
+                    weights += channels;
+                }
+                line += y.dilation * x.input * channels;
+                line_weights += x.kernel * channels;
             }
-            line += y.dilation * x.input * self.channels;
-            line_weights += x.kernel * self.tap_stride;
         }
     }
 

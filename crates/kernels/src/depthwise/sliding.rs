@@ -17,6 +17,7 @@ impl Row<'_> {
     pub(super) fn slide<S: Simd>(&self, simd: S, output: &mut [f32]) -> bool {
         let Axis { kernel, stride, dilation, .. } = self.window.x;
         let slide = match (kernel, stride) {
+            _ if self.planes != 1 => return false,
             _ if dilation != 1 || !self.channels.is_multiple_of(lanes(simd)) => return false,
             (3, 1) => Self::slide_with::<S, 3, 1>,
             (3, 2) => Self::slide_with::<S, 3, 2>,
@@ -82,7 +83,7 @@ impl Row<'_> {
             for y_tap in y_taps.clone() {
                 let mut weights = [zero; TAPS];
                 for (tap, weight) in weights.iter_mut().enumerate() {
-                    let at = (y_tap * TAPS + tap) * self.tap_stride + channel;
+                    let at = (y_tap * TAPS + tap) * channels + channel;
                     // SAFETY: `convolve` checked that each tap has weights for all channels.
                     *weight = unsafe { load_unchecked(simd, self.weights.as_ptr().add(at)) };
                 }

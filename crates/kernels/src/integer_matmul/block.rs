@@ -31,6 +31,10 @@ const FEW_ROWS: usize = 4;
 const BLOCK_WORDS: usize = 1 << 16;
 const MIN_BLOCK_ROWS: usize = 30;
 
+/// The time of such a product goes into its stores, and the processor follows only a few rows of those.
+const SHALLOW: usize = 64;
+const WIDE_ROW: usize = 256;
+
 /// What some whole rows of the output need, besides the left operand.
 pub(super) struct Band<'a> {
     pub weights: Weights,
@@ -102,7 +106,11 @@ impl<'a> PreparedBand<'a> {
     ) {
         let (rows, Weights { depth, columns, .. }) =
             (self.rows.len() / self.row_len, self.band.weights);
-        let height = evenly(rows, (BLOCK_WORDS / self.row_len).clamp(MIN_BLOCK_ROWS, BLOCK_ROWS));
+        let most = match depth <= SHALLOW && columns >= WIDE_ROW {
+            true => 2 * TILE_ROWS,
+            false => (BLOCK_WORDS / self.row_len).clamp(MIN_BLOCK_ROWS, BLOCK_ROWS),
+        };
+        let height = evenly(rows, most);
         let width = task_width(cpu, [rows, depth, columns], height);
         let (size, has_zero_points) =
             (self.band.finish.element_bytes(), self.band.has_zero_points());

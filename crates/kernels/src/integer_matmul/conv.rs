@@ -45,7 +45,7 @@ impl IntegerConv {
     ) {
         let (weights, height) = (self.weights, band_rows(self.weights, self.pixels));
         let finish = requantise.map_or(Finish::Sums, Finish::Codes);
-        let bounds = Weights::bounds(packed, image.zero, image.is_signed);
+        let bounds = weights.bounds(packed, image.zero, image.is_signed);
         let bands = output.chunks_mut(height * weights.columns * finish.element_bytes());
         for (first_row, output) in (0..).step_by(height).zip(bands) {
             let band = Band { weights, packed, zeros, finish, first_row, bounds };

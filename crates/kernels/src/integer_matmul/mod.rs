@@ -95,7 +95,7 @@ impl IntegerMatMul<'_> {
                 &*packing
             };
             let zeros = &rhs.zeros[zeros..][..zero_count];
-            let bounds = Weights::bounds(packed, lhs.zeros[0], self.is_lhs_signed);
+            let bounds = weights.bounds(packed, lhs.zeros[0], self.is_lhs_signed);
             for (index, output) in output.chunks_mut(self.band_rows() * weights.columns).enumerate()
             {
                 let first_row = group * self.group_rows() + index * self.band_rows();
@@ -180,16 +180,24 @@ fn prepare_rows<D: Dot<PARTS>, const PARTS: usize>(
     let matrices = Runs::new(batch, [lhs.strides, lhs.zero_strides]);
     let (first, bounds, needs_sums) = (band.first_row, &band.bounds, band.has_zero_points());
     cpu.threads.for_each_chunk(prepared, CHUNK.next_multiple_of(row_len), |start, chunk| {
-        for (index, prepared) in (first + start / row_len..).zip(chunk.chunks_mut(row_len)) {
-            let [codes, zeros] = matrices.offsets(index / rows).map(|offset| offset as usize);
-            let codes = &from(lhs.codes, codes)[index % rows * depth..][..depth];
-            let zero = lhs.zeros[zeros + index % rows * zero_stride];
-            let row = Image { codes, zero, is_signed: is_lhs_signed };
-            dot.vectorize(
-                #[inline(always)]
-                || prepare_row(dot, row, bounds, needs_sums, prepared),
-            );
-        }
+        let (mut matrix, mut row) =
+            ((first + start / row_len) / rows, (first + start / row_len) % rows);
+        let mut starts = matrices.offsets(matrix);
+        dot.vectorize(
+            #[inline(always)]
+            || {
+                for prepared in chunk.chunks_mut(row_len) {
+                    if row == rows {
+                        (matrix, row, starts) = (matrix + 1, 0, matrices.offsets(matrix + 1));
+                    }
+                    let codes = &from(lhs.codes, starts[0] as usize)[row * depth..][..depth];
+                    let zero = lhs.zeros[starts[1] as usize + row * zero_stride];
+                    let image = Image { codes, zero, is_signed: is_lhs_signed };
+                    prepare_row(dot, image, bounds, needs_sums, prepared);
+                    row += 1;
+                }
+            },
+        );
     });
 }
 

@@ -13,6 +13,9 @@ use crate::{Cpu, Isa};
 /// Columns that are packed together: a cache line of each row, and a whole number of panels.
 const BAND: usize = 64;
 
+/// With fewer weights, measuring a row takes longer than its short sums save.
+const LEAST_FOR_SHORT_SUMS: usize = 2048;
+
 const TRAILER: usize = size_of::<Energies>() / size_of::<i32>() + 1;
 
 /// A matrix of weights. Packed, it is `[panel][1 + dwords][two vectors]` of words: each column's
@@ -59,9 +62,10 @@ impl Weights {
     }
 
     /// The bounds on short sums of rows whose zero point is about this one.
-    pub(super) fn bounds(packed: &[i32], zero: u8, is_signed: bool) -> Bounds {
+    pub(super) fn bounds(self, packed: &[i32], zero: u8, is_signed: bool) -> Bounds {
         let energies = packed[..packed.len() - 1].last_chunk().expect("weights have a trailer");
-        Bounds::new(zero ^ flip(is_signed, false), *energies)
+        let pays = self.depth * self.columns >= LEAST_FOR_SHORT_SUMS;
+        Bounds::new(zero ^ flip(is_signed, false), pays.then_some(*energies))
     }
 
     pub(super) fn largest(packed: &[i32]) -> u8 {
@@ -139,8 +143,8 @@ pub(super) fn prepare_row<D: Dot<PARTS>, const PARTS: usize>(
         *parts = D::lhs_parts(i32::from_le_bytes(dword) ^ flips);
     }
     if let Some(parts) = parts.get_mut(dwords.len()) {
-        // What pads the dword does not matter, as it meets weights of zero.
-        let dword = std::array::from_fn(|byte| rest.get(byte).copied().unwrap_or(0));
+        // The padding meets weights of zero, and as the zero point it shortens no run.
+        let dword = std::array::from_fn(|byte| rest.get(byte).copied().unwrap_or(zero));
         *parts = D::lhs_parts(i32::from_le_bytes(dword) ^ flips);
     }
 

@@ -232,6 +232,9 @@ fn slide<T: Copy>(
                 .zip(pairs)
                 .for_each(|(total, pair)| *total = combine(*total, pair[0]));
             accumulate(totals.get_mut(pairs.len()..).unwrap_or_default(), last, combine);
+        } else if channels == 1 {
+            let each = totals.iter_mut().zip(values.chunks(x.stride));
+            each.for_each(|(total, values)| *total = combine(*total, values[0]));
         } else {
             for (totals, values) in
                 totals.chunks_exact_mut(channels).zip(values.chunks(x.stride * channels))
@@ -259,7 +262,6 @@ fn pick<T: Copy>(from: &[T], stride: usize, channels: usize, to: &mut [T]) {
         };
     }
     match (stride, channels) {
-        (2, 1) => each!(2, 1),
         (_, 1) => each!(stride, 1),
         (_, 3) => each!(stride, 3),
         (_, 4) => each!(stride, 4),

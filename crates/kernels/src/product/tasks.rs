@@ -241,6 +241,7 @@ impl Job<'_> {
                 panel,
                 columns: (set.len() * width).min(shape.columns - column),
                 panel_stride: shape.depth() * width,
+                panel_step: width,
                 upcoming,
                 output,
                 row_stride,
@@ -300,12 +301,22 @@ impl Job<'_> {
             return activate(all.output, all.columns);
         }
 
+        // Few rows use each weight so seldom that whole panels are best read where they lie.
+        let in_place = match rhs {
+            Rhs::Stored(matrix) if rows.len() <= FEW_ROWS => matrix.aligned_rows(),
+            _ => None,
+        };
         let mut run_strip =
             |depth_block: &DepthBlock, set: Range<usize>, nonzeros: Option<&Nonzeros<'_>>| {
                 let mut strip = strip(depth_block, &set);
                 let weights = shape.rows_of_weights(&strip.segments, &strip.depth);
                 let (output, columns) = (strip.output, strip.columns);
-                if let Some(source) = source {
+                if let Some((all, row_stride)) = in_place.filter(|_| columns == set.len() * width) {
+                    strip.panel =
+                        all.as_ptr().wrapping_add(weights.start * row_stride + set.start * width);
+                    (strip.panel_stride, strip.panel_step, strip.upcoming) =
+                        (width, row_stride, strip.panel);
+                } else if let Some(source) = source {
                     strip.panel_stride = weights.len() * width;
                     for (index, panel) in set.clone().enumerate() {
                         let packed = &mut block[index * strip.panel_stride..][..strip.panel_stride];
@@ -342,7 +353,11 @@ impl Job<'_> {
             sets.chain((singles..panels.end).map(|panel| panel..panel + 1))
         };
         let is_packed = source.is_none();
-        let abreast = if is_packed && pairing.is_none() { panels_abreast(rows.len()) } else { 1 };
+        let abreast = if (is_packed || in_place.is_some()) && pairing.is_none() {
+            panels_abreast(rows.len())
+        } else {
+            1
+        };
         if rows.len() <= FEW_ROWS {
             // Nothing is used twice, so the weights are read in the order in which they lie.
             return sets(abreast).for_each(|set| {

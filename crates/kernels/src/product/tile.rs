@@ -8,6 +8,7 @@ use std::slice::{from_raw_parts as slice, from_raw_parts_mut as slice_mut};
 use fearless_simd::prelude::*;
 
 use crate::prefetch::{L1, L2, prefetch};
+use crate::quantised_tile::{load_up_to, store_up_to};
 use crate::vector::{self, Native, lanes, load_unchecked};
 
 /// Six rows of two vectors, two vectors of the panel and a broadcast fill 15 of 16 registers.
@@ -43,6 +44,8 @@ pub(super) struct Strip {
     pub panel: *const f32,
     pub columns: usize,
     pub panel_stride: usize,
+    /// How far apart a panel's rows are. With over [`FEW_ROWS`], that must be its width.
+    pub panel_step: usize,
     /// The block that the next strip will use. It is only prefetched, so any address will do.
     pub upcoming: *const f32,
 
@@ -207,6 +210,8 @@ impl Strip {
         let mut sums = [[Native::<S>::splat(simd, 0.0); VECTORS]; ROWS];
         let (mut panel, mut upcoming) = (self.panel, self.upcoming);
         let Range { start, end } = self.depth;
+        let strides =
+            [self.panel_stride, if ROWS <= FEW_ROWS { self.panel_step } else { 2 * lanes(simd) }];
         for segment in self.segments.clone() {
             // SAFETY: the table has this segment for each row, each segment reaches to `end`, and
             // the panel's block has a row for each step of each segment.
@@ -221,19 +226,12 @@ impl Strip {
                     }
                     upcoming = upcoming.wrapping_add(2 * fetch_step);
                     for step in 0..UNROLL {
-                        multiply_add(
-                            simd,
-                            &mut sums,
-                            &rows,
-                            k + step,
-                            &mut panel,
-                            self.panel_stride,
-                        );
+                        multiply_add(simd, &mut sums, &rows, k + step, &mut panel, strides);
                     }
                     k += UNROLL;
                 }
                 for k in k..end {
-                    multiply_add(simd, &mut sums, &rows, k, &mut panel, self.panel_stride);
+                    multiply_add(simd, &mut sums, &rows, k, &mut panel, strides);
                 }
             }
         }
@@ -286,25 +284,18 @@ impl Strip {
                     |sum, to, column| vector::store_unchecked(sum, to.add(column)),
                 );
             }
-            let len = |column: usize| lanes(simd).min(self.columns - column);
-            // This path needs the sums in memory. A copy keeps them in registers on the other.
-            let mut spilled = [[Native::<S>::splat(simd, 0.0); VECTORS]; ROWS];
-            for (spilled, sums) in spilled.iter_mut().zip(sums) {
-                for (spilled, sum) in spilled.iter_mut().zip(sums) {
-                    *spilled = std::hint::black_box(sum);
-                }
-            }
+            // Only the last vector is cut.
+            let len = |column: usize| match column + lanes(simd) < VECTORS * lanes(simd) {
+                true => lanes(simd),
+                false => self.columns - column,
+            };
             self.finish(
                 simd,
-                spilled,
+                sums,
                 #[inline(always)]
-                |from, column| {
-                    vector::load_partial(simd, slice(from.add(column), len(column)), 0.0)
-                },
+                |from, column| load_up_to(simd, slice(from.add(column), len(column))),
                 #[inline(always)]
-                |sum, to, column| {
-                    vector::store_partial(sum, slice_mut(to.add(column), len(column)))
-                },
+                |sum, to, column| store_up_to(simd, sum, slice_mut(to.add(column), len(column))),
             );
         }
     }
@@ -367,7 +358,7 @@ unsafe fn multiply_add<S: Simd, const ROWS: usize, const VECTORS: usize>(
     rows: &[*const f32; ROWS],
     k: usize,
     panel: &mut *const f32,
-    panel_stride: usize,
+    [panel_stride, panel_step]: [usize; 2],
 ) {
     // SAFETY: the caller vouches for element `k` of each row, and for one row of the panel.
     unsafe {
@@ -384,6 +375,6 @@ unsafe fn multiply_add<S: Simd, const ROWS: usize, const VECTORS: usize>(
                 *sum = value.mul_add(weight, *sum);
             }
         }
-        *panel = panel.add(2 * lanes(simd));
+        *panel = panel.wrapping_add(panel_step);
     }
 }

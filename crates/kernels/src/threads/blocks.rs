@@ -4,6 +4,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::Threads;
+use crate::Isa;
+use crate::transpose::transpose_unchecked;
 
 /// Some rows and columns of one matrix, which only one task writes.
 pub(crate) struct Block<'a, T> {
@@ -30,6 +32,26 @@ impl<T> Block<'_, T> {
         assert!(index < height);
         // SAFETY: the row lies in the region, which lies in the output and overlaps no other.
         unsafe { std::slice::from_raw_parts_mut(corner.add(index * row_stride), width) }
+    }
+}
+
+impl Block<'_, f32> {
+    /// Sets a rectangle from its columns, which lie `stride` apart in `input`.
+    pub fn transpose_from(
+        &mut self,
+        isa: Isa,
+        [top, left]: [usize; 2],
+        [rows, columns]: [usize; 2],
+        (input, stride): (&[f32], usize),
+    ) {
+        let Region { corner, row_stride, height, width, .. } = self.region;
+        assert!(top + rows <= height && left + columns <= width);
+        assert!(columns == 0 || (columns - 1) * stride + rows <= input.len());
+        let to = (corner.wrapping_add(top * row_stride + left).cast(), row_stride);
+        // SAFETY: the rectangle lies in the region, and `input` has all of its columns.
+        unsafe {
+            transpose_unchecked::<4>(isa, [rows, columns], (input.as_ptr().cast(), stride), to)
+        };
     }
 }
 

@@ -5,6 +5,7 @@
 use bayplan_graph::{Graph, Node, Op, ValueId};
 use bayplan_tensor::ElementType::{F16, F32};
 
+use crate::views::Readers;
 use crate::{Device, Host};
 
 /// A value that is known to have fewer elements keeps its digits, since it would save little.
@@ -12,7 +13,7 @@ const LEAST_ELEMENTS: usize = 4096;
 
 /// For each value, whether it is stored as `f16`. `sources` has the value whose memory each is.
 pub(super) fn halves(
-    graph: &Graph,
+    (graph, readers): (&Graph, &Readers),
     (on_device, sources): (&[bool], &[ValueId]),
     (host, device): (&dyn Host, &impl Device),
 ) -> Vec<bool> {
@@ -30,7 +31,7 @@ pub(super) fn halves(
         // A download does not widen.
         let on_host = graph.nodes().filter(|(value, _)| !on_device[value.index()]);
         let reads = on_host.filter_map(|(value, _)| {
-            Some([graph.producer(value)?.1, &host.reads(graph, value)].concat())
+            Some([graph.producer(value)?.1, &host.reads(graph, readers, value)].concat())
         });
         for read in reads.flatten().chain(graph.outputs().iter().map(|(_, value)| *value)) {
             halves[sources[read.index()].index()] = false;

@@ -58,9 +58,10 @@ impl<'a, D: Device> Compiler<'a, D> {
             self.fallbacks = on_host.map(|&value| graph.node(value).origin.clone()).collect();
             self.fallbacks.dedup();
         }
-        let readers = self.device.as_ref().map(|_| Readers::of(graph)).unwrap_or_default();
+        let readers = Readers::of(graph);
         let (sources, device) = (view_sources(graph), self.device.as_deref());
-        let halves = device.map(|it| halves(graph, (&on_device, &sources), (&*self.host, it)));
+        let halves =
+            device.map(|it| halves((graph, &readers), (&on_device, &sources), (&*self.host, it)));
         let halves = &halves.unwrap_or_default()[..];
         let binding_bytes = device.map_or(usize::MAX, D::binding_bytes);
         let sides =
@@ -134,14 +135,14 @@ impl<'a, D: Device> Compiler<'a, D> {
                 }
                 (_, None) if is_wanted || !op.is_pure() => {
                     host_nodes.push(value);
-                    self.host.reads(graph, value)
+                    self.host.reads(graph, sides.readers, value)
                 }
                 _ => continue,
             };
             host_reads.iter().for_each(|read| is_wanted_on_host[source(read)] = true);
         }
         host_nodes.reverse();
-        let host_kernels = self.host.select(graph, &host_nodes);
+        let host_kernels = self.host.select(graph, sides.readers, &host_nodes);
         let host_kernels = host_nodes.into_iter().zip(host_kernels).collect();
         Selection { sources, host_kernels, device_kernels, is_wanted_on_host }
     }

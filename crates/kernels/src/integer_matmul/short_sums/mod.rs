@@ -38,7 +38,6 @@ pub(super) fn weight_energies<S: Simd>(simd: S, panels: &[i32], dwords: usize) -
                     let pairs: S::i16s =
                         S::i32s::from_slice(simd, &line[first..][..lanes]).bitcast();
                     let (even, odd) = ((pairs << 8) >> 8, pairs >> 8);
-                    // The bits are right although 2 * 128² is past the range.
                     let squares: S::u32s = (even * even + odd * odd).bitcast();
                     let [low, high] = &mut runs[index / RUNS[0]];
                     *low += (squares & 0xffff).bitcast::<S::i32s>();
@@ -67,14 +66,15 @@ pub(super) fn weight_energies<S: Simd>(simd: S, panels: &[i32], dwords: usize) -
 pub(super) struct Bounds {
     /// An unsigned code. Any will do, but the zero point gives the longest runs.
     pub centre: u8,
-    /// The most that a row may have.
+    /// The most that a row may have. Without them there are no short sums.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
-    energies: Energies,
+    energies: Option<Energies>,
 }
 
 impl Bounds {
-    pub fn new(centre: u8, weights: Energies) -> Self {
-        Self { centre, energies: weights.map(|it| i32::from(i16::MAX).pow(2) / it.max(1)) }
+    pub fn new(centre: u8, weights: Option<Energies>) -> Self {
+        let most = |weights: i32| i32::from(i16::MAX).pow(2) / weights.max(1);
+        Self { centre, energies: weights.map(|all| all.map(most)) }
     }
 
     /// The longest run that is safe all along a row of unsigned codes, or 0 if none is.
@@ -82,9 +82,9 @@ impl Bounds {
     #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn longest_run<S: Simd>(&self, simd: S, row: &[i32]) -> usize {
         #[cfg(target_arch = "x86_64")]
-        if simd.level().as_avx2().is_some() {
+        if let (Some(_), Some(energies)) = (simd.level().as_avx2(), self.energies) {
             // SAFETY: the processor has AVX2.
-            let count = unsafe { avx2::safe_lengths(row, self.centre, self.energies) };
+            let count = unsafe { avx2::safe_lengths(row, self.centre, energies) };
             return count.checked_sub(1).map_or(0, |last| RUNS[last]);
         }
         0
