@@ -14,8 +14,11 @@ use support::{Case, Check};
 fn layer(case: &mut Case, [groups, inputs, outputs]: [usize; 3]) -> (Vec<usize>, ValueId, Conv) {
     let small: &[&[usize]] = &[&[70], &[9, 8], &[30, 3], &[3, 5, 9]];
     let large: &[&[usize]] = &[&[4500], &[21, 300], &[3, 70, 33]];
-    let lengths =
-        case.pick(if groups * inputs * outputs <= 4 && case.seed % 2 == 0 { large } else { small });
+    let lengths = case.pick(if groups * inputs * outputs <= 4 && case.seed.is_multiple_of(2) {
+        large
+    } else {
+        small
+    });
     let mut window = case.window(lengths.len());
     let mut kernel: Vec<_> = lengths.iter().map(|_| case.pick(&[1, 2, 3, 5])).collect();
     match case.rng.u8(..6) {

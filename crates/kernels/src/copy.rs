@@ -123,7 +123,8 @@ fn copy_short_runs(
 #[inline(always)]
 pub(crate) fn contiguous<T: Copy>(from: &[T], to: &mut [T]) {
     match size_of_val(from) {
-        9..=16 => copy_ends::<T, 8>(from, to),
+        4..=7 => copy_ends::<T, 4>(from, to),
+        8..=16 => copy_ends::<T, 8>(from, to),
         17..=32 => copy_ends::<T, 16>(from, to),
         33..=64 => copy_ends::<T, 32>(from, to),
         _ => copy_in_pieces(from, to),

@@ -58,6 +58,12 @@ impl Axis {
         first(self.before)..first(self.before + self.input)
     }
 
+    /// The output positions whose windows lie inside the input.
+    pub(crate) fn whole_windows(&self) -> Range<usize> {
+        let [first, last] = [0, self.kernel - 1].map(|tap| self.positions_with(tap));
+        first.start..last.end.max(first.start)
+    }
+
     /// The last output position whose window ends inside the input, if there is any.
     pub(crate) fn last_whole(&self) -> usize {
         let span = (self.kernel - 1) * self.dilation + 1;

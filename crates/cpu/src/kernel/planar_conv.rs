@@ -30,9 +30,11 @@ pub(super) fn select(
     op: &ops::Conv,
     operands: &[ValueId],
 ) -> Option<Box<dyn Kernel>> {
-    let (Filters { groups, inputs, outputs, .. }, _) = filters_of(graph, op, operands)?;
+    let (Filters { groups, inputs, outputs, taps }, _) = filters_of(graph, op, operands)?;
     let is_depthwise = (inputs, outputs) == (1, 1) && groups >= FULL_VECTOR;
-    (outputs < FULL_VECTOR && inputs <= MAX_CHANNELS && !is_depthwise).then_some(())?;
+    // With one tap, each staged value is used too seldom to pay for its copy.
+    let most_inputs = if (groups, taps) == (1, 1) { FULL_VECTOR - 1 } else { MAX_CHANNELS };
+    (outputs < FULL_VECTOR && inputs <= most_inputs && !is_depthwise).then_some(())?;
     Some(Box::new(Planar::new(graph, op, operands)?))
 }
 
@@ -53,8 +55,10 @@ pub(super) fn select_through(
     };
     let (Op::Conv(op), operands) = graph.producer(sums)? else { return None };
     let planes = match graph.producer(operands[0]) {
-        Some((Op::Transpose(it), &[planes])) => Some(planes)
-            .filter(|_| Transpose { axes: Transpose::inverse(&it.axes) }.is_channels_first()),
+        Some((Op::Transpose(it), &[planes])) if readers.get(operands[0]) == Some(&[sums]) => {
+            Some(planes)
+                .filter(|_| Transpose { axes: Transpose::inverse(&it.axes) }.is_channels_first())
+        }
         _ => None,
     };
     let (Filters { groups, inputs, outputs, taps }, _) = filters_of(graph, op, operands)?;

@@ -1,8 +1,11 @@
 //! Convolutions of channels-last bytes. Each row that is prepared is the patch under one window.
 
+use std::ops::Range;
+
 use super::block::{Band, Finish, PreparedBand};
 use super::pack::prepare_row;
 use super::{Requantise, Weights, band_rows, longest_row_len, row_len};
+use crate::copy::contiguous;
 use crate::dot::{self, Dot, WithDot};
 use crate::threads::CHUNK;
 use crate::{Cpu, Window};
@@ -54,24 +57,33 @@ impl IntegerConv {
         }
     }
 
-    /// Copies what is under the window of the pixel in `column` of the line at `place`.
+    /// Copies what is under the window of the pixel in `column` of the line at `place`. Of its `taps`
+    /// along each axis, these are inside the image.
     #[inline(always)]
-    fn gather(&self, image: Image<'_>, place: [usize; 3], column: usize, patch: &mut [u8]) {
-        let window @ Window { z, y, x } = self.window;
-        let channels = self.weights.depth / (z.kernel * y.kernel * x.kernel);
-        let (z_taps, y_taps, x_taps) = (z.taps(place[1]), y.taps(place[2]), x.taps(column));
+    fn gather(
+        &self,
+        (image, channels): (Image<'_>, usize),
+        (place, column): ([usize; 3], usize),
+        [z_taps, y_taps, x_taps]: [Range<usize>; 3],
+        patch: &mut [u8],
+    ) {
+        let window @ Window { y, x, .. } = self.window;
         if z_taps.len() * y_taps.len() * x_taps.len() * channels < patch.len() {
             patch.fill(image.zero);
         }
-        let together = if x.dilation == 1 { x_taps.len().max(1) } else { 1 };
+        if x_taps.is_empty() {
+            return;
+        }
+        let (pieces, len) =
+            if x.dilation == 1 { (1, x_taps.len() * channels) } else { (x_taps.len(), channels) };
         for z_tap in z_taps {
             for y_tap in y_taps.clone() {
-                let line = window.source_line(place, [z_tap, y_tap]) * x.input;
-                for x_tap in x_taps.clone().step_by(together) {
-                    let from = &image.codes[(line + x.source(column, x_tap)) * channels..];
-                    let to =
-                        &mut patch[((z_tap * y.kernel + y_tap) * x.kernel + x_tap) * channels..];
-                    to[..together * channels].copy_from_slice(&from[..together * channels]);
+                let pixel = window.source_line(place, [z_tap, y_tap]) * x.input
+                    + x.source(column, x_taps.start);
+                let tap = (z_tap * y.kernel + y_tap) * x.kernel + x_taps.start;
+                for piece in 0..pieces {
+                    let from = &image.codes[(pixel + piece * x.dilation) * channels..][..len];
+                    contiguous(from, &mut patch[(tap + piece) * channels..][..len]);
                 }
             }
         }
@@ -100,12 +112,15 @@ impl WithDot for Job<'_> {
         let (prepared, patches) =
             scratch[..conv.scratch_bytes(cpu)].split_at_mut(conv.prepared_bytes(cpu));
         let rows = &mut bytemuck::cast_slice_mut(prepared)[..count * row_len];
-        let needs_sums = band.has_zero_points();
+        let (needs_sums, channels) =
+            (band.has_zero_points(), depth / (z.kernel * y.kernel * x.kernel));
+        let whole = x.whole_windows();
         let chunk_len = (CHUNK / 2).next_multiple_of(row_len);
         cpu.threads.for_each_chunk_with(rows, chunk_len, patches, |start, chunk, patch| {
             let (first, patch) = (band.first_row + start / row_len, &mut patch[..depth]);
             let (mut place, mut column) =
                 (conv.window.place_of_line(first / x.output), first % x.output);
+            let mut line_taps = [z.taps(place[1]), y.taps(place[2])];
             dot.vectorize(
                 #[inline(always)]
                 || {
@@ -113,13 +128,22 @@ impl WithDot for Job<'_> {
                         let codes = if is_pointwise {
                             &image.codes[pixel * depth..][..depth]
                         } else {
-                            conv.gather(image, place, column, patch);
+                            let x_taps =
+                                if whole.contains(&column) { 0..x.kernel } else { x.taps(column) };
+                            let [z_taps, y_taps] = line_taps.clone();
+                            conv.gather(
+                                (image, channels),
+                                (place, column),
+                                [z_taps, y_taps, x_taps],
+                                patch,
+                            );
                             &*patch
                         };
                         prepare_row(dot, Image { codes, ..image }, &band.bounds, needs_sums, row);
                         column += 1;
                         if column == x.output {
                             (place, column) = (conv.window.place_after(place), 0);
+                            line_taps = [z.taps(place[1]), y.taps(place[2])];
                         }
                     }
                 },

@@ -10,7 +10,7 @@ mod tile;
 use std::ops::Range;
 
 use self::staging::Staging;
-use self::tile::{MAX_FILTERS, MAX_PIXELS};
+use self::tile::{MAX_FILTERS, MAX_PIXELS, Results};
 use crate::conv::Filters;
 use crate::copy::contiguous;
 use crate::product::Epilogue;
@@ -126,7 +126,7 @@ impl PlanarConv {
 
 /// The room for one filter's sums. It is an odd number of cache lines, so that filters use other sets.
 fn sums_len(staging: &Staging) -> usize {
-    (staging.rows * staging.pitch() + MAX_PIXELS).next_multiple_of(32) + 16
+    (staging.rows * staging.pitch()).max(MAX_PIXELS).next_multiple_of(32) + 16
 }
 
 struct Job<'a> {
@@ -172,9 +172,22 @@ impl Job<'_> {
                 let corner = lines.start * x.output + left - pixels.start;
                 for first in filters.clone().step_by(CHANNELS) {
                     let own = first..filters.end.min(first + CHANNELS);
-                    let sums = &mut sums[..own.len() * sums_len(staging)];
-                    self.sum(&piece, (staged, filters.start / outputs), own, sums);
-                    self.finish(&piece, sums, [corner, first - filters.start], &mut block);
+                    let (staged, row) =
+                        ((&*staged, filters.start / outputs), first - filters.start);
+                    if self.lies_as_planes(&piece) {
+                        let mut results = Results::Planes(&mut block, [row, corner]);
+                        self.sum(&piece, staged, own.clone(), &mut results);
+                        (0..own.len()).for_each(|it| self.activate(&piece, results.of(it)));
+                    } else {
+                        let sums = &mut sums[..own.len() * sums_len(staging)];
+                        self.sum(
+                            &piece,
+                            staged,
+                            own,
+                            &mut Results::Scratch(sums, sums_len(staging)),
+                        );
+                        self.finish(&piece, sums, [corner, row], &mut block);
+                    }
                 }
             }
             lines.start += rows;
@@ -186,18 +199,39 @@ impl Job<'_> {
         (piece.rows - 1) * self.staging.pitch() + piece.columns.len()
     }
 
+    /// Whether a piece's sums can go straight to the result.
+    fn lies_as_planes(&self, piece: &Piece) -> bool {
+        let has_gaps =
+            [self.staging.pitch(), self.conv.window.x.output] != [piece.columns.len(); 2];
+        self.conv.writes_planes
+            && self.epilogue.residual.is_none()
+            && (piece.rows == 1 || !has_gaps)
+            && self.summed_len(piece) >= MAX_PIXELS
+    }
+
+    fn activate(&self, piece: &Piece, sums: &mut [f32]) {
+        if let Some(function) = self.epilogue.activation {
+            unary::map_one(
+                self.isa,
+                function,
+                Operand::Output,
+                &mut sums[..self.summed_len(piece)],
+            );
+        }
+    }
+
     fn sum(
         &self,
         piece: &Piece,
         (staged, first_group): (&[f32], usize),
-        mut filters: Range<usize>,
-        mut sums: &mut [f32],
+        filters: Range<usize>,
+        results: &mut Results<'_, '_>,
     ) {
         let (Filters { inputs, outputs, .. }, depth) = (self.conv.filters, self.conv.depth());
-        while !filters.is_empty() {
-            let (group, first) = (filters.start / outputs, filters.start);
+        let mut first = filters.start;
+        while first < filters.end {
+            let group = first / outputs;
             let count = evenly(filters.end.min((group + 1) * outputs) - first, MAX_FILTERS);
-            let own = sums.split_off_mut(..count * sums_len(&self.staging)).expect("there is room");
             let strip = tile::Strip {
                 planes: &staged[(group - first_group) * inputs * self.staging.channel_len()..],
                 offsets: self.offsets,
@@ -206,8 +240,8 @@ impl Job<'_> {
                 bias: self.epilogue.bias.map(|all| &all[first..][..count]),
                 len: self.summed_len(piece),
             };
-            strip.run(self.isa, own);
-            filters.start += count;
+            strip.run(self.isa, results, first - filters.start);
+            first += count;
         }
     }
 
@@ -233,10 +267,7 @@ impl Job<'_> {
                 }
             }
         }
-        if let Some(function) = self.epilogue.activation {
-            let each = sums.chunks_exact_mut(stride).map(|it| &mut it[..self.summed_len(piece)]);
-            unary::map_pieces(self.isa, function, each.map(|it| (Operand::Output, it)));
-        }
+        sums.chunks_exact_mut(stride).for_each(|sums| self.activate(piece, sums));
         if !self.conv.writes_planes {
             for row in 0..piece.rows {
                 let (place, extent) = ([corner + row * line, first], [width, sums.len() / stride]);

@@ -106,7 +106,9 @@ impl Staging {
         // A stride past the input's length is never taken, and could overflow.
         let (step, channel_len) = (x.stride.min(x.input) * pixel_stride, self.channel_len());
         let line_step = y.stride.min(y.input) * x.input * pixel_stride;
-        staged.fill(0.0);
+        if [z, y, x].iter().any(|axis| axis.before + axis.after > 0) {
+            staged.fill(0.0);
+        }
         let slots = (0..self.down.count).flat_map(|y| (0..self.across.count).map(move |x| [y, x]));
         for [y_slot, x_slot] in slots {
             let lines = self.down.inside(&y, y_slot, top);

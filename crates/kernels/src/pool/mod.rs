@@ -5,8 +5,6 @@
 
 mod planes;
 
-use std::ops::Range;
-
 use self::planes::{Function, Planes};
 use crate::element::Element;
 use crate::isa::autovectorize;
@@ -57,7 +55,7 @@ impl Pool {
             return planes.run(cpu, Function::Mean { counts_padding }, input, scratch, output);
         }
         let (Self { window: Window { z, y, x }, channels }, whole) =
-            (*self, whole_columns(&self.window.x));
+            (*self, self.window.x.whole_windows());
         let count = |axis: &Axis, at| axis.tap_count(at, counts_padding);
         let divide = |[_, plane, row]: [usize; 3], sums: &mut [f32]| {
             let lines = count(&z, plane) * count(&y, row);
@@ -198,12 +196,6 @@ impl Pool {
             },
         );
     }
-}
-
-/// The positions whose windows lie inside the input.
-fn whole_columns(x: &Axis) -> Range<usize> {
-    let [first, last] = [0, x.kernel - 1].map(|tap| x.positions_with(tap));
-    first.start..last.end.max(first.start)
 }
 
 #[inline(always)]

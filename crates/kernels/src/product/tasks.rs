@@ -301,17 +301,17 @@ impl Job<'_> {
             return activate(all.output, all.columns);
         }
 
+        let stored = if let Rhs::Stored(matrix) = rhs { matrix.aligned_rows() } else { None };
         // Few rows use each weight so seldom that whole panels are best read where they lie.
-        let in_place = match rhs {
-            Rhs::Stored(matrix) if rows.len() <= FEW_ROWS => matrix.aligned_rows(),
-            _ => None,
-        };
+        let reads_in_place = stored.is_some() && rows.len() <= FEW_ROWS;
         let mut run_strip =
             |depth_block: &DepthBlock, set: Range<usize>, nonzeros: Option<&Nonzeros<'_>>| {
                 let mut strip = strip(depth_block, &set);
                 let weights = shape.rows_of_weights(&strip.segments, &strip.depth);
                 let (output, columns) = (strip.output, strip.columns);
-                if let Some((all, row_stride)) = in_place.filter(|_| columns == set.len() * width) {
+                let in_place =
+                    reads_in_place && columns == set.len() * width || shape.is_thin(depth_block);
+                if let Some((all, row_stride)) = stored.filter(|_| in_place) {
                     strip.panel =
                         all.as_ptr().wrapping_add(weights.start * row_stride + set.start * width);
                     (strip.panel_stride, strip.panel_step, strip.upcoming) =
@@ -353,7 +353,7 @@ impl Job<'_> {
             sets.chain((singles..panels.end).map(|panel| panel..panel + 1))
         };
         let is_packed = source.is_none();
-        let abreast = if (is_packed || in_place.is_some()) && pairing.is_none() {
+        let abreast = if (is_packed || reads_in_place) && pairing.is_none() {
             panels_abreast(rows.len())
         } else {
             1

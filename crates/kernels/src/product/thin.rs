@@ -40,7 +40,7 @@ impl Strip {
         for k in 0..self.segments.len() * self.depth.len() {
             for (column, weights) in weights.iter_mut().enumerate() {
                 // SAFETY: the panel's block has a row for each step of each segment.
-                weights[k] = unsafe { *self.panel.add(k * 2 * lanes(simd) + column) };
+                weights[k] = unsafe { *self.panel.add(k * self.panel_step + column) };
             }
         }
         // SAFETY: a bias has the strip's columns.

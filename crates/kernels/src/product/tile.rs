@@ -44,7 +44,8 @@ pub(super) struct Strip {
     pub panel: *const f32,
     pub columns: usize,
     pub panel_stride: usize,
-    /// How far apart a panel's rows are. With over [`FEW_ROWS`], that must be its width.
+    /// How far apart a panel's rows are. With over [`FEW_ROWS`] that must be its width, unless
+    /// the strip is thin.
     pub panel_step: usize,
     /// The block that the next strip will use. It is only prefetched, so any address will do.
     pub upcoming: *const f32,
