@@ -57,6 +57,12 @@ def test_transposes_of_every_order_into_a_product(net):
     return [gemm, net.MatMul(transposed(net.pick(2, 3, 4)), transposed(net.pick(2, 3)))]
 
 
+@recipe(20, [1, 3, 70])
+def test_a_transposed_matrix_times_a_column(net):
+    column = net.pick(net.input(5, 1), net.random(5, 1))
+    return [net.Gemm(net.input(5, "h"), column, net.random(1), transA=1, alpha=net.pick(1.0, 0.5))]
+
+
 @recipe(20, [0, 0, 2])
 def test_empty_axes(net):
     x, y = net.input("h", "k"), net.input("k", "w")

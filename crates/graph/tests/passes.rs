@@ -70,6 +70,21 @@ fn a_heavy_product_of_constants_is_left_to_the_kernels() {
 }
 
 #[test]
+fn a_matrix_is_not_transposed_to_meet_one_column() {
+    let with_columns = |columns: usize| {
+        operators(&format!(
+            "graph(%x: f32[30, n], %v: f32[30, {columns}]) {{
+              %turned = transpose %x {{axes = [1, 0]}}
+              %y = matmul %turned, %v
+              return %y
+            }}"
+        ))
+    };
+    assert_eq!(with_columns(1), ["reshape", "matmul", "reshape"]);
+    assert_eq!(with_columns(2), ["transpose", "matmul"]);
+}
+
+#[test]
 fn bias_residual_and_activation_join_the_product() {
     check(
         passes::fuse_epilogues,

@@ -36,6 +36,14 @@ fn copy_bytes(
     runs: &Runs<1>,
     output: &mut [u8],
 ) {
+    // Pairs and the like move best as one wider element.
+    let len = runs.axis(0).len;
+    if matches!(width * len, 2 | 4 | 8)
+        && let Some(wider) = runs.of_whole_runs()
+    {
+        let skipped = start % len * width;
+        return copy_bytes(cpu, width * len, (&input[skipped..], start / len), &wider, output);
+    }
     match width {
         1 => copy::<1>(cpu, (input.as_chunks().0, start), runs, output.as_chunks_mut().0),
         2 => copy::<2>(cpu, (input.as_chunks().0, start), runs, output.as_chunks_mut().0),

@@ -2,10 +2,10 @@
 
 use fearless_simd::prelude::*;
 
-use crate::functions::exp_of_negative;
+use crate::functions::{exp_of_negative, log1p};
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
-use crate::vector::{self, WIDE, splat};
+use crate::vector::{self, WIDE, Wide, splat};
 use crate::{Cpu, Operand};
 
 /// `(x - mean) / sqrt(variance + epsilon) * scale + bias`, with a mean of 0 unless `center` is set.
@@ -18,13 +18,13 @@ pub struct Norm<'a> {
 }
 
 pub fn softmax(cpu: &Cpu, log: bool, width: usize, input: Operand<'_>, output: &mut [f32]) {
-    if width < WIDE && !log {
+    if width < WIDE {
         return cpu.threads.for_each_chunk(
             output,
             (CHUNK / 4).next_multiple_of(width),
             |start, chunk| {
                 let input = input.part(start, chunk.len());
-                vectorize!(cpu.isa, |simd| softmax_short_rows(simd, width, input, chunk));
+                vectorize!(cpu.isa, |simd| softmax_short_rows(simd, log, width, input, chunk));
             },
         );
     }
@@ -55,13 +55,25 @@ fn for_each_row(
 
 /// A row fills no vector, so the powers of all rows are taken together.
 #[inline(always)]
-fn softmax_short_rows<S: Simd>(simd: S, width: usize, input: Operand<'_>, output: &mut [f32]) {
+fn softmax_short_rows<S: Simd>(
+    simd: S,
+    log: bool,
+    width: usize,
+    input: Operand<'_>,
+    output: &mut [f32],
+) {
     if let Operand::Slice(values) = input {
         output.copy_from_slice(values);
     }
     for row in output.chunks_exact_mut(width) {
         let max = row.iter().fold(f32::NEG_INFINITY, |max, &x| if x > max { x } else { max });
         row.iter_mut().for_each(|x| *x -= max);
+    }
+    if log {
+        return output.chunks_mut(WIDE * width).for_each(
+            #[inline(always)]
+            |rows| subtract_log_sums(simd, width, rows),
+        );
     }
     vector::map(
         simd,
@@ -73,6 +85,26 @@ fn softmax_short_rows<S: Simd>(simd: S, width: usize, input: Operand<'_>, output
     for row in output.chunks_exact_mut(width) {
         let share = row.iter().sum::<f32>().recip();
         row.iter_mut().for_each(|x| *x *= share);
+    }
+}
+
+/// For up to a vector of rows, one in each lane, whose greatest elements are 0.
+#[inline(always)]
+fn subtract_log_sums<S: Simd>(simd: S, width: usize, rows: &mut [f32]) {
+    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+    // The maximum's term is 1, beside which small ones would be lost, so it is counted apart.
+    let (mut maxima, mut others) = (zero, zero);
+    for column in 0..width {
+        let mut lanes = [0.0; WIDE];
+        lanes.iter_mut().zip(rows.chunks_exact(width)).for_each(|(lane, row)| *lane = row[column]);
+        let x = Wide::load_array(simd, lanes);
+        maxima += x.simd_eq(0.0).select(one, zero);
+        others += x.simd_eq(0.0).select(zero, exp_of_negative(simd, x));
+    }
+    for (row, log_sum) in
+        rows.chunks_exact_mut(width).zip(log1p(simd, maxima - 1.0 + others).to_array())
+    {
+        row.iter_mut().for_each(|x| *x -= log_sum);
     }
 }
 

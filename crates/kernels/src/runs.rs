@@ -35,6 +35,17 @@ impl<const N: usize> Runs<N> {
         Self(axes)
     }
 
+    /// The same where each run is one element, if all runs lie on such a grid.
+    pub fn of_whole_runs(&self) -> Option<Self> {
+        let (inner, outer) = self.0.split_first()?;
+        let len = inner.len as isize;
+        let fits = inner.strides == [1; N]
+            && outer.iter().flat_map(|it| it.strides).all(|it| it % len == 0);
+        let coarse =
+            |axis: &Axis<N>| Axis { len: axis.len, strides: axis.strides.map(|it| it / len) };
+        fits.then(|| Self(outer.iter().map(coarse).collect()))
+    }
+
     /// The axis that is `depth` away from the innermost, or one of length 1 if there is none.
     pub fn axis(&self, depth: usize) -> Axis<N> {
         self.0.get(depth).copied().unwrap_or_default()

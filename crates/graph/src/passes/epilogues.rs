@@ -1,9 +1,9 @@
 //! Fuses a product with the nodes around it.
 
 use super::patterns::both_orders;
-use super::rewrite::{Rewriter, rewrite};
+use super::rewrite::{Candidate, Rewriter, rewrite};
 use crate::ops::{Binary, Conv, Epilogue, MatMul, ScaledMatMul};
-use crate::{Graph, Op, ValueId};
+use crate::{Graph, Op, Size, ValueId};
 
 /// Gives each product the scale, bias, residual and activation that follow it.
 pub fn fuse_epilogues(graph: Graph) -> Graph {
@@ -35,6 +35,9 @@ pub fn fuse_epilogues(graph: Graph) -> Graph {
 pub fn fuse_product_operands(graph: Graph) -> Graph {
     rewrite(graph, |cx, node| {
         let Op::MatMul(mut matmul) = node.op.clone() else { return None };
+        if let Some(turned) = turn_column_product(cx, &matmul, node) {
+            return Some(turned);
+        }
         let mut operands = node.operands.to_vec();
         for (side, axes) in [&mut matmul.lhs_axes, &mut matmul.rhs_axes].into_iter().enumerate() {
             let operand = &mut operands[side];
@@ -60,6 +63,22 @@ pub fn fuse_product_operands(graph: Graph) -> Graph {
         }
         (operands != node.operands).then(|| cx.add(matmul, &operands).ok())?
     })
+}
+
+/// A transposed matrix times a column is that column, as a row, times the matrix as it lies.
+fn turn_column_product(
+    cx: &mut Rewriter,
+    product: &MatMul,
+    node: &Candidate<'_>,
+) -> Option<ValueId> {
+    let &[lhs, column] = node.operands else { return None };
+    let (Op::Transpose(transpose), &[matrix]) = cx.producer(lhs)? else { return None };
+    let &[depth, Size::ONE] = &cx.ty(column).shape[..] else { return None };
+    let is_plain = product.lhs_axes.is_empty() && product.rhs_axes.is_empty();
+    (is_plain && transpose.axes == [1, 0] && cx.as_constant(matrix).is_none()).then_some(())?;
+    let row = cx.reshape(column, vec![Size::ONE, depth]).ok()?;
+    let sums = cx.add(product.clone(), &[row, matrix]).ok()?;
+    cx.reshape(sums, node.ty.shape.clone()).ok()
 }
 
 /// Half weights are transposed first and widened last. The other order lets a product read them as
