@@ -51,7 +51,7 @@ def byte_weights(*shape: int) -> Input:
 class Draw:
     """One seed's tensor, image and product, and a method for each kind of operator on them."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: str) -> None:
         self.random = Random(seed)
         self.pick = self.random.choice
         self.shape, self.image = self.pick(TENSORS), self.pick(IMAGES)
@@ -253,9 +253,8 @@ class Draw:
 def draws(seeds: range) -> dict[str, Callable[[], Iterator[Call]]]:
     """A family for each kind of operator, with a case for each seed."""
 
-    def family(position: int, kind: Callable[[Draw], Call]) -> Callable[[], Iterator[Call]]:
-        return lambda: (kind(Draw(100 * seed + position)) for seed in seeds)
+    def family(kind: Callable[[Draw], Call]) -> Callable[[], Iterator[Call]]:
+        return lambda: (kind(Draw(f"{kind.__name__} {seed}")) for seed in seeds)
 
-    kinds = {name: it for name, it in vars(Draw).items() if callable(it)}
-    kinds = {name: it for name, it in kinds.items() if it.__annotations__["return"] is Call}
-    return {name: family(position, it) for position, (name, it) in enumerate(kinds.items())}
+    methods = [it for it in vars(Draw).values() if callable(it)]
+    return {it.__name__: family(it) for it in methods if it.__annotations__["return"] is Call}

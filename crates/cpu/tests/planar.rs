@@ -6,7 +6,7 @@ use std::convert::identity;
 
 use bayplan_cases::nodes::{sometimes_nan, with_epilogue};
 use bayplan_graph::ValueId;
-use bayplan_graph::ops::{Conv, Epilogue, Transpose, Unary};
+use bayplan_graph::ops::{Conv, Epilogue, Transpose, Unary, Window};
 use bayplan_plan::report::StepReport;
 use support::{Case, Check};
 
@@ -87,6 +87,28 @@ fn transposes_around_a_convolution_are_left_out() {
         alone += usize::from(count(&steps, "planar") == 1 && count(&steps, "transpose") == 0);
     }
     assert!(alone > 60, "only {alone} had no transposes");
+}
+
+#[test]
+fn layers_of_one_channel_within_a_network_stay_in_bands() {
+    let mut case = Case::new(0);
+    let (planes, to_planes) = (case.input(&[1, 3, 300, 40], 0), Transpose::channels_first(4));
+    let mut x = case.builder.transpose(planes, &Transpose::inverse(&to_planes.axes)).unwrap();
+    for shape in [[1, 3, 3, 3], [16, 1, 3, 3], [1, 16, 3, 3], [2, 1, 3, 3]] {
+        let pads = vec![1.into(); 2];
+        let window = Window {
+            strides: vec![1; 2],
+            dilations: vec![1; 2],
+            before: pads.clone(),
+            after: pads,
+        };
+        let weights = case.constant(&shape);
+        x = case.builder.add(Conv { window, ..Conv::default() }, &[x, weights]).unwrap();
+    }
+    let y = case.builder.add(to_planes, &[x]).unwrap();
+    let steps = case.check(&[y], identity);
+    assert_eq!(count(&steps, "conv"), 4);
+    assert!(steps.iter().all(|step| step.group.is_some()), "{steps:#?}");
 }
 
 #[test]

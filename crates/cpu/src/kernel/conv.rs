@@ -27,6 +27,10 @@ pub(super) fn filters_of(
     Some((Filters { groups: op.groups, inputs: shape[1], outputs, taps }, shape[2..].to_vec()))
 }
 
+pub(super) fn are_finite(weights: &[f32]) -> bool {
+    weights.iter().fold(true, |all, it| all & it.is_finite())
+}
+
 pub(super) fn select(
     graph: &Graph,
     isa: Isa,
@@ -149,9 +153,7 @@ impl Kernel for Convolution {
         scratch: &mut [u8],
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
-        if self.checks_weights()
-            && !inputs.floats(1)?.iter().fold(true, |all, it| all & it.is_finite())
-        {
+        if self.checks_weights() && !are_finite(inputs.floats(1)?) {
             return Op::from(self.op.clone()).reference(inputs.views, result, inputs.shapes.sizes);
         }
         let (cpu, result) = (inputs.cpu, result.into_slice()?);

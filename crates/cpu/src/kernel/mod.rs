@@ -164,7 +164,7 @@ pub(crate) fn select(
         Op::Binary(function) => element_wise::select_binary(*function),
         Op::MatMul(matmul) => matmul::select(graph, isa, matmul, operands),
         Op::Conv(conv) => winograd::select(graph, isa, conv, operands, result)
-            .or_else(|| planar_conv::select(graph, conv, operands))
+            .or_else(|| planar_conv::select(graph, conv, operands, result))
             .or_else(|| conv::select(graph, isa, conv, operands)),
         Op::Fourier(op) => Some(Box::new(*op) as _),
         Op::Resample(op) => Some(Box::new(*op) as _),

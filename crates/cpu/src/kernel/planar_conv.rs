@@ -1,7 +1,7 @@
 //! Convolutions of few filters, and those that would take less time than the transposes around them.
 
 use bayplan_graph::ops::{self, Transpose};
-use bayplan_graph::{Graph, Invalid, Op, ValueId};
+use bayplan_graph::{Graph, Invalid, Op, TensorType, ValueId};
 use bayplan_kernels::Cpu;
 use bayplan_kernels::conv::Filters;
 use bayplan_kernels::planar_conv::PlanarConv;
@@ -9,7 +9,7 @@ use bayplan_plan::Grain;
 use bayplan_plan::views::Readers;
 use bayplan_tensor::{ElementType, TensorViewMut};
 
-use super::conv::filters_of;
+use super::conv::{are_finite, filters_of};
 use super::epilogue::Finish;
 use super::pool::geometry_of;
 use super::{Inputs, Kernel, Shapes};
@@ -29,19 +29,23 @@ pub(super) fn select(
     graph: &Graph,
     op: &ops::Conv,
     operands: &[ValueId],
+    result: &TensorType,
 ) -> Option<Box<dyn Kernel>> {
-    let (Filters { groups, inputs, outputs, taps }, _) = filters_of(graph, op, operands)?;
+    let (Filters { groups, inputs, outputs, taps }, kernel) = filters_of(graph, op, operands)?;
     let is_depthwise = (inputs, outputs) == (1, 1) && groups >= FULL_VECTOR;
     // With one tap, each staged value is used too seldom to pay for its copy.
     let most_inputs = if (groups, taps) == (1, 1) { FULL_VECTOR - 1 } else { MAX_CHANNELS };
     (outputs < FULL_VECTOR && inputs <= most_inputs && !is_depthwise).then_some(())?;
-    Some(Box::new(Planar::new(graph, op, operands)?))
+    fills_tiles(result, &kernel).then_some(())?;
+    let kernel = Planar::new(graph, op, operands)?;
+    (!kernel.checks_weights || graph.as_constant(operands[1]).is_none())
+        .then(|| Box::new(kernel) as _)
 }
 
 /// The kernel for a `value` that is a convolution's result as planes, and the values that it reads.
 ///
-/// It cannot run in bands, so it is chosen only where the image is stored whole anyway, or is small
-/// beside the result.
+/// It cannot run in bands. So the result must be stored whole anyway, and so must the image, unless
+/// that is small beside the result.
 pub(super) fn select_through(
     graph: &Graph,
     readers: &Readers,
@@ -61,23 +65,47 @@ pub(super) fn select_through(
         }
         _ => None,
     };
-    let (Filters { groups, inputs, outputs, taps }, _) = filters_of(graph, op, operands)?;
-    let shape = &graph.ty(sums).shape;
-    let pixels =
-        shape[1..shape.len() - 1].iter().try_fold(1, |all: usize, it| all.checked_mul(it.fixed()?));
-    let pays = match planes.is_some() || groups * inputs == 1 {
+    let (Filters { groups, inputs, outputs, taps }, kernel) = filters_of(graph, op, operands)?;
+    // One channel lies alike in both layouts, and so has no transpose.
+    let pays = match planes.is_some() || groups * inputs == 1 && is_input(graph, operands[0]) {
         true => inputs * taps <= FEW_WEIGHTS || outputs <= FEW_FILTERS && inputs <= 2 * FEW_WEIGHTS,
         false => groups == 1 && inputs * taps <= FEW_WEIGHTS.min(outputs / 2),
     };
-    let fits = (writes_planes || planes.is_some() && groups * outputs == 1)
+    let is_one_plane = groups * outputs == 1 && is_output(graph, readers, sums);
+    let fits = (writes_planes || planes.is_some() && is_one_plane)
         && !op.epilogue.residual
         && operands.iter().all(|&it| graph.ty(it).element == ElementType::F32)
-        && pixels.is_none_or(|pixels| pixels >= LEAST_PIXELS);
+        && fills_tiles(graph.ty(sums), &kernel);
     (pays && fits).then_some(())?;
     let kernel = Planar::new(graph, op, operands).filter(|it| !it.checks_weights)?;
     let kernel = Planar { reads_planes: planes.is_some(), writes_planes, ..kernel };
     let reads = [&[planes.unwrap_or(operands[0])], &operands[1..]].concat();
     Some((Box::new(kernel), reads))
+}
+
+/// Tiles run on from one line into the next, and so also sum the width of a window between them.
+fn fills_tiles(result: &TensorType, kernel: &[usize]) -> bool {
+    let lengths = &result.shape[1..result.rank() - 1];
+    let pixels = lengths.iter().try_fold(1, |all: usize, it| all.checked_mul(it.fixed()?));
+    let (width, taps) = (lengths[lengths.len() - 1].fixed(), kernel[kernel.len() - 1]);
+    pixels.is_none_or(|it| it >= LEAST_PIXELS)
+        && (pixels == width || width.is_none_or(|it| 2 * it >= taps))
+}
+
+fn is_input(graph: &Graph, mut value: ValueId) -> bool {
+    while let Some((Op::Reshape(_), &[source])) = graph.producer(value) {
+        value = source;
+    }
+    graph.producer(value).is_none()
+}
+
+fn is_output(graph: &Graph, readers: &Readers, mut value: ValueId) -> bool {
+    while let Some(&[reader]) = readers.get(value)
+        && matches!(graph.producer(reader), Some((Op::Reshape(_), _)))
+    {
+        value = reader;
+    }
+    readers.get(value).is_none()
 }
 
 struct Planar {
@@ -142,7 +170,7 @@ impl Kernel for Planar {
         result: TensorViewMut<'_>,
     ) -> Result<(), Invalid> {
         let weights = inputs.floats(1)?;
-        if self.checks_weights && !weights.iter().fold(true, |all, it| all & it.is_finite()) {
+        if self.checks_weights && !are_finite(weights) {
             return inputs.run_reference(self.op.clone(), result);
         }
         let (conv, result) = (self.extents(inputs.shapes), result.into_slice()?);

@@ -66,10 +66,10 @@ impl<T> Matrix<'_, T> {
 }
 
 impl<'a> Matrix<'a> {
-    /// All of its rows and how far apart they are, if each is a slice of floats.
-    pub(super) fn aligned_rows(&self) -> Option<(&'a [f32], usize)> {
-        let len = self.segment_len.checked_sub(1)? * self.row_stride + self.columns;
-        ((self.column_stride == 1 || self.columns == 1) && self.segments == 1).then_some(())?;
+    /// So many rows and columns, and how far apart the rows are, if each is a slice of floats.
+    pub(super) fn aligned_rows(&self, [rows, columns]: [usize; 2]) -> Option<(&'a [f32], usize)> {
+        let len = rows.checked_sub(1)? * self.row_stride + columns;
+        ((self.column_stride == 1 || columns == 1) && self.segments == 1).then_some(())?;
         Some((bytemuck::try_cast_slice(&self.data[..len]).ok()?, self.row_stride))
     }
 }

@@ -18,7 +18,7 @@ use crate::{Cpu, Isa, Operand, unary};
 
 pub(crate) enum Rhs<'a> {
     Packed(&'a [f32]),
-    /// Packed a block at a time, just before use. It must have one segment.
+    /// Read where it lies, or packed a block at a time just before use. It must have one segment.
     Stored(Matrix<'a>),
     /// Computed a block at a time, just before use.
     Computed(&'a dyn PanelSource),
@@ -301,7 +301,11 @@ impl Job<'_> {
             return activate(all.output, all.columns);
         }
 
-        let stored = if let Rhs::Stored(matrix) = rhs { matrix.aligned_rows() } else { None };
+        let stored = if let Rhs::Stored(it) = rhs {
+            it.aligned_rows([shape.depth(), shape.columns])
+        } else {
+            None
+        };
         // Few rows use each weight so seldom that whole panels are best read where they lie.
         let reads_in_place = stored.is_some() && rows.len() <= FEW_ROWS;
         let mut run_strip =
