@@ -35,7 +35,8 @@ impl CodeConv {
     pub const MAX_STEP: usize = 256;
 
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
-        let ring = self.window.y.kernel * self.line_pixels() * 2 * WIDE;
+        // The ring has one more line, for the sums.
+        let ring = (self.window.y.kernel + 1) * self.line_pixels() * 2 * WIDE;
         (self.weights_len() + cpu.threads.count() * ring) * size_of::<f32>()
     }
 
@@ -101,6 +102,11 @@ struct Strip<'a> {
 
 type Pair<S> = [Native<S>; 2];
 
+/// Widened lines, each with the tap along `y` that meets it.
+trait Lines<'a>: Iterator<Item = (usize, &'a [f32])> + Clone {}
+
+impl<'a, T: Iterator<Item = (usize, &'a [f32])> + Clone> Lines<'a> for T {}
+
 /// What a strip's sums need to become codes.
 struct Finish<S: Simd> {
     biases: [S::i32s; 2],
@@ -111,7 +117,8 @@ struct Finish<S: Simd> {
 
 impl<S: Simd> Finish<S> {
     #[inline(always)]
-    fn store(&self, simd: S, mut steps: Pair<S>, codes: &mut [u8]) {
+    fn store(&self, simd: S, sums: &[f32], codes: &mut [u8]) {
+        let mut steps: Pair<S> = [load(simd, sums, 0), load(simd, sums, lanes(simd))];
         for (half, steps) in steps.iter_mut().enumerate() {
             let total = steps.to_int::<S::i32s>() + self.biases[half];
             *steps = total.to_float::<Native<S>>() * self.factors[half] + self.offsets[half];
@@ -132,8 +139,10 @@ impl Strip<'_> {
             coder: self.requantise.coder(),
         };
         let width = (channels - channel).min(2 * lanes(simd));
-        let is_usual = (y.kernel, x.kernel, x.dilation, width) == (3, 3, 1, 2 * lanes(simd));
+        let is_usual = (y.kernel, x.kernel, x.dilation) == (3, 3, 1) && x.stride <= 2;
         let slot_len = self.conv.line_pixels() * 2 * lanes(simd);
+        let (sums, ring) = ring.split_at_mut(slot_len);
+        let sums = &mut sums[..x.output.next_multiple_of(PIXELS) * 2 * lanes(simd)];
         let mut widened_until = 0;
         for (line, output) in (first_line..).zip(output.chunks_exact_mut(x.output * channels)) {
             let place = window.place_of_line(line);
@@ -150,74 +159,84 @@ impl Strip<'_> {
                     widened_until = source + 1;
                 }
             }
-            if is_usual && x.stride <= 2 && !y_taps.is_empty() {
-                // A line of the padding reads any slot, with weights of zero.
-                let mut lines = [&ring[first_slot * slot_len..][..slot_len]; 3];
-                let mut weights = [[[Native::<S>::splat(simd, 0.0); 2]; 3]; 3];
-                for (y_tap, slot) in y_taps.clone().zip(first_slot..) {
-                    lines[y_tap] = &ring[slot % 3 * slot_len..][..slot_len];
-                    for (x_tap, weights) in weights[y_tap].iter_mut().enumerate() {
-                        let tap = (y_tap * 3 + x_tap) * self.conv.tap_stride() + channel;
-                        *weights = [
-                            load(simd, self.weights, tap),
-                            load(simd, self.weights, tap + lanes(simd)),
-                        ];
-                    }
-                }
-                match x.stride {
-                    1 => self.three_by_three::<S, 1>(simd, lines, &weights, &finish, output),
-                    _ => self.three_by_three::<S, 2>(simd, lines, &weights, &finish, output),
-                }
-                continue;
+            let slots = y_taps.zip((first_slot..y.kernel).chain(0..first_slot));
+            let lines = slots.map(|(y_tap, slot)| (y_tap, &ring[slot * slot_len..][..slot_len]));
+            match (is_usual, x.stride) {
+                (true, 1) => self.three_by_three::<S, 1>(simd, lines, sums),
+                (true, _) => self.three_by_three::<S, 2>(simd, lines, sums),
+                _ => self.any_window(simd, lines, sums),
             }
-            for column in (0..x.output).step_by(PIXELS) {
-                let (mut sums, mut slot) =
-                    ([[Native::<S>::splat(simd, 0.0); 2]; PIXELS], first_slot);
-                for y_tap in y_taps.clone() {
-                    let pixels = &ring[slot * slot_len + column * x.stride * 2 * lanes(simd)..];
-                    sums = self.add_line(simd, sums, pixels, y_tap);
-                    slot = if slot + 1 == y.kernel { 0 } else { slot + 1 };
+            // In a loop of their own, the sums above leave the registers to the weights.
+            let pixels =
+                output[channel..].chunks_mut(channels).zip(sums.chunks_exact(2 * lanes(simd)));
+            if width == 2 * lanes(simd) {
+                for (codes, sums) in pixels {
+                    finish.store(simd, sums, &mut codes[..2 * lanes(simd)]);
                 }
-                for (pixel, sums) in (column..x.output).zip(sums) {
-                    finish.store(simd, sums, &mut output[pixel * channels + channel..][..width]);
+            } else {
+                for (codes, sums) in pixels {
+                    finish.store(simd, sums, &mut codes[..width]);
                 }
             }
         }
     }
 
-    /// One line of the commonest filter, with all its loops unrolled.
+    /// The sums of one line, from the `lines` inside the image and their taps.
     #[inline(always)]
-    fn three_by_three<S: Simd, const STRIDE: usize>(
+    fn any_window<'a, S: Simd>(&self, simd: S, lines: impl Lines<'a>, all: &mut [f32]) {
+        let len = PIXELS * 2 * lanes(simd);
+        for (group, all) in all.chunks_exact_mut(len).enumerate() {
+            let mut sums = [[Native::<S>::splat(simd, 0.0); 2]; PIXELS];
+            for (y_tap, line) in lines.clone() {
+                sums = self.add_line(
+                    simd,
+                    sums,
+                    &line[group * len * self.conv.window.x.stride..],
+                    y_tap,
+                );
+            }
+            for (sum, to) in sums.as_flattened().iter().zip(all.chunks_exact_mut(lanes(simd))) {
+                sum.store_slice(to);
+            }
+        }
+    }
+
+    /// The same for the commonest filter, whose weights for one vector fit in registers.
+    #[inline(always)]
+    fn three_by_three<'a, S: Simd, const STRIDE: usize>(
         &self,
         simd: S,
-        lines: [&[f32]; 3],
-        weights: &[[Pair<S>; 3]; 3],
-        finish: &Finish<S>,
-        output: &mut [u8],
+        inside: impl Lines<'a>,
+        all: &mut [f32],
     ) {
-        let (channels, width) = (self.conv.channels, 2 * lanes(simd));
-        let count = self.conv.window.x.output;
-        for column in (0..count).step_by(PIXELS) {
-            let mut sums = [[Native::<S>::splat(simd, 0.0); 2]; PIXELS];
-            for (line, weights) in lines.iter().zip(weights) {
-                let under = &line[column * STRIDE * width..][..((PIXELS - 1) * STRIDE + 3) * width];
-                for half in 0..2 {
-                    for (x_tap, weights) in weights.iter().enumerate() {
-                        for (pixel, sums) in sums.iter_mut().enumerate() {
-                            let at = (pixel * STRIDE + x_tap) * width + half * lanes(simd);
-                            sums[half] = weights[half]
-                                .mul_add(load::<S, Native<S>>(simd, under, at), sums[half]);
+        let (width, zero) = (2 * lanes(simd), Native::<S>::splat(simd, 0.0));
+        let Some((_, any_line)) = inside.clone().next() else { return all.fill(0.0) };
+        for half in [0, lanes(simd)] {
+            // A line of the padding reads any other, with weights of zero.
+            let (mut lines, mut weights) = ([any_line; 3], [[zero; 3]; 3]);
+            for (y_tap, line) in inside.clone() {
+                lines[y_tap] = line;
+                for (x_tap, weight) in weights[y_tap].iter_mut().enumerate() {
+                    let tap = (y_tap * 3 + x_tap) * self.conv.tap_stride();
+                    *weight = load(simd, self.weights, tap + self.channel + half);
+                }
+            }
+            for (group, all) in all.chunks_exact_mut(PIXELS * width).enumerate() {
+                let (mut sums, span) = ([zero; PIXELS], (PIXELS - 1) * STRIDE + 2);
+                for y_tap in 0..3 {
+                    let under = &lines[y_tap][group * PIXELS * STRIDE * width + half..]
+                        [..span * width + lanes(simd)];
+                    for at in 0..span + 1 {
+                        let value: Native<S> = load(simd, under, at * width);
+                        for (pixel, sum) in sums.iter_mut().enumerate() {
+                            if let x_tap @ 0..3 = at.wrapping_sub(pixel * STRIDE) {
+                                *sum = weights[y_tap][x_tap].mul_add(value, *sum);
+                            }
                         }
                     }
                 }
-            }
-            for (pixel, sums) in (column..).zip(sums) {
-                if pixel < count {
-                    finish.store(
-                        simd,
-                        sums,
-                        &mut output[pixel * channels + self.channel..][..width],
-                    );
+                for (pixel, sum) in sums.into_iter().enumerate() {
+                    sum.store_slice(&mut all[pixel * width + half..][..lanes(simd)]);
                 }
             }
         }

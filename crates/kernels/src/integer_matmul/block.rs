@@ -97,6 +97,15 @@ struct Panel<'a, S: Simd> {
     coder: Option<Coder>,
 }
 
+impl<S: Simd> Panel<'_, S> {
+    /// What a row's sums come to, before they are rounded to codes.
+    #[inline(always)]
+    fn steps(&self, [near, far]: [S::i32s; 2]) -> [Native<S>; 2] {
+        let near = (near + self.sums[0]).to_float::<Native<S>>() * self.units[0] + self.biases[0];
+        [near, (far + self.sums[1]).to_float::<Native<S>>() * self.units[1] + self.biases[1]]
+    }
+}
+
 impl<'a> PreparedBand<'a> {
     pub fn multiply<D: Dot<PARTS>, const PARTS: usize>(
         &self,
@@ -287,19 +296,20 @@ impl<'a> PreparedBand<'a> {
         width: usize,
         block: &mut Part<'_>,
     ) {
+        let (rows, has_zero_points) = (top..top + sums.len(), block.has_zero_points);
+        let headers = self.rows[(block.rows.start + top) * self.row_len..].chunks(self.row_len);
         if let Some(coder) = panel.coder {
-            for (index, sums) in (top..).zip(sums) {
-                let mut steps = panel.units;
-                for half in 0..2 {
-                    let mut sum = sums[half] + panel.sums[half];
-                    if block.has_zero_points {
-                        sum -= panel.zeros[half]
-                            * self.rows[(block.rows.start + index) * self.row_len + 1];
-                    }
-                    steps[half] =
-                        sum.to_float::<Native<S>>() * panel.units[half] + panel.biases[half];
+            let each = block.bytes.strip(rows, panel.left, width).zip(sums);
+            if !has_zero_points {
+                for (codes, &sums) in each {
+                    coder.store(simd, panel.steps(sums), codes);
                 }
-                coder.store(simd, steps, &mut block.bytes.row(index)[panel.left..][..width]);
+                return;
+            }
+            for ((codes, sums), header) in each.zip(headers) {
+                let sums =
+                    [sums[0] - panel.zeros[0] * header[1], sums[1] - panel.zeros[1] * header[1]];
+                coder.store(simd, panel.steps(sums), codes);
             }
             return;
         }
@@ -310,15 +320,14 @@ impl<'a> PreparedBand<'a> {
             _ => None,
         };
         let (columns, left) = (self.band.weights.columns, block.columns.start + panel.left);
-        for (index, sums) in (top..).zip(sums) {
-            let row = block.rows.start + index;
-            let header = &self.rows[row * self.row_len..][..ROW_HEADER];
+        let first = block.rows.start + top;
+        let each = block.bytes.strip(rows, 4 * panel.left, 4 * width).zip(sums).zip(headers);
+        for (row, ((bytes, sums), header)) in (first..).zip(each) {
             let mut sums =
                 [sums[0] - panel.sums[0] * header[0], sums[1] - panel.sums[1] * header[0]];
-            if block.has_zero_points {
+            if has_zero_points {
                 sums = [sums[0] - panel.zeros[0] * header[1], sums[1] - panel.zeros[1] * header[1]];
             }
-            let bytes = &mut block.bytes.row(index)[4 * panel.left..][..4 * width];
             let output: &mut [f32] = bytemuck::cast_slice_mut(bytes);
             let mut results: [Native<S>; 2] = [sums[0].bitcast(), sums[1].bitcast()];
             let near = width.min(lanes(simd));

@@ -10,6 +10,9 @@ use crate::dot::{self, Dot, WithDot};
 use crate::threads::CHUNK;
 use crate::{Cpu, Window};
 
+/// So many patches of a line are gathered together, which shares the work on their taps.
+const PATCHES: usize = 16;
+
 /// A channels-last image of codes.
 #[derive(Clone, Copy, Debug)]
 pub struct Image<'a> {
@@ -28,7 +31,13 @@ pub struct IntegerConv {
 
 impl IntegerConv {
     pub fn scratch_bytes(&self, cpu: &Cpu) -> usize {
-        self.prepared_bytes(cpu) + cpu.threads.count() * self.weights.depth.next_multiple_of(64)
+        self.prepared_bytes(cpu)
+            + cpu.threads.count() * (PATCHES * self.patch_len()).next_multiple_of(64)
+    }
+
+    /// Whole dwords, of which the last may end with the zero point.
+    fn patch_len(&self) -> usize {
+        4 * self.weights.dwords()
     }
 
     fn prepared_bytes(&self, cpu: &Cpu) -> usize {
@@ -57,33 +66,41 @@ impl IntegerConv {
         }
     }
 
-    /// Copies what is under the window of the pixel in `column` of the line at `place`. Of its `taps`
-    /// along each axis, these are inside the image.
+    /// Copies what is under the windows of some `columns` of the line at `place`.
     #[inline(always)]
     fn gather(
         &self,
-        (image, channels): (Image<'_>, usize),
-        (place, column): ([usize; 3], usize),
-        [z_taps, y_taps, x_taps]: [Range<usize>; 3],
-        patch: &mut [u8],
+        image: Image<'_>,
+        place: [usize; 3],
+        columns: Range<usize>,
+        patches: &mut [u8],
     ) {
-        let window @ Window { y, x, .. } = self.window;
-        if z_taps.len() * y_taps.len() * x_taps.len() * channels < patch.len() {
-            patch.fill(image.zero);
+        let (window @ Window { z, y, x }, patch_len) = (self.window, self.patch_len());
+        let (channels, whole) =
+            (self.weights.depth / (z.kernel * y.kernel * x.kernel), x.whole_windows());
+        let (z_taps, y_taps) = (z.taps(place[1]), y.taps(place[2]));
+        let is_inside = whole.start <= columns.start && columns.end <= whole.end;
+        if !is_inside || z_taps.len() * y_taps.len() * x.kernel * channels < patch_len {
+            patches.fill(image.zero);
         }
-        if x_taps.is_empty() {
-            return;
-        }
-        let (pieces, len) =
-            if x.dilation == 1 { (1, x_taps.len() * channels) } else { (x_taps.len(), channels) };
         for z_tap in z_taps {
             for y_tap in y_taps.clone() {
-                let pixel = window.source_line(place, [z_tap, y_tap]) * x.input
-                    + x.source(column, x_taps.start);
-                let tap = (z_tap * y.kernel + y_tap) * x.kernel + x_taps.start;
-                for piece in 0..pieces {
-                    let from = &image.codes[(pixel + piece * x.dilation) * channels..][..len];
-                    contiguous(from, &mut patch[(tap + piece) * channels..][..len]);
+                let line =
+                    &image.codes[window.source_line(place, [z_tap, y_tap]) * x.input * channels..];
+                let own = patches[(z_tap * y.kernel + y_tap) * x.kernel * channels..]
+                    .chunks_mut(patch_len);
+                for (column, patch) in columns.clone().zip(own) {
+                    let is_whole = whole.contains(&column);
+                    if is_whole && x.dilation == 1 {
+                        let (from, len) =
+                            (&line[x.source(column, 0) * channels..], x.kernel * channels);
+                        contiguous(&from[..len], &mut patch[..len]);
+                        continue;
+                    }
+                    for tap in if is_whole { 0..x.kernel } else { x.taps(column) } {
+                        let from = &line[x.source(column, tap) * channels..][..channels];
+                        contiguous(from, &mut patch[tap * channels..][..channels]);
+                    }
                 }
             }
         }
@@ -112,42 +129,41 @@ impl WithDot for Job<'_> {
         let (prepared, patches) =
             scratch[..conv.scratch_bytes(cpu)].split_at_mut(conv.prepared_bytes(cpu));
         let rows = &mut bytemuck::cast_slice_mut(prepared)[..count * row_len];
-        let (needs_sums, channels) =
-            (band.has_zero_points(), depth / (z.kernel * y.kernel * x.kernel));
-        let whole = x.whole_windows();
+        let (needs_sums, patch_len) = (band.has_zero_points(), conv.patch_len());
         let chunk_len = (CHUNK / 2).next_multiple_of(row_len);
-        cpu.threads.for_each_chunk_with(rows, chunk_len, patches, |start, chunk, patch| {
-            let (first, patch) = (band.first_row + start / row_len, &mut patch[..depth]);
-            let (mut place, mut column) =
-                (conv.window.place_of_line(first / x.output), first % x.output);
-            let mut line_taps = [z.taps(place[1]), y.taps(place[2])];
-            dot.vectorize(
-                #[inline(always)]
-                || {
-                    for (pixel, row) in (first..).zip(chunk.chunks_exact_mut(row_len)) {
-                        let codes = if is_pointwise {
-                            &image.codes[pixel * depth..][..depth]
+        cpu.threads.for_each_chunk_with(rows, chunk_len, patches, |start, mut rows, patches| {
+            let mut pixel = band.first_row + start / row_len;
+            while !rows.is_empty() {
+                let (column, left) = (pixel % x.output, rows.len() / row_len);
+                let count =
+                    if is_pointwise { left } else { PATCHES.min(left).min(x.output - column) };
+                let own = rows.split_off_mut(..count * row_len).expect("so many are left");
+                dot.vectorize(
+                    #[inline(always)]
+                    || {
+                        let all = if is_pointwise {
+                            image.codes[pixel * depth..].chunks_exact(depth)
                         } else {
-                            let x_taps =
-                                if whole.contains(&column) { 0..x.kernel } else { x.taps(column) };
-                            let [z_taps, y_taps] = line_taps.clone();
-                            conv.gather(
-                                (image, channels),
-                                (place, column),
-                                [z_taps, y_taps, x_taps],
-                                patch,
+                            let (place, patches) = (
+                                conv.window.place_of_line(pixel / x.output),
+                                &mut patches[..count * patch_len],
                             );
-                            &*patch
+                            conv.gather(image, place, column..column + count, patches);
+                            patches.chunks_exact(patch_len)
                         };
-                        prepare_row(dot, Image { codes, ..image }, &band.bounds, needs_sums, row);
-                        column += 1;
-                        if column == x.output {
-                            (place, column) = (conv.window.place_after(place), 0);
-                            line_taps = [z.taps(place[1]), y.taps(place[2])];
+                        for (codes, row) in all.zip(own.chunks_exact_mut(row_len)) {
+                            prepare_row(
+                                dot,
+                                Image { codes, ..image },
+                                &band.bounds,
+                                needs_sums,
+                                row,
+                            );
                         }
-                    }
-                },
-            );
+                    },
+                );
+                pixel += count;
+            }
         });
         PreparedBand { band, rows, row_len }.multiply(dot, cpu, output);
     }

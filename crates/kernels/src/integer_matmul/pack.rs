@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicI32, AtomicU8};
 
 use super::Image;
 use super::short_sums::{Bounds, Energies, weight_energies};
+use crate::copy::contiguous;
 use crate::dot::{self, Dot};
 use crate::isa::vectorize;
 use crate::threads::CHUNK;
@@ -139,8 +140,12 @@ pub(super) fn prepare_row<D: Dot<PARTS>, const PARTS: usize>(
     let (parts, _) = parts.as_chunks_mut::<PARTS>();
     let (dwords, rest) = codes.as_chunks::<4>();
     let flips = i32::from_le_bytes([flip(is_signed, D::IS_LHS_SIGNED); 4]);
-    for (parts, &dword) in parts.iter_mut().zip(dwords) {
-        *parts = D::lhs_parts(i32::from_le_bytes(dword) ^ flips);
+    if (PARTS, flips) == (1, 0) {
+        contiguous(dwords, bytemuck::cast_slice_mut(&mut parts.as_flattened_mut()[..dwords.len()]));
+    } else {
+        for (parts, &dword) in parts.iter_mut().zip(dwords) {
+            *parts = D::lhs_parts(i32::from_le_bytes(dword) ^ flips);
+        }
     }
     if let Some(parts) = parts.get_mut(dwords.len()) {
         // The padding meets weights of zero, and as the zero point it shortens no run.

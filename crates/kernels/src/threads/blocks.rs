@@ -33,6 +33,22 @@ impl<T> Block<'_, T> {
         // SAFETY: the row lies in the region, which lies in the output and overlaps no other.
         unsafe { std::slice::from_raw_parts_mut(corner.add(index * row_stride), width) }
     }
+
+    /// `len` elements from column `left` on, in each of some rows. It checks the bounds only once.
+    #[inline(always)]
+    pub fn strip(
+        &mut self,
+        rows: Range<usize>,
+        left: usize,
+        len: usize,
+    ) -> impl Iterator<Item = &mut [T]> {
+        let Region { corner, row_stride, height, width, .. } = self.region;
+        assert!(rows.end <= height && left <= width && len <= width - left);
+        // SAFETY: each lies in its own row of the region.
+        rows.map(move |row| unsafe {
+            std::slice::from_raw_parts_mut(corner.add(row * row_stride + left), len)
+        })
+    }
 }
 
 impl Block<'_, f32> {
