@@ -348,6 +348,23 @@ fn softmax_and_norms_of_doubles() {
 }
 
 #[test]
+fn batches_of_tiny_products() {
+    for_seeds(80, |case| {
+        let [rows, depth, columns] = [0; 3].map(|_| case.rng.usize(1..=5));
+        let (count, is_turned) = (case.pick(&[2, 7, 900]), case.rng.bool());
+        let (rhs, rhs_axes) = match is_turned {
+            true => ([count, columns, depth], vec![0, 2, 1]),
+            false => ([count, depth, columns], Vec::new()),
+        };
+        let lhs = [case.pick(&[1, count]), rows, depth];
+        let factors = [sometimes_nan(case, &lhs), case.input(&rhs, 0)];
+        with_epilogue(case, factors, |epilogue| {
+            MatMul { epilogue, rhs_axes: rhs_axes.clone(), ..MatMul::default() }.into()
+        })
+    });
+}
+
+#[test]
 fn products_of_integers() {
     for_seeds(60, |case| {
         let (element, [rows, depth, columns]) =

@@ -48,6 +48,7 @@ pub mod scan;
 pub mod select;
 pub mod sort;
 mod threads;
+mod tiny_matmul;
 mod transpose;
 pub mod unary;
 mod vector;

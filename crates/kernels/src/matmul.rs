@@ -142,6 +142,9 @@ impl MatMul<'_> {
         // Products that share their weights and whose rows follow on are one tall product.
         let is_tall = batches.axis(1).len == 1
             && batches.axis(0).strides == [row_stride * self.rows as isize, 0];
+        if let (Weights::Stored(rhs), false, true) = (rhs, is_tall, self.is_tiny()) {
+            return self.run_tiny(cpu, (lhs, rhs), epilogue, output);
+        }
         let row_stride = row_stride as usize;
         let mut operands =
             Factors { matmul: self, lhs: lhs.data, bytes: None, row_stride, rhs, batches };

@@ -30,11 +30,11 @@ fn items(b: &mut Builder, list: ValueId) -> Lowered {
     b.narrow(list, 0, Size::ONE, count)
 }
 
-/// For each row-major position in `shape`, a row of indices.
+/// For each row-major position in `shape`, a column of indices.
 fn unravel(b: &mut Builder, positions: ValueId, shape: &[Size]) -> Lowered {
     let strides: Vec<_> = (1..=shape.len()).map(|next| b.sizes().product(&shape[next..])).collect();
     let (strides, shape) = (b.size_vector(&strides)?, b.size_vector(shape)?);
-    let positions = append_axes(b, positions, 1)?;
+    let (strides, shape) = (append_axes(b, strides, 1)?, append_axes(b, shape, 1)?);
     let steps = b.binary(Binary::Div, positions, strides)?;
     b.binary(Binary::Rem, steps, shape)
 }
@@ -42,8 +42,7 @@ fn unravel(b: &mut Builder, positions: ValueId, shape: &[Size]) -> Lowered {
 fn non_zero(b: &mut Builder, node: &Node<'_>) -> Lowered {
     let x = node.input(0)?;
     let positions = non_zero_positions(b, x)?;
-    let indices = unravel(b, positions, &b.ty(x).shape.clone())?;
-    b.transpose(indices, &[1, 0])
+    unravel(b, positions, &b.ty(x).shape.clone())
 }
 
 fn compress(b: &mut Builder, node: &Node<'_>) -> Lowered {
@@ -69,5 +68,6 @@ fn non_max_suppression(b: &mut Builder, node: &Node<'_>) -> Lowered {
     }
     let list = b.add(Suppress { centered: node.flag("center_point_box", false)? }, &operands)?;
     let positions = items(b, list)?;
-    unravel(b, positions, &b.ty(scores).shape.clone())
+    let indices = unravel(b, positions, &b.ty(scores).shape.clone())?;
+    b.transpose(indices, &[1, 0])
 }
