@@ -146,10 +146,10 @@ fn check_exactly(mut case: Case, result: ValueId) {
 
 #[test]
 fn casts() {
-    use ElementType::{BF16, Bool, F16, F32, F64, I64};
+    use ElementType::{Bool, F16, F32, F64, I64};
     let types = ElementType::ALL;
     for (from, to) in types.iter().flat_map(|&from| types.iter().map(move |&to| (from, to))) {
-        if from == to || (from, to) == (F64, F16) || to == BF16 && from != F32 && from.bits() > 16 {
+        if from == to {
             continue;
         }
         // A float that does not fit in `i32` gives any value in that and in narrower types.

@@ -128,15 +128,12 @@ pub fn read(element: ElementType, bytes: &[u8], index: usize) -> Scalar {
 
 /// An `f32` that rounds to 16 bits as `x` does. The crate `half` drops the last digits of an `f64`
 /// first, and so takes what is just above a tie for one.
-fn round_to_odd(x: f64) -> f32 {
+#[inline(always)]
+pub fn round_to_odd(x: f64) -> f32 {
     let near = x as f32;
-    if f64::from(near) == x || !near.is_finite() || near.to_bits() % 2 == 1 {
-        near
-    } else if f64::from(near) < x {
-        near.next_up()
-    } else {
-        near.next_down()
-    }
+    let (is_inexact, is_beyond) =
+        (f64::from(near) != x && !x.is_nan(), f64::from(near).abs() > x.abs());
+    f32::from_bits((near.to_bits() - u32::from(is_beyond)) | u32::from(is_inexact))
 }
 
 impl ReadScalars for TensorView<'_> {

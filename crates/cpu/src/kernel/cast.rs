@@ -4,6 +4,7 @@ use bayplan_kernels::cast::{from_halves, to_brain_float, to_halves, to_i32s, to_
 use bayplan_kernels::element::Element;
 use bayplan_kernels::exact::Map;
 use bayplan_tensor::ElementType::{self, BF16, Bool, F16, F32, F64};
+use bayplan_tensor::scalar::round_to_odd;
 use bayplan_tensor::shape::element_bytes;
 
 use super::Kernel;
@@ -22,9 +23,11 @@ fn conversion(from: ElementType, to: ElementType) -> Option<Map> {
         (BF16, F32) => Map::new(|bits: u16| u32::from(bits) << 16),
         (F32, F16) => Map::of_slices(to_halves),
         (F32, BF16) => Map::new(to_brain_float),
+        (F64, F16 | BF16) => Map::new(round_to_odd).then(conversion(F32, to)?),
         // Through `f32`, these would be rounded twice.
-        (F64, F16 | BF16) => return None,
-        (_, BF16) if from.bits() > 16 => return None,
+        (_, BF16) if from.bits() > 16 => {
+            conversion(from, F64)?.then(Map::new(|x| to_brain_float(round_to_odd(x))))
+        }
         (F16 | BF16, _) | (_, F16 | BF16) => through(F32)?,
         (Bool, Bool) => Map::new(|x: u8| x.min(1)),
         (Bool, _) => conversion(Bool, Bool)?.then(conversion(ElementType::U8, to)?),
