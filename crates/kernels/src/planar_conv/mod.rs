@@ -1,6 +1,6 @@
 //! Convolutions whose vectors span pixels, for filters too few to fill a panel.
 //!
-//! A *piece* is a rectangle of the result. All that it reads is first [staged](staging) as padded
+//! A *piece* is a rectangle of the result. All that it reads is first *staged* as padded
 //! planes, in which each tap is a fixed offset. So strides, dilations, groups and either layout all
 //! come down to one loop.
 
