@@ -12,6 +12,7 @@ from operator_models import (
     below,
     between,
     boxes,
+    byte_weights,
     constant,
     distinct,
     fixed,
@@ -318,9 +319,6 @@ def signals() -> Cases:
 def quantised() -> Cases:
     codes, coding = below(256, MANY, dtype="uint8"), (fixed(0.05), fixed(128, "uint8"))
     narrow = fixed(0.002), fixed(0, "int8")
-
-    def byte_weights(*shape: int) -> Input:
-        return constant(below(60, *shape, dtype="int8", start=-60))
 
     def decoded(x: Input) -> Call:
         return op.DequantizeLinear(x, *coding)

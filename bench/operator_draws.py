@@ -10,6 +10,7 @@ from operator_models import (
     Input,
     below,
     between,
+    byte_weights,
     constant,
     fixed,
     flags,
@@ -42,10 +43,6 @@ NUMBERS = [*FLOATS, "float32", "int64", "int32", "uint8", "int8"]
 
 def values(dtype: str, shape: Shape) -> Input:
     return normal(*shape, dtype=dtype) if "float" in dtype else of_type(dtype, *shape)
-
-
-def byte_weights(*shape: int) -> Input:
-    return constant(below(60, *shape, dtype="int8", start=-60))
 
 
 class Draw:

@@ -111,6 +111,10 @@ def weights(*shape: int, dtype: str = "float32") -> Input:
     return constant(between(-spread, spread, *shape, dtype=dtype))
 
 
+def byte_weights(*shape: int) -> Input:
+    return constant(below(60, *shape, dtype="int8", start=-60))
+
+
 def fixed(value: object, dtype: str = "float32") -> Input:
     array = np.asarray(value)
     return constant(Input(array.shape, dtype, lambda _: array))
